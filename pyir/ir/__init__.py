@@ -1,0 +1,52 @@
+"""The data that everything else works on. This layer knows no op by name."""
+
+from pyir.ir.constant import Array, Constant
+from pyir.ir.effects import Effects, Trait, Uniformity
+from pyir.ir.errors import (
+    CompileError,
+    DeduceError,
+    DeviceError,
+    Diagnostic,
+    Error,
+    LaunchError,
+    ParseError,
+    PassError,
+    RegistrationError,
+    SimulationError,
+    SpillWarning,
+    UsageError,
+    VerifyError,
+)
+from pyir.ir.graph import Op, Region, Value, clone_op
+from pyir.ir.kernel import Kernel, Param
+from pyir.ir.location import Location
+from pyir.ir.targets import TARGETS, Target, get_target
+from pyir.ir.types import (
+    BF16,
+    F16,
+    F32,
+    I1,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    DataType,
+    MemoryType,
+    PtrType,
+    ScalarType,
+    SmemType,
+    Type,
+    VectorType,
+)
+
+__all__ = [
+    "BF16", "F16", "F32", "I1", "I8", "I16", "I32", "I64", "TARGETS", "U8", "U16", "U32",
+    "Array", "CompileError", "Constant", "DataType", "DeduceError", "DeviceError", "Diagnostic", "Effects",
+    "Error", "Kernel", "LaunchError", "Location", "MemoryType", "Op", "Param", "ParseError", "PassError",
+    "PtrType", "Region", "RegistrationError", "ScalarType", "SimulationError", "SmemType", "SpillWarning",
+    "Target", "Trait", "Type", "Uniformity", "UsageError", "Value", "VectorType", "VerifyError",
+    "clone_op", "get_target",
+]  # fmt: skip

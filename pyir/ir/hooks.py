@@ -1,0 +1,18 @@
+"""The one table through which higher layers give behaviour to values and kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pyir.ir.kernel import Kernel
+
+
+class Hooks:
+    operator: Callable[..., Any]  # (Python's name for the operator, *operands) -> Value
+    print_kernel: Callable[[Kernel], str]
+    definition: Callable[[str], Any]  # an op's registry entry, by name
+
+
+hooks = Hooks()

@@ -1,0 +1,189 @@
+"""A kernel: its name, block shape, parameters and body."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+
+from pyir.ir.errors import UsageError, unknown_name
+from pyir.ir.graph import Op, Region, Value, clone_region
+from pyir.ir.hooks import hooks
+from pyir.ir.limits import MAX_BLOCK_SIZE, MAX_NAME_LENGTH
+from pyir.ir.location import Location
+from pyir.ir.targets import Target
+from pyir.ir.types import DataType, PtrType, ScalarType, SmemType, Type, whole_number
+
+_IDENTIFIER = re.compile(r"[^\W\d]\w*")
+_DEFAULT_BLOCK_SIZE = 256
+
+
+@contextlib.contextmanager
+def bulk_allocation() -> Iterator[None]:
+    """Pause the cycle collector, which would rescan a growing graph many times and free nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def is_identifier(name: object) -> bool:
+    return isinstance(name, str) and len(name) <= MAX_NAME_LENGTH and bool(_IDENTIFIER.fullmatch(name))
+
+
+def check_alignment(align: int) -> int:
+    if whole_number(align, "align", 1, 256) & align - 1:
+        raise UsageError(f"align must be a power of two, got {align}")
+    return int(align)
+
+
+@attrs.frozen
+class Param:
+    """A kernel parameter and what the caller promises about it."""
+
+    name: str = attrs.field()
+    type: Type
+    noalias: bool = attrs.field(default=False, converter=bool)
+    readonly: bool = attrs.field(default=False, converter=bool)
+    writeonly: bool = attrs.field(default=False, converter=bool)
+    align: int | None = attrs.field(default=None, converter=attrs.converters.optional(check_alignment))
+    location: Location | None = attrs.field(default=None, eq=False)
+
+    def __attrs_post_init__(self) -> None:
+        name, type = self.name, self.type
+        if not is_identifier(name):
+            raise UsageError(f"a parameter's name must be letters, digits and underscores, got {name!r}")
+        if not isinstance(type, Type):
+            raise UsageError(f"parameter {name!r} needs a type such as I32 or PtrType(F16), got {type!r}")
+        if isinstance(type, DataType | SmemType) and not isinstance(type, ScalarType):
+            raise UsageError(f"parameter {name!r} must be a scalar or a global pointer, got {type}")
+        if not isinstance(type, PtrType) and (self.noalias or self.readonly or self.writeonly or self.align):
+            raise UsageError(f"parameter {name!r} is no pointer, so it takes no noalias, readonly, writeonly or align")
+        if self.readonly and self.writeonly:
+            raise UsageError(f"parameter {name!r} cannot be both readonly and writeonly")
+
+
+class Kernel:
+    """One GPU function. A block has `block_size` threads, or `waves` waves of whichever target runs it."""
+
+    __slots__ = ("block_size", "body", "builder", "location", "name", "params", "waves")
+
+    def __init__(
+        self,
+        name: str,
+        block_size: int | None = None,
+        waves: int | None = None,
+        location: Location | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not name.isprintable() or not 0 < len(name) <= MAX_NAME_LENGTH:
+            raise UsageError(f"a kernel's name must be 1 to {MAX_NAME_LENGTH} printable characters, got {name!r}")
+        if waves is None:
+            size = _DEFAULT_BLOCK_SIZE if block_size is None else block_size
+            block_size = whole_number(size, "block_size", 1, MAX_BLOCK_SIZE)
+        elif block_size is None:
+            waves = whole_number(waves, "waves", 1, MAX_BLOCK_SIZE // 32)
+        else:
+            raise UsageError("give block_size or waves, not both")
+        self.name = name
+        self.block_size = block_size
+        self.waves = waves
+        self.location = location
+        self.params: list[Param] = []
+        self.body = Region(self)
+        self.builder: Any = None  # the builder that Python's operators on values emit through
+
+    def threads(self, target: Target) -> int:
+        """The number of threads in a block on `target`."""
+        return self.block_size or (self.waves or 1) * target.wave_size
+
+    def add_param(self, param: Param) -> Value:
+        if any(other.name == param.name for other in self.params):
+            raise UsageError(f"kernel {self.name!r} already has a parameter {param.name!r}")
+        self.params.append(param)
+        return self.body.add_arg(param.type, param.name)
+
+    def get_param(self, name: str) -> Value:
+        for param, value in zip(self.params, self.body.args, strict=True):
+            if param.name == name:
+                return value
+        raise unknown_name("parameter", name, [param.name for param in self.params])
+
+    def param_of(self, value: Value) -> Param | None:
+        """The parameter that `value` stands for, if any."""
+        is_param = value.op is None and value.region is self.body
+        return self.params[self.body.args.index(value)] if is_param else None
+
+    def walk(self) -> Iterator[Op]:
+        """Every op, outer before inner."""
+        return self.body.walk()
+
+    def clone(self) -> Kernel:
+        copy = Kernel(self.name, self.block_size, self.waves, self.location)
+        copy.params = list(self.params)
+        with bulk_allocation():
+            clone_region(self.body, copy.body, {})
+        return copy
+
+    def __copy__(self) -> Kernel:
+        return self.clone()
+
+    def __deepcopy__(self, memo: object) -> Kernel:
+        return self.clone()
+
+    def __str__(self) -> str:
+        return hooks.print_kernel(self)
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Flat rows, because pickle would follow the graph's links recursively.
+        header = (self.name, self.block_size, self.waves, self.location)
+        return _unpickle, (header, self.params, _to_rows(self.body, {}))
+
+
+def _to_rows(region: Region, numbers: dict[Value, int]) -> tuple[Any, ...]:
+    def declare(values: Any) -> list[tuple[Type, str | None]]:
+        for value in values:
+            numbers[value] = len(numbers)
+        return [(value.type, value.name) for value in values]
+
+    def row(op: Op) -> tuple[Any, ...]:
+        if any(operand not in numbers for operand in op.operands):
+            raise UsageError(f"cannot pickle: {op.name} uses a value that is not defined before it", op.location)
+        operands = [numbers[operand] for operand in op.operands]
+        results = declare(op.results)
+        regions = [_to_rows(inner, numbers) for inner in op.regions]
+        return op.name, operands, op.absent, op.attrs, op.location, results, regions
+
+    return declare(region.args), [row(op) for op in region]
+
+
+def _from_rows(region: Region, rows: tuple[Any, ...], values: list[Value]) -> None:
+    args, ops = rows
+    values += [region.add_arg(*arg) for arg in args]
+    for name, operands, absent, attributes, location, results, regions in ops:
+        inputs = tuple([values[number] for number in operands])
+        op = Op(hooks.definition(name), inputs, attributes, [type for type, _ in results], location, absent)
+        region.insert(op)
+        for result, (_, hint) in zip(op.results, results, strict=True):
+            result.name = hint
+        values += op.results
+        op.regions = tuple(Region(region.kernel, op) for _ in regions)
+        for inner, inner_rows in zip(op.regions, regions, strict=True):
+            _from_rows(inner, inner_rows, values)
+
+
+def _unpickle(header: tuple[Any, ...], params: list[Param], rows: tuple[Any, ...]) -> Kernel:
+    kernel = Kernel(*header)
+    kernel.params = params
+    with bulk_allocation():
+        _from_rows(kernel.body, rows, [])
+    return kernel

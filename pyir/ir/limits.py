@@ -1,0 +1,8 @@
+"""Limits that turn absurd input into a quick refusal."""
+
+MAX_TEXT_BYTES = 256 << 20
+MAX_NESTING = 64
+MAX_VECTOR_LENGTH = 256
+MAX_BLOCK_SIZE = 1024
+MAX_NAME_LENGTH = 512
+MAX_SIMULATED_STEPS = 2_000_000

@@ -1,0 +1,60 @@
+"""Where in the user's source an op came from."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+
+import attrs
+
+_LIBRARY = (
+    os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep,
+    "<attrs generated",
+    os.path.join(os.path.dirname(os.__file__), "contextlib.py"),
+    "<frozen contextlib>",
+)
+_QUOTE_WIDTH = 160
+
+
+@attrs.frozen
+class Location:
+    """A file and line. Parsed text also knows the column and carries the line itself."""
+
+    file: str
+    line: int
+    column: int = 0
+    text: str | None = attrs.field(default=None, eq=False, repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}" if self.column else f"{self.file}:{self.line}"
+
+    def quote(self) -> str:
+        """The source line with a caret under it; empty when the source is gone."""
+        text = self.text
+        if text is None:
+            # Locations can come from a text file, so only Python source is ever opened.
+            is_source = self.file.endswith(".py") and os.path.isfile(self.file)
+            text = linecache.getline(self.file, self.line) if is_source or self.file[:1] == "<" else ""
+        shown = "".join(c if c.isprintable() else " " for c in text).rstrip()
+        indent = len(shown) - len(shown.lstrip())
+        if indent == len(shown):
+            return ""
+        caret = max(self.column - 1, indent)
+        start = max(indent, caret - _QUOTE_WIDTH // 2)
+        return f"    {shown[start : start + _QUOTE_WIDTH]}\n    {' ' * (caret - start)}^"
+
+
+_interned: dict[tuple[str, int], Location] = {}
+
+
+def caller_location() -> Location:
+    """The innermost line on the stack that is not pyir's own."""
+    frame = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(_LIBRARY) and frame.f_back is not None:
+        frame = frame.f_back
+    key = (frame.f_code.co_filename, frame.f_lineno)
+    location = _interned.get(key)
+    if location is None:
+        location = _interned[key] = Location(*key)
+    return location
