@@ -1,0 +1,77 @@
+"""What is particular to the CUDA driver API. `driver.Vendor` describes each name."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from ctypes import byref, c_int, c_void_p
+
+from pyir.ir.errors import DeviceError
+
+TITLE = "CUDA driver"
+INSTALL_HINT = "install NVIDIA's driver, or put the folder of libcuda.so.1 on LD_LIBRARY_PATH"
+END_OF_EXTRA = 0
+CONTEXT_TYPE: type[c_int | c_void_p] = c_void_p
+SYMBOLS = {
+    "init": "cuInit",
+    "error_name": "cuGetErrorName",
+    "device_count": "cuDeviceGetCount",
+    "device": "cuDeviceGet",
+    "device_name": "cuDeviceGetName",
+    "get_context": "cuCtxGetCurrent",
+    "set_context": "cuCtxSetCurrent",
+    "load_module": "cuModuleLoadDataEx",
+    "unload_module": "cuModuleUnload",
+    "function": "cuModuleGetFunction",
+    "function_attribute": "cuFuncGetAttribute",
+    "launch": "cuLaunchKernel",
+    "allocate": "cuMemAlloc_v2",
+    "free": "cuMemFree_v2",
+    "upload": "cuMemcpyHtoD_v2",
+    "download": "cuMemcpyDtoH_v2",
+    "synchronize_stream": "cuStreamSynchronize",
+    "synchronize_device": "cuCtxSynchronize",
+    # Used only in this file.
+    "device_attribute": "cuDeviceGetAttribute",
+    "retain_primary_context": "cuDevicePrimaryCtxRetain",
+    "set_function_attribute": "cuFuncSetAttribute",
+}
+
+_COMPUTE_CAPABILITY_MAJOR, _COMPUTE_CAPABILITY_MINOR = 75, 76
+_JIT_ERROR_LOG_BUFFER, _JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 5, 6
+_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+_LOG_BYTES = 16384
+
+
+def library_candidates() -> list[str]:
+    return ["libcuda.so.1"]
+
+
+def architecture(call: Callable[..., None], device: int) -> str:
+    major, minor = c_int(), c_int()
+    call("device_attribute", byref(major), _COMPUTE_CAPABILITY_MAJOR, device)
+    call("device_attribute", byref(minor), _COMPUTE_CAPABILITY_MINOR, device)
+    return f"sm_{major.value}{minor.value}"
+
+
+def context(call: Callable[..., None], device: int) -> c_void_p:
+    # The primary context is the one the CUDA runtime uses, so PyTorch's memory and streams belong to it.
+    primary = c_void_p()
+    call("retain_primary_context", byref(primary), device)
+    return primary
+
+
+def load_module(call: Callable[..., None], image: bytes) -> c_void_p:
+    module, log = c_void_p(), ctypes.create_string_buffer(_LOG_BYTES)
+    options = (c_int * 2)(_JIT_ERROR_LOG_BUFFER, _JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
+    values = (c_void_p * 2)(ctypes.addressof(log), _LOG_BYTES)
+    try:
+        call("load_module", byref(module), image, len(options), options, values)
+    except DeviceError as error:
+        raise DeviceError(f"{error.message}\n{log.value.decode(errors='replace')}".rstrip()) from None
+    return module
+
+
+def allow_dynamic_lds(call: Callable[..., None], function: c_void_p, nbytes: int) -> None:
+    # A kernel gets 48 KiB, static and dynamic together, unless it asks for more.
+    call("set_function_attribute", function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, nbytes)

@@ -1,0 +1,311 @@
+"""Loads and launches kernels and moves memory, through the CUDA driver or the HIP runtime.
+
+The two APIs mirror each other, so one wrapper serves both; `cuda.py` and `hip.py` hold the differences.
+
+No C function here declares `argtypes`, since converting by them would cost more than the rest of a launch.
+A bare Python int therefore travels as a 32-bit int: wrap pointers in `c_void_p` and sizes in `c_size_t`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
+from typing import Any, Protocol
+
+import numpy as np
+
+from pyir.ir.errors import DeviceError, suggestion
+from pyir.runtime import cuda, hip
+
+# The two APIs agree on these numbers.
+_LOCAL_SIZE_BYTES, _NUM_REGS = 3, 4
+_EXTRA_BUFFER_POINTER, _EXTRA_BUFFER_SIZE = 1, 2
+
+_MAX_ARGUMENT_BYTES = 32768  # just over CUDA's limit, which is the larger
+
+
+class Vendor(Protocol):
+    """The module that describes one API. Its functions reach the library through `Driver.call`."""
+
+    TITLE: str
+    INSTALL_HINT: str
+    END_OF_EXTRA: int  # closes the `extra` list of a launch
+    CONTEXT_TYPE: type[c_int | c_void_p]
+    SYMBOLS: dict[str, str]  # role -> C function
+
+    def library_candidates(self) -> list[str]:
+        """The libraries to try, best first."""
+
+    def architecture(self, call: Callable[..., None], device: int) -> str:
+        """The device's target name."""
+
+    def context(self, call: Callable[..., None], device: int) -> c_int | c_void_p:
+        """What a thread makes current in order to use the device."""
+
+    def load_module(self, call: Callable[..., None], image: bytes) -> c_void_p:
+        """Loads the image into the current context."""
+
+    def allow_dynamic_lds(self, call: Callable[..., None], function: c_void_p, nbytes: int) -> None:
+        """Lets the function be launched with this much dynamic LDS."""
+
+
+_VENDORS: dict[str, Vendor] = {"cuda": cuda, "hip": hip}
+
+
+def open_device(kind: str, ordinal: int = 0) -> Device:
+    """GPU number `ordinal` of the kind "hip" or "cuda"; the same object on every call."""
+    return _open_device(kind, ordinal)  # a cache would tell `("hip")` from `("hip", 0)`
+
+
+@functools.cache
+def _open_device(kind: str, ordinal: int) -> Device:
+    if kind not in _VENDORS:
+        raise DeviceError(f"unknown kind of GPU {kind!r}{suggestion(kind, _VENDORS)}")
+    driver, count = Driver(_VENDORS[kind]), c_int()
+    try:
+        driver.call("init", 0)
+        driver.call("device_count", byref(count))
+    except DeviceError as error:
+        raise DeviceError(f"the {driver.vendor.TITLE} finds no usable GPU: {error.message}") from None
+    if not 0 <= ordinal < count.value:
+        raise DeviceError(
+            f"there is no {kind} device {ordinal}: the {driver.vendor.TITLE} finds {count.value}"
+        )
+    return Device(driver, ordinal)
+
+
+class Driver:
+    """A vendor's library, with its functions by role."""
+
+    __slots__ = ("functions", "vendor")
+
+    def __init__(self, vendor: Vendor) -> None:
+        self.vendor = vendor
+        library = _load_library(vendor)
+        try:
+            self.functions: dict[str, Callable[..., int]] = {
+                role: library[symbol] for role, symbol in vendor.SYMBOLS.items()
+            }
+        except AttributeError as error:
+            raise DeviceError(f"the {vendor.TITLE} is too old ({error}); {vendor.INSTALL_HINT}") from None
+
+    def call(self, role: str, *arguments: object) -> None:
+        if status := self.functions[role](*arguments):
+            raise self.error(role, status)
+
+    def error(self, role: str, status: int, subject: str = "") -> DeviceError:
+        name = c_char_p()
+        self.functions["error_name"](status, byref(name))
+        reason = name.value.decode() if name.value else "an unknown error"
+        return DeviceError(f"{self.vendor.SYMBOLS[role]}{subject} failed with {reason} ({status})")
+
+
+def _load_library(vendor: Vendor) -> ctypes.CDLL:
+    failures = []
+    for candidate in vendor.library_candidates():
+        try:
+            return ctypes.CDLL(candidate)
+        except OSError as error:
+            # A library that is there but broken says more than the many that are not there.
+            absent = str(error).startswith(f"{candidate}: cannot open")
+            failures.append((absent, str(error)))
+    _, reason = min(failures, key=lambda failure: failure[0])
+    raise DeviceError(f"cannot load the {vendor.TITLE} ({reason}); {vendor.INSTALL_HINT}")
+
+
+class Device:
+    """One GPU. Any thread may use it, and finds its own current device unchanged afterwards."""
+
+    __slots__ = ("_context", "_driver", "_per_thread", "architecture", "name", "ordinal")
+
+    def __init__(self, driver: Driver, ordinal: int) -> None:
+        handle, name = c_int(), ctypes.create_string_buffer(256)
+        driver.call("device", byref(handle), ordinal)
+        driver.call("device_name", name, len(name), handle)
+        self.ordinal = ordinal
+        self.name: str = name.value.decode(errors="replace")
+        self.architecture: str = driver.vendor.architecture(driver.call, handle.value)
+        self._driver = driver
+        self._context = driver.vendor.context(driver.call, handle.value)
+        self._per_thread = _LaunchBuffers(driver.vendor)
+
+    def __repr__(self) -> str:
+        return f"<Device {self.name} ({self.architecture})>"
+
+    def load(self, image: bytes, symbol: str, *, block_size: int, dynamic_lds: int = 0) -> Function:
+        """The kernel `symbol` of a code object or of PTX text. It stays loaded while the result lives."""
+        call, vendor = self._driver.call, self._driver.vendor
+        handle, registers, local_bytes = c_void_p(), c_int(), c_int()
+        with self._made_current():
+            module = vendor.load_module(call, image)
+            try:
+                if status := self._driver.functions["function"](byref(handle), module, symbol.encode()):
+                    raise self._driver.error("function", status, f" of {symbol!r}")
+                call("function_attribute", byref(registers), _NUM_REGS, handle)
+                call("function_attribute", byref(local_bytes), _LOCAL_SIZE_BYTES, handle)
+                if dynamic_lds:
+                    vendor.allow_dynamic_lds(call, handle, dynamic_lds)
+            except DeviceError:
+                self._unload(module, image, os.getpid())
+                raise
+        function = Function(self, handle, symbol, block_size, dynamic_lds, registers.value, local_bytes.value)
+        # At exit the driver frees everything itself, and may have done so already.
+        weakref.finalize(function, self._unload, module, image, os.getpid()).atexit = False
+        return function
+
+    def allocate(self, nbytes: int) -> int:
+        """The address of `nbytes` of uninitialised device memory; 0 for no bytes."""
+        if not 0 <= nbytes < 2**63:
+            raise DeviceError(f"cannot allocate {nbytes} bytes")
+        pointer = c_void_p()
+        if nbytes:
+            self._call("allocate", byref(pointer), c_size_t(nbytes))
+        return pointer.value or 0
+
+    def free(self, ptr: int) -> None:
+        if ptr:
+            self._call("free", c_void_p(ptr))
+
+    def upload(self, ptr: int, array: np.ndarray[Any, Any]) -> None:
+        """Copies the array to the device, where every stream can then read it."""
+        if array.nbytes:
+            self._call("upload", c_void_p(ptr), _host_address(array), c_size_t(array.nbytes))
+            self.synchronize()  # the call may return with the bytes still in a staging buffer
+
+    def download(self, array: np.ndarray[Any, Any], ptr: int) -> None:
+        """Fills the array from the device, once the default stream's work is done."""
+        if not array.flags.writeable:
+            raise DeviceError("cannot download into a read-only array")
+        if array.nbytes:
+            self._call("download", _host_address(array), c_void_p(ptr), c_size_t(array.nbytes))
+
+    def synchronize(self, stream: int = 0) -> None:
+        """Waits for the stream's work. A fault inside a kernel is reported here."""
+        self._call("synchronize_stream", c_void_p(stream))
+
+    def _call(self, role: str, *arguments: object) -> None:
+        with self._made_current():
+            self._driver.call(role, *arguments)
+
+    @contextlib.contextmanager
+    def _made_current(self) -> Iterator[None]:
+        previous = self._driver.vendor.CONTEXT_TYPE()
+        self._driver.call("get_context", byref(previous))
+        if previous.value == self._context.value:
+            yield
+            return
+        self._driver.call("set_context", self._context)
+        try:
+            yield
+        finally:
+            # A thread with no CUDA context already counts as using device 0, so that one can stay current.
+            if previous.value is not None or self.ordinal != 0:
+                self._driver.call("set_context", previous)
+
+    def _unload(self, module: c_void_p, image: bytes, owner: int) -> None:
+        """Takes `image` to keep it alive until now: HIP does not copy it."""
+        if os.getpid() != owner:  # a forked child must not touch its parent's GPU state
+            return
+        # The collector has no caller to tell, and a fault that fails these calls also fails the next one.
+        with contextlib.suppress(DeviceError):
+            self._call("synchronize_device")  # the kernel may still be running
+            self._call("unload_module", module)
+
+
+def _host_address(array: np.ndarray[Any, Any]) -> c_void_p:
+    if not array.flags.c_contiguous or array.dtype.hasobject:
+        raise DeviceError("only a C-contiguous array of numbers can be copied to or from a device")
+    return c_void_p(array.ctypes.data)
+
+
+class _LaunchBuffers(threading.local):
+    """The C objects of a launch, made once for each thread. The driver copies them before it returns."""
+
+    def __init__(self, vendor: Vendor) -> None:
+        staging = (ctypes.c_ubyte * _MAX_ARGUMENT_BYTES)()
+        size, context = c_size_t(), vendor.CONTEXT_TYPE()
+        extra = (c_void_p * 5)(
+            *(_EXTRA_BUFFER_POINTER, ctypes.addressof(staging)),
+            *(_EXTRA_BUFFER_SIZE, ctypes.addressof(size)),
+            vendor.END_OF_EXTRA,
+        )
+        # One attribute, because each look-up in a thread-local object is slow.
+        self.all = memoryview(staging).cast("B"), size, byref(extra), context, byref(context)
+
+
+class Function:
+    """A loaded kernel. `registers` and `local_bytes` (scratch memory) are per thread."""
+
+    __slots__ = (
+        "__weakref__",
+        "_block_size",
+        "_context",
+        "_device",
+        "_dynamic_lds",
+        "_get_context",
+        "_handle",
+        "_launch",
+        "_per_thread",
+        "local_bytes",
+        "registers",
+        "symbol",
+    )
+
+    def __init__(
+        self,
+        device: Device,
+        handle: c_void_p,
+        symbol: str,
+        block_size: int,
+        dynamic_lds: int,
+        registers: int,
+        local_bytes: int,
+    ) -> None:
+        self.symbol = symbol
+        self.registers = registers
+        self.local_bytes = local_bytes
+        self._device = device
+        self._block_size = block_size
+        self._dynamic_lds = dynamic_lds
+        # The rest is what a launch would otherwise look up or convert each time.
+        self._handle = c_void_p.from_param(handle.value)
+        self._context = device._context.value
+        self._per_thread = device._per_thread
+        self._get_context = device._driver.functions["get_context"]
+        self._launch = device._driver.functions["launch"]
+
+    def launch(self, grid: tuple[int, int, int], arguments: bytes, stream: int = 0) -> None:
+        """Queues `grid` blocks. `arguments` is the parameters, naturally aligned, with no tail padding."""
+        staging, size, extra, context, context_pointer = self._per_thread.all
+        if self._get_context(context_pointer) or context.value != self._context:
+            with self._device._made_current():
+                return self.launch(grid, arguments, stream)
+        x, y, z = grid
+        size.value = nbytes = len(arguments)
+        if (x | y | z) >> 31 or nbytes > _MAX_ARGUMENT_BYTES:  # ctypes would drop high bits silently
+            raise DeviceError(
+                f"cannot launch {self.symbol!r} with grid {grid} and {nbytes} bytes of arguments"
+            )
+        staging[:nbytes] = arguments
+        status = self._launch(
+            self._handle,
+            x,
+            y,
+            z,
+            self._block_size,
+            1,
+            1,
+            self._dynamic_lds,
+            c_void_p(stream) if stream else None,
+            None,
+            extra if nbytes else None,
+        )
+        if status:
+            raise self._device._driver.error("launch", status, f" of {self.symbol!r}")
+        return None
