@@ -36,6 +36,11 @@ class Trait(enum.StrEnum):
 
     COMMUTATIVE = "commutative"  # the first two operands may swap
     ELEMENTWISE = "elementwise"  # on vectors, works lane by lane
+    SUM = "sum"  # this and the next three: wrapping integer arithmetic on two operands
+    DIFFERENCE = "difference"
+    PRODUCT = "product"
+    LEFT_SHIFT = "left_shift"
+    CONVERSION = "conversion"  # keeps its operand's value wherever the new type can hold it
     MAY_FAULT = "may_fault"  # undefined for some operands, so never run speculatively
     CONSTANT = "constant"  # its `value` attribute is its result
     ALLOCATES = "allocates"  # each instance is a new object, so two never merge

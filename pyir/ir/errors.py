@@ -127,7 +127,5 @@ def suggestion(name: object, choices: Iterable[str]) -> str:
     return f"{hint} (choices: {', '.join(known)})" if len(known) <= 24 else hint
 
 
-def unknown_name(
-    kind: str, name: object, choices: Iterable[str], location: Location | None = None
-) -> UnknownNameError:
+def unknown_name(kind: str, name: object, choices: Iterable[str], location: Location | None = None) -> UnknownNameError:
     return UnknownNameError(f"unknown {kind} {name!r}{suggestion(name, choices)}", location)

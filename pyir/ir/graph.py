@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import attrs
 
 from pyir.ir.constant import Constant
-from pyir.ir.effects import Effects, Trait
+from pyir.ir.effects import Trait
 from pyir.ir.errors import SymbolicValueError, UsageError, unknown_name
 from pyir.ir.hooks import hooks
 from pyir.ir.location import Location
@@ -17,19 +17,9 @@ from pyir.ir.types import Type
 
 if TYPE_CHECKING:
     from pyir.ir.kernel import Kernel
+    from pyir.registry.definition import OpDef  # only annotations look upward
 
 T = TypeVar("T")
-
-
-class Definition(Protocol):
-    """What the graph needs of a registry entry."""
-
-    name: str
-    effects: Effects
-    traits: frozenset[Trait]
-    positions: dict[str, int]
-
-    def __getattr__(self, name: str) -> Any: ...
 
 
 class Attributes(dict[str, Any]):
@@ -122,7 +112,7 @@ class Value:
 class Op:
     """One operation. `operands` holds the values given; `absent`, the places of optional ones left out."""
 
-    definition: Definition
+    definition: OpDef
     operands: tuple[Value, ...]
     absent: tuple[int, ...]
     attrs: Attributes
@@ -135,7 +125,7 @@ class Op:
 
     def __init__(
         self,
-        definition: Definition,
+        definition: OpDef,
         operands: tuple[Value, ...],
         attributes: Attributes,
         result_types: Sequence[Type],

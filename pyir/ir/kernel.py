@@ -13,7 +13,7 @@ import attrs
 from pyir.ir.errors import UsageError, unknown_name
 from pyir.ir.graph import Op, Region, Value, clone_region
 from pyir.ir.hooks import hooks
-from pyir.ir.limits import MAX_BLOCK_SIZE, MAX_NAME_LENGTH
+from pyir.ir.limits import MAX_BLOCK_SIZE, MAX_NAME_LENGTH, MAX_PARAMS
 from pyir.ir.location import Location
 from pyir.ir.targets import Target
 from pyir.ir.types import DataType, PtrType, ScalarType, SmemType, Type, whole_number
@@ -106,6 +106,8 @@ class Kernel:
     def add_param(self, param: Param) -> Value:
         if any(other.name == param.name for other in self.params):
             raise UsageError(f"kernel {self.name!r} already has a parameter {param.name!r}")
+        if len(self.params) >= MAX_PARAMS:
+            raise UsageError(f"a kernel takes at most {MAX_PARAMS} parameters")
         self.params.append(param)
         return self.body.add_arg(param.type, param.name)
 

@@ -12,7 +12,7 @@ _LIBRARY = (
     os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep,
     "<attrs generated",
     os.path.join(os.path.dirname(os.__file__), "contextlib.py"),
-    "<frozen contextlib>",
+    "<frozen ",
 )
 _QUOTE_WIDTH = 160
 

@@ -35,7 +35,7 @@ class Type:
         raise UsageError(f"{self} has no element type")
 
     def __str__(self) -> str:
-        fields = [_field_text(getattr(self, field.name)) for field in attrs.fields(type(self))]  # type: ignore[misc]
+        fields = [_field_text(getattr(self, field.name)) for field in attrs.fields(type(self))]  # type: ignore[arg-type]
         return f"{self.keyword}<{', '.join(fields)}>" if fields else self.keyword
 
 

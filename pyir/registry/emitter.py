@@ -1,0 +1,95 @@
+"""What a `lower` hook can ask of the LLVM text emitter."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import attrs
+
+from pyir.ir.constant import Number
+from pyir.ir.errors import CompileError
+from pyir.ir.graph import Op, Region, Value
+from pyir.ir.targets import Target
+from pyir.ir.types import BF16, F16, F32, DataType, PtrType, ScalarType, SmemType, Type, VectorType
+
+_FLOAT_NAMES = {F16: "half", BF16: "bfloat", F32: "float"}
+
+
+def llvm_type(type: Type) -> str:
+    if isinstance(type, ScalarType):
+        return _FLOAT_NAMES.get(type) or f"i{type.bits}"
+    if isinstance(type, VectorType):
+        return f"<{type.count} x {llvm_type(type.elem)}>"
+    if isinstance(type, PtrType | SmemType):
+        return "ptr addrspace(1)" if isinstance(type, PtrType) else "ptr addrspace(3)"
+    raise CompileError(f"a value of type {type} has no form in machine code")
+
+
+def llvm_suffix(type: DataType) -> str:
+    """How the name of an overloaded intrinsic spells `type`."""
+    element = type.element
+    scalar = element.name if element.is_float else f"i{element.bits}"
+    return f"v{type.count}{scalar}" if isinstance(type, VectorType) else scalar
+
+
+@attrs.frozen
+class LLVMValue:
+    """A value in LLVM text: `ref` is its bare name, and it formats with its type, as in `float %3`."""
+
+    type: Type
+    ref: str
+
+    def __str__(self) -> str:
+        return f"{llvm_type(self.type)} {self.ref}"
+
+
+class Emitter(Protocol):
+    op: Op
+    target: Target
+    block: str
+    """The label of the basic block being written."""
+    float_flags: str
+    """The fast-math flags that the user allowed, each followed by a space."""
+    members: LLVMValue
+    """On NVIDIA, the mask of the lanes that run this op together."""
+
+    def emit(self, type: Type, instruction: str) -> LLVMValue:
+        """Write an instruction that gives a value."""
+
+    def statement(self, instruction: str) -> None:
+        """Write an instruction that gives none."""
+
+    def call(self, name: str, type: Type, *args: LLVMValue, flags: str = "") -> LLVMValue:
+        """Call an intrinsic, declaring it on first use."""
+
+    def call_void(self, name: str, *args: LLVMValue) -> None: ...
+
+    def declare(self, name: str, result: str, *args: LLVMValue) -> str:
+        """Declare an intrinsic whose result is the LLVM type `result`; gives the text that follows `call`."""
+
+    def constant(self, value: Number, type: DataType) -> LLVMValue: ...
+
+    def convert(self, instruction: str, value: LLVMValue, type: Type) -> LLVMValue:
+        """One of LLVM's casts; nothing if LLVM sees no change of type."""
+
+    def address(self, memory: Value, index: Value, element: ScalarType) -> LLVMValue:
+        """A pointer to an element, in the form that addresses most cheaply."""
+
+    def allocate(self, type: SmemType) -> LLVMValue: ...
+
+    def fresh(self, type: Type) -> LLVMValue:
+        """A name to define later, for phis."""
+
+    def label(self) -> str: ...
+
+    def begin(self, label: str) -> None: ...
+
+    def phi(self, value: LLVMValue, incoming: Sequence[tuple[LLVMValue, str]], block: str) -> LLVMValue:
+        """Define `value` at the top of `block`."""
+
+    def region(self, region: Region, args: Sequence[LLVMValue], members: LLVMValue) -> Sequence[LLVMValue] | None:
+        """Write a region's ops and give what it yields; None if it ends the thread."""
+
+    def members_where(self, condition: LLVMValue, members: LLVMValue, region: Region) -> LLVMValue:
+        """Those of `members` in which `condition` holds, if `region` needs to know."""

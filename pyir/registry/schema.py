@@ -1,0 +1,144 @@
+"""Schemas for an op's operands and attributes."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import attrs
+import numpy as np
+
+from pyir.ir.constant import Constant
+from pyir.ir.errors import DeduceError, RegistrationError, suggestion
+from pyir.ir.kernel import is_identifier
+from pyir.ir.limits import MAX_NESTING
+from pyir.ir.types import I32, I64, DataType, MemoryType, ScalarType, Type, VectorType
+
+
+class _Default(enum.Enum):
+    REQUIRED = enum.auto()
+
+
+REQUIRED = _Default.REQUIRED
+
+
+@attrs.frozen
+class Constraint:
+    """A set of types, and how errors and the op reference describe it."""
+
+    description: str
+    accepts: Callable[[Type], bool]
+
+    def __str__(self) -> str:
+        return self.description
+
+
+def one_of(*types: Type) -> Constraint:
+    return Constraint(" or ".join(map(str, types)), types.__contains__)
+
+
+def _data(description: str, *kinds: str) -> Constraint:
+    return Constraint(description, lambda type: isinstance(type, DataType) and type.element.kind in kinds)
+
+
+DATA = _data("a scalar or vector", "bool", "signed", "unsigned", "float")
+NUMERIC = _data("a number or a vector of numbers", "signed", "unsigned", "float")
+FLOAT = _data("a float or a vector of floats", "float")
+INTEGER = _data("an integer or a vector of integers", "signed", "unsigned")
+BITS = _data("an integer, an i1 or a vector of them", "bool", "signed", "unsigned")
+BOOLEAN = _data("i1 or a vector of i1", "bool")
+SCALAR = Constraint("a scalar", lambda type: isinstance(type, ScalarType))
+VECTOR = Constraint("a vector", lambda type: isinstance(type, VectorType))
+MEMORY = Constraint("a global pointer or an LDS buffer", lambda type: isinstance(type, MemoryType))
+INDEX = one_of(I32, I64)
+
+
+def _check_name(schema: object, field: object, name: str) -> None:
+    if not is_identifier(name):
+        raise RegistrationError(f"an operand's or attribute's name must be an identifier, got {name!r}")
+
+
+@attrs.frozen
+class Arg:
+    """One operand.
+
+    `type` is a type, a tuple of types or a `Constraint`. A Python number given for the operand takes that
+    type if it is a single one, else the element type of the operand named by `like`, else the type of
+    another operand with the same constraint.
+    """
+
+    name: str = attrs.field(validator=_check_name)
+    description: str = ""
+    type: Type | tuple[Type, ...] | Constraint | None = None
+    optional: bool = False
+    variadic: bool = False
+    like: str | None = None
+    constraint: Constraint | None = attrs.field(init=False, repr=False, eq=False)
+
+    @constraint.default
+    def _constraint(self) -> Constraint | None:
+        if self.type is None or isinstance(self.type, Constraint):
+            return self.type
+        types = self.type if isinstance(self.type, tuple) else (self.type,)
+        if not all(isinstance(type, Type) for type in types):
+            raise RegistrationError(f"operand {self.name!r}: {self.type!r} is no type, tuple of types or Constraint")
+        return one_of(*types)
+
+
+def _choices(choices: Iterable[Any] | None) -> tuple[Any, ...] | None:
+    return None if choices is None else tuple(choices)
+
+
+_ATTRIBUTE_KINDS = (bool, int, float, str, tuple, Constant, Type)
+
+
+@attrs.frozen
+class Attr:
+    """One compile-time value: a bool, int, float, str, `Type` or `Constant`, or a tuple of them.
+
+    With a default of None it may be None. `promise` marks a flag by which the op vouches for its operands,
+    so that passes never run it speculatively.
+    """
+
+    name: str = attrs.field(validator=_check_name)
+    kind: type[Any]
+    default: Any = REQUIRED
+    description: str = ""
+    choices: tuple[Any, ...] | None = attrs.field(default=None, converter=_choices)
+    promise: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        if not (isinstance(self.kind, type) and issubclass(self.kind, _ATTRIBUTE_KINDS)):
+            kinds = ", ".join(kind.__name__ for kind in _ATTRIBUTE_KINDS)
+            raise RegistrationError(f"attribute {self.name!r} cannot be {self.kind!r}; it can be {kinds}")
+        if self.default is not REQUIRED:
+            try:
+                object.__setattr__(self, "default", self.convert(self.default))
+            except DeduceError as error:
+                raise RegistrationError(f"bad default: {error.message}") from None
+
+    def convert(self, value: Any) -> Any:
+        """`value` in its stored form, or a DeduceError."""
+        if value is None and self.default is None:
+            return None
+        value = self._plain(value)
+        if self.kind is float and type(value) is int and abs(value) < 1e308:
+            value = float(value)
+        if not isinstance(value, self.kind) or (self.kind is int and isinstance(value, bool)):
+            raise DeduceError(f"{self.name} must be of kind {self.kind.__name__}, got {value!r}")
+        if self.choices is not None and value not in self.choices:
+            raise DeduceError(f"{self.name} cannot be {value!r}{suggestion(value, map(str, self.choices))}")
+        return value
+
+    def _plain(self, value: Any, depth: int = 0) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if not isinstance(value, list | tuple):
+            return value
+        if depth >= MAX_NESTING:
+            raise DeduceError(f"{self.name} nests deeper than {MAX_NESTING}")
+        items = tuple([self._plain(item, depth + 1) for item in value])
+        if not all(item is None or isinstance(item, _ATTRIBUTE_KINDS) for item in items):
+            raise DeduceError(f"{self.name} may hold only numbers, strings, types and tuples, got {value!r}")
+        return items
