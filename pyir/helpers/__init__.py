@@ -1,0 +1,7 @@
+"""`IRBuilder`, and functions that emit common sequences of ops."""
+
+import pyir.ops  # noqa: F401
+from pyir.helpers import io, reduction
+from pyir.helpers.builder import IRBuilder
+
+__all__ = ["IRBuilder", "io", "reduction"]

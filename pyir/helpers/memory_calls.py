@@ -1,0 +1,141 @@
+"""The builder's typed spellings of the one load and the one store."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partialmethod
+from typing import TypeAlias
+
+from pyir.ir import BF16, F16, F32, I32, I64, ScalarType, SmemType, Type, UsageError, Value, VectorType
+from pyir.registry import Builder
+
+Operand: TypeAlias = Value | int | float
+Index: TypeAlias = Value | int
+
+
+def type_of(value: object, what: str) -> Type:
+    if not isinstance(value, Value):
+        raise UsageError(f"{what} must be a value that a builder made, got {value!r}")
+    return value.type
+
+
+def _check_lanes(value: Operand, n: int) -> None:
+    lanes = value.type.count if isinstance(value, Value) and isinstance(value.type, VectorType) else 1
+    if lanes != n:
+        raise UsageError(f"n is {n}, but the value has {lanes} lanes")
+
+
+class MemoryCalls(Builder):
+    """Indices count elements of the accessed scalar type. `align` is by default the access's size, at most 16."""
+
+    def global_load(self, ptr: Value, idx: Index, dtype: Type | None = None, *, align: int | None = None) -> Value:
+        """Load `dtype`, by default the pointer's own."""
+        value: Value = self.memref.load(ptr, idx, type=dtype or type_of(ptr, "ptr").element, align=align)
+        return value
+
+    global_load_f16 = partialmethod(global_load, dtype=F16)
+    global_load_bf16 = partialmethod(global_load, dtype=BF16)
+    global_load_f32 = partialmethod(global_load, dtype=F32)
+    global_load_i32 = partialmethod(global_load, dtype=I32)
+    global_load_i64 = partialmethod(global_load, dtype=I64)
+
+    def global_load_vN(self, ptr: Value, idx: Index, dtype: ScalarType, n: int, *, align: int | None = None) -> Value:
+        return self.global_load(ptr, idx, VectorType(dtype, n), align=align)
+
+    def global_load_vN_f16(self, ptr: Value, idx: Index, n: int, *, align: int | None = None) -> Value:
+        return self.global_load_vN(ptr, idx, F16, n, align=align)
+
+    def masked_global_load(
+        self,
+        ptr: Value,
+        idx: Index,
+        mask: Value,
+        other: Operand | None,
+        dtype: Type,
+        *,
+        align: int | None = None,
+    ) -> Value:
+        """Load where `mask` holds; other threads touch no memory and get `other`."""
+        if other is not None and not isinstance(other, Value):
+            other = self.const(other, dtype)
+        value: Value = self.memref.load(ptr, idx, mask, other, type=dtype, align=align)
+        return value
+
+    def global_store(
+        self, ptr: Value, idx: Index, value: Operand, *, align: int | None = None, mask: Value | None = None
+    ) -> None:
+        self.memref.store(ptr, idx, value, mask, align=align)
+
+    def global_store_vN(
+        self,
+        ptr: Value,
+        idx: Index,
+        value: Value,
+        n: int,
+        *,
+        align: int | None = None,
+        mask: Value | None = None,
+    ) -> None:
+        _check_lanes(value, n)
+        self.global_store(ptr, idx, value, align=align, mask=mask)
+
+    def global_atomic_add(self, ptr: Value, idx: Index, value: Operand, *, mask: Value | None = None) -> Value:
+        """Add atomically; gives the old value."""
+        old: Value = self.atomic_add(ptr, idx, value, mask)
+        return old
+
+    def smem_alloc(self, elem: ScalarType, shape: Sequence[int], name_hint: str | None = None) -> Value:
+        buffer: Value = self.memref.alloc(type=SmemType(elem, shape))
+        buffer.name = name_hint
+        return buffer
+
+    def _smem_index(self, smem: Value, indices: Sequence[Index], dtype: ScalarType | None) -> Index:
+        type = type_of(smem, "smem")
+        if not isinstance(type, SmemType) or dtype not in (None, type.elem):
+            raise UsageError(f"expected an LDS buffer{f' of {dtype}' if dtype else ''}, got {type}")
+        if not isinstance(indices, list | tuple) or len(indices) != len(type.shape):
+            raise UsageError(f"{type} takes a list of {len(type.shape)} indices, got {indices!r}")
+        flat: Index = indices[0]
+        for size, index in zip(type.shape[1:], indices[1:], strict=True):
+            if isinstance(index, int) and not 0 <= index < size:
+                raise UsageError(f"index {index} is outside a dimension of {size} in {type}")
+            flat = self.add(self.mul(flat, size, no_overflow=True), index, no_overflow=True)
+        return flat
+
+    def smem_load(self, smem: Value, *indices: Index) -> Value:
+        """One element, as a scalar."""
+        return self.global_load(smem, self._smem_index(smem, indices, None))
+
+    def smem_load_vN(
+        self, smem: Value, *indices: Index, n: int, dtype: ScalarType | None = None, align: int | None = None
+    ) -> Value:
+        """`n` consecutive elements: a vector, even for n=1."""
+        index = self._smem_index(smem, indices, dtype)
+        return self.global_load_vN(smem, index, smem.type.element, n, align=align)
+
+    def smem_store_vN(
+        self,
+        smem: Value,
+        indices: Sequence[Index],
+        value: Operand,
+        n: int,
+        *,
+        dtype: ScalarType | None = None,
+        align: int | None = None,
+    ) -> None:
+        """`n` consecutive elements; n=1 takes a scalar."""
+        index = self._smem_index(smem, indices, dtype)
+        _check_lanes(value, n)
+        if isinstance(value, Value) and value.type.element is not smem.type.element:
+            raise UsageError(f"cannot store {value.type} in {smem.type}")
+        self.memref.store(smem, index, value, align=align)
+
+    smem_store = partialmethod(smem_store_vN, n=1)
+    smem_load_vN_f16 = partialmethod(smem_load_vN, dtype=F16)
+    smem_load_vN_bf16 = partialmethod(smem_load_vN, dtype=BF16)
+    smem_load_vN_f32 = partialmethod(smem_load_vN, dtype=F32)
+    smem_load_vN_i32 = partialmethod(smem_load_vN, dtype=I32)
+    smem_store_vN_f16 = partialmethod(smem_store_vN, dtype=F16)
+    smem_store_vN_bf16 = partialmethod(smem_store_vN, dtype=BF16)
+    smem_store_vN_f32 = partialmethod(smem_store_vN, dtype=F32)
+    smem_store_vN_i32 = partialmethod(smem_store_vN, dtype=I32)

@@ -1,0 +1,43 @@
+"""What Python's operators on values build."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pyir.ir import DataType, UsageError, Value
+
+_RELATIONS = ("lt", "le", "gt", "ge")
+# The builder method for integers, and the one for floats.
+_METHODS = {
+    "add": ("add", "fadd"),
+    "sub": ("sub", "fsub"),
+    "mul": ("mul", "fmul"),
+    "truediv": (None, "fdiv"),
+    "floordiv": ("div", None),
+    "mod": ("mod", None),
+    "and": ("land", None),
+    "or": ("lor", None),
+    "xor": ("xor", None),
+    "lshift": ("shl", None),
+    "rshift": ("ashr", None),
+    "invert": ("lnot", None),
+    "neg": ("neg", "fneg"),
+    "abs": ("abs", "fabs"),
+}
+
+
+def apply_operator(name: str, *operands: Any) -> Any:
+    value: Value = operands[0] if isinstance(operands[0], Value) else operands[1]
+    if not isinstance(value.type, DataType):
+        raise UsageError(f"a value of type {value.type} has no arithmetic; put offsets in the index")
+    b = value.region.kernel.builder if value.region else None
+    if b is None:
+        raise UsageError(f"no builder is open on {value!r}; use IRBuilder.editing(kernel)")
+    element = value.type.element
+    if name in _RELATIONS:
+        return b.fcmp(f"o{name}", *operands) if element.is_float else b.cmp(*operands, pred=name)
+    method = "lshr" if name == "rshift" and element.kind == "unsigned" else _METHODS[name][element.is_float]
+    if method is None:
+        hint = "; use // for integers" if name == "truediv" else ""
+        raise UsageError(f"the operator {name} does not apply to {value.type}{hint}")
+    return getattr(b, method)(*operands)

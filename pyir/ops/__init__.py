@@ -1,0 +1,16 @@
+"""The built-in ops, a file to a family. Importing a family registers it."""
+
+from pyir.ops import (  # noqa: F401
+    cast,
+    control,
+    floating,
+    integer,
+    math,
+    memory,
+    primitives,
+    reduce,
+    thread,
+    values,
+    vector,
+    wave,
+)

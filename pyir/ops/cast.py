@@ -1,0 +1,136 @@
+"""Conversions of value and of bits."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pyir.ir import BF16, F16, F32, I1, I32, Array, DataType, DeduceError, ScalarType, Trait, VectorType
+from pyir.ir.constant import as_bits, round_to_odd
+from pyir.ops.elementwise import data_type
+from pyir.registry import (
+    DATA,
+    NUMERIC,
+    REGISTER_OP,
+    Arg,
+    Attr,
+    Emitter,
+    LLVMValue,
+    Machine,
+    llvm_suffix,
+)
+
+
+@REGISTER_OP(
+    "arith.cast",
+    category="Cast",
+    args=[Arg("x", "The value to convert", DATA)],
+    attrs=[Attr("to", ScalarType, description="The element type of the result")],
+    pure=True,
+    traits=[Trait.ELEMENTWISE, Trait.CONVERSION],
+)
+def cast(x: DataType, *, to: ScalarType) -> DataType:
+    """Convert a value, rounding once to nearest even.
+
+    Integers extend by their own signedness (an i1 is 0 or 1) and narrow by dropping bits. A float becomes
+    an integer by rounding toward zero and saturating; NaN gives 0.
+    """
+    if to is I1 and x.element.is_float:
+        raise DeduceError("a float does not convert to i1; compare it with b.fcmp")
+    return x.of(to)
+
+
+def _saturated(x: Array, dtype: np.dtype[np.integer]) -> Array:
+    limits = np.iinfo(dtype)
+    wide = np.nan_to_num(x.astype(np.float64), nan=0.0)
+    too_large = wide >= float(limits.max)
+    inside = np.where(too_large, 0.0, np.maximum(wide, float(limits.min))).astype(dtype)
+    return np.where(too_large, dtype.type(limits.max), inside)
+
+
+def _rounds_twice(source: ScalarType, to: ScalarType) -> bool:
+    """Wide integers reach bf16 through f32. Those that f32 rounds overflow f16 anyway."""
+    return to is BF16 and not source.is_float and source.bits >= 32
+
+
+@cast.evaluate
+def _(sim: Machine, x: Array, *, to: ScalarType) -> Array:
+    source = sim.op.operands[0].type.element
+    if source is to:
+        return x
+    if to is I1:
+        return (x & 1).astype(np.bool_)
+    if not to.is_float:
+        return _saturated(x, to.dtype) if source.is_float else x.astype(to.dtype)
+    single = x.astype(np.float32, copy=False)
+    if _rounds_twice(source, to):
+        back = _saturated(single, x.dtype)
+        single = round_to_odd(single, (x > back).astype(np.int8) - (x < back))
+    return single.astype(to.dtype, copy=False)
+
+
+def _float_to_int(llvm: Emitter, x: LLVMValue, type: DataType) -> LLVMValue:
+    wide = llvm.convert("fpext", x, type.of(F32))
+    name = "fptosi" if type.element.is_signed else "fptoui"
+    return llvm.call(f"llvm.{name}.sat.{llvm_suffix(type)}.{llvm_suffix(type.of(F32))}", type, wide)
+
+
+def _lower_round_to_odd(llvm: Emitter, x: LLVMValue, single: LLVMValue) -> LLVMValue:
+    type = data_type(x)
+    words, flags = type.of(I32), type.of(I1)
+    back = _float_to_int(llvm, single, type)
+    inexact = llvm.emit(flags, f"icmp ne {x}, {back.ref}")
+    # Both have one sign, so an unsigned comparison tells which lies further from zero, flipped if negative.
+    overshot = llvm.emit(flags, f"icmp ugt {back}, {x.ref}")
+    if type.element.is_signed:
+        negative = llvm.emit(flags, f"icmp slt {x}, zeroinitializer")
+        flipped = llvm.emit(flags, f"xor {overshot}, {negative.ref}")
+        overshot = llvm.emit(flags, f"and {flipped}, {inexact.ref}")
+    bits = llvm.convert("bitcast", single, words)
+    truncated = llvm.emit(words, f"sub {bits}, {llvm.convert('zext', overshot, words).ref}")
+    odd = llvm.emit(words, f"or {truncated}, {llvm.convert('zext', inexact, words).ref}")
+    return llvm.convert("bitcast", odd, single.type)
+
+
+@cast.lower
+def _(llvm: Emitter, x: LLVMValue, *, to: ScalarType) -> LLVMValue:
+    source, type = x.type.element, data_type(x).of(to)
+    if source is to:
+        return x
+    if not to.is_float:
+        if source.is_float:
+            return _float_to_int(llvm, x, type)
+        return llvm.convert("trunc" if to.bits < source.bits else "sext" if source.is_signed else "zext", x, type)
+    single = llvm.convert("fpext" if source.is_float else "sitofp" if source.is_signed else "uitofp", x, type.of(F32))
+    if _rounds_twice(source, to):
+        single = _lower_round_to_odd(llvm, x, single)
+    if to is F16 and llvm.target.vendor == "amd" and not llvm.float_flags:
+        # Unfenced, LLVM narrows a product with v_fma_mix(a, b, +0), which turns -0 into +0.
+        single = llvm.call(f"llvm.arithmetic.fence.{llvm_suffix(type.of(F32))}", single.type, single)
+    return llvm.convert("fptrunc", single, type)
+
+
+@REGISTER_OP(
+    "arith.bitcast",
+    category="Cast",
+    args=[Arg("x", "The value to reinterpret", NUMERIC)],
+    attrs=[Attr("to", DataType, description="The type of the result")],
+    pure=True,
+)
+def bitcast(x: DataType, *, to: DataType) -> DataType:
+    """The same bits as another type of the same size. Lane 0 holds the lowest bits."""
+    if to.element is I1:
+        raise DeduceError("bits cannot be reinterpreted as i1; compare them instead")
+    if x.nbytes != to.nbytes:
+        raise DeduceError(f"{x} has {x.nbytes} bytes but {to} has {to.nbytes}")
+    return to
+
+
+@bitcast.evaluate
+def _(sim: Machine, x: Array, *, to: DataType) -> Array:
+    lanes = np.ascontiguousarray(as_bits(x)).reshape(*x.shape[:2], -1).view(to.element.dtype)
+    return lanes if isinstance(to, VectorType) else lanes[..., 0]
+
+
+@bitcast.lower
+def _(llvm: Emitter, x: LLVMValue, *, to: DataType) -> LLVMValue:
+    return llvm.convert("bitcast", x, to)

@@ -1,0 +1,102 @@
+"""The shared shape of ops that work lane by lane on operands of one type."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from pyir.ir import I1, DataType, Trait, VectorType
+from pyir.registry import (
+    REGISTER_OP,
+    Arg,
+    Attr,
+    Constraint,
+    Emitter,
+    LLVMValue,
+    OpDef,
+    llvm_suffix,
+    same_type,
+)
+
+Lower = Callable[..., LLVMValue]
+_OPERANDS = {
+    1: [("x", "The operand")],
+    2: [("a", "Left operand"), ("b", "Right operand")],
+    3: [("a", "First factor"), ("b", "Second factor"), ("c", "Addend")],
+}
+
+
+def elementwise(
+    name: str,
+    description: str,
+    arity: int,
+    constraint: Constraint,
+    *,
+    category: str,
+    numpy: Callable[..., Any] | None = None,
+    llvm: Lower | None = None,
+    attrs: Sequence[Attr] = (),
+    traits: Iterable[Trait] = (),
+    **options: Any,
+) -> OpDef:
+    """Register a pure op that is also the builder method of its short name."""
+    definition = REGISTER_OP(
+        name,
+        category=category,
+        description=description,
+        args=[Arg(operand, text, constraint) for operand, text in _OPERANDS[arity]],
+        attrs=attrs,
+        pure=True,
+        traits=[Trait.ELEMENTWISE, *traits],
+        **{"method": name.partition(".")[2], **options},
+    )(same_type)
+    if numpy is not None:
+        definition.evaluate(lambda sim, *operands: numpy(*operands))
+    if llvm is not None:
+        definition.lower(llvm)
+    return definition
+
+
+def data_type(value: LLVMValue) -> DataType:
+    assert isinstance(value.type, DataType)
+    return value.type
+
+
+def _flags(llvm: Emitter, value: LLVMValue) -> str:
+    return llvm.float_flags if value.type.element.is_float else ""
+
+
+def _for_sign(value: LLVMValue, signed: str, unsigned: str | None) -> str:
+    return signed if unsigned is None or value.type.element.is_signed else unsigned
+
+
+def instruction(name: str, unsigned: str | None = None) -> Lower:
+    """Lower to one LLVM instruction."""
+
+    def lower(llvm: Emitter, first: LLVMValue, *others: LLVMValue) -> LLVMValue:
+        operands = ", ".join([str(first), *[other.ref for other in others]])
+        return llvm.emit(first.type, f"{_for_sign(first, name, unsigned)} {_flags(llvm, first)}{operands}")
+
+    return lower
+
+
+def intrinsic(name: str, unsigned: str | None = None, *, flag: bool = False) -> Lower:
+    """Lower to an overloaded intrinsic. `flag` passes the `i1 false` that keeps edge cases defined."""
+
+    def lower(llvm: Emitter, first: LLVMValue, *others: LLVMValue) -> LLVMValue:
+        full = f"llvm.{_for_sign(first, name, unsigned)}.{llvm_suffix(data_type(first))}"
+        extra = [llvm.constant(0, I1)] if flag else []
+        return llvm.call(full, first.type, first, *others, *extra, flags=_flags(llvm, first))
+
+    return lower
+
+
+def lower_by_lane(llvm: Emitter, value: LLVMValue, scalar: Callable[[LLVMValue], LLVMValue]) -> LLVMValue:
+    """Apply a lowering that takes scalars only."""
+    if not isinstance(value.type, VectorType):
+        return scalar(value)
+    result = LLVMValue(value.type, "poison")
+    for lane in range(value.type.count):
+        computed = scalar(llvm.emit(value.type.elem, f"extractelement {value}, i32 {lane}"))
+        result = llvm.emit(value.type, f"insertelement {result}, {computed}, i32 {lane}")
+    return result

@@ -1,0 +1,163 @@
+"""Where a thread is, and how threads wait for each other."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pyir.ir import I32, DeduceError, Op, Target, Trait, Type, Uniformity, Value
+from pyir.registry import DATA, REGISTER_OP, Arg, Attr, Builder, Emitter, LLVMValue
+
+AXES = ("x", "y", "z")
+
+
+def _read_id(llvm: Emitter, amd: str, nvidia: str, limit: int) -> LLVMValue:
+    name = f"llvm.amdgcn.{amd}" if llvm.target.vendor == "amd" else f"llvm.nvvm.read.ptx.sreg.{nvidia}"
+    return llvm.call(name, I32, flags=f"range(i32 0, {limit}) ")
+
+
+@REGISTER_OP("gpu.thread_id", category="Thread", pure=True, uniformity=Uniformity.VARYING, method="thread_id_x")
+def thread_id() -> Type:
+    """This thread's index in its block. Blocks have one dimension."""
+    return I32
+
+
+thread_id.evaluate(lambda sim: sim.thread_id())
+
+
+@thread_id.lower
+def _(llvm: Emitter) -> LLVMValue:
+    assert llvm.op.region is not None
+    return _read_id(llvm, "workitem.id.x", "tid.x", llvm.op.region.kernel.threads(llvm.target))
+
+
+@REGISTER_OP(
+    "gpu.block_id",
+    category="Thread",
+    attrs=[Attr("axis", str, "x", "The grid's axis", choices=AXES)],
+    pure=True,
+)
+def block_id(*, axis: str) -> Type:
+    """This block's index along one axis of the grid."""
+    return I32
+
+
+block_id.evaluate(lambda sim, *, axis: sim.block_id(AXES.index(axis)))
+
+
+@block_id.lower
+def _(llvm: Emitter, *, axis: str) -> LLVMValue:
+    return _read_id(llvm, f"workgroup.id.{axis}", f"ctaid.{axis}", llvm.target.max_grid[AXES.index(axis)])
+
+
+@REGISTER_OP("gpu.block_size", category="Thread", pure=True, method="block_size")
+def block_size() -> Type:
+    """The number of threads in a block; a constant once the target is known."""
+    return I32
+
+
+block_size.expand(lambda b: b.const(b.kernel.threads(b.target), I32))
+
+
+@REGISTER_OP("gpu.wave_size", category="Thread", pure=True, method="wave_size")
+def wave_size() -> Type:
+    """The number of lanes in a wave; a constant once the target is known."""
+    return I32
+
+
+wave_size.expand(lambda b: b.const(b.target.wave_size, I32))
+
+
+@REGISTER_OP("gpu.lane_id", category="Thread", pure=True, uniformity=Uniformity.VARYING, method="lane_id")
+def lane_id() -> Type:
+    """This thread's index in its wave."""
+    return I32
+
+
+lane_id.expand(lambda b: b.thread_id_x() & b.target.wave_size - 1)
+
+
+@REGISTER_OP("gpu.wave_id", category="Thread", pure=True, uniformity=Uniformity.WAVE, method="wave_id")
+def wave_id() -> Type:
+    """This wave's index in its block."""
+    return I32
+
+
+@wave_id.expand
+def _(b: Builder) -> Any:
+    if b.kernel.threads(b.target) <= b.target.wave_size:
+        return b.const(0, I32)
+    return b.gpu.wave_uniform(b.lshr(b.thread_id_x(), b.target.wave_size.bit_length() - 1))
+
+
+@REGISTER_OP(
+    "gpu.expect_shape",
+    category="Thread",
+    args=[Arg("value", "A value computed on these assumptions", DATA)],
+    attrs=[
+        Attr("block_size", int, None, "The assumed block size"),
+        Attr("wave_size", int, None, "The assumed wave size"),
+    ],
+    pure=True,
+)
+def expect_shape(value: Type, *, block_size: int | None, wave_size: int | None) -> Type:
+    """Gives `value`. The verifier refuses it where the block or the wave has another size."""
+    return value
+
+
+@expect_shape.verify
+def _(op: Op, target: Target | None) -> None:
+    assert op.region is not None
+    kernel = op.region.kernel
+    real = {
+        "block_size": kernel.threads(target) if target else kernel.block_size,
+        "wave_size": target and target.wave_size,
+    }
+    for name, size in real.items():
+        if size is not None and op.attrs[name] not in (None, size):
+            raise DeduceError(
+                f"{name}={op.attrs[name]} is assumed, but it is {size}{f' on {target}' if target else ''}"
+            )
+
+
+@expect_shape.expand
+def _(b: Builder, value: Value, *, block_size: int | None, wave_size: int | None) -> Value:
+    return value
+
+
+@REGISTER_OP("gpu.barrier", category="Thread", barrier=True, method="sync")
+def barrier() -> None:
+    """Wait for the whole block. Afterwards each thread sees what the others wrote before."""
+
+
+barrier.evaluate(lambda sim: sim.barrier())
+
+
+def _fenced(llvm: Emitter, scope: str, intrinsic: str) -> None:
+    """On AMD a bare barrier orders no memory."""
+    llvm.statement(f'fence syncscope("{scope}") release')
+    llvm.call_void(intrinsic)
+    llvm.statement(f'fence syncscope("{scope}") acquire')
+
+
+@barrier.lower
+def _(llvm: Emitter) -> None:
+    if llvm.target.vendor == "amd":
+        _fenced(llvm, "workgroup", "llvm.amdgcn.s.barrier")
+    else:
+        llvm.call_void("llvm.nvvm.barrier.cta.sync.aligned.all", llvm.constant(0, I32))
+
+
+@REGISTER_OP("gpu.wave_barrier", category="Thread", barrier=True, traits=[Trait.WAVE_FENCE], method="wave_sync")
+def wave_barrier() -> None:
+    """Afterwards each lane of the wave sees what the others wrote before. Other waves do not wait."""
+
+
+wave_barrier.evaluate(lambda sim: sim.barrier(wave_only=True))
+
+
+@wave_barrier.lower
+def _(llvm: Emitter) -> None:
+    if llvm.target.vendor == "amd":
+        _fenced(llvm, "wavefront", "llvm.amdgcn.wave.barrier")
+    else:
+        llvm.call_void("llvm.nvvm.bar.warp.sync", llvm.members)

@@ -1,0 +1,66 @@
+"""Ops on values of any type: constants and selection."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pyir.ir import Array, Constant, DataType, DeduceError, Trait, VectorType
+from pyir.ir.constant import as_bits
+from pyir.registry import BOOLEAN, DATA, REGISTER_OP, Arg, Attr, Emitter, LLVMValue, Machine, same_type
+
+
+@REGISTER_OP(
+    "arith.constant",
+    category="Value",
+    attrs=[Attr("value", Constant, description="The type and bits")],
+    pure=True,
+    traits=[Trait.CONSTANT],
+)
+def constant(*, value: Constant) -> DataType:
+    """A constant; a vector has it in every lane."""
+    return value.type
+
+
+@constant.evaluate
+def _(sim: Machine, *, value: Constant) -> Array:
+    return value.array()
+
+
+@constant.lower
+def _(llvm: Emitter, *, value: Constant) -> LLVMValue:
+    return llvm.constant(value.array().flat[0], value.type)
+
+
+@REGISTER_OP(
+    "arith.select",
+    category="Value",
+    args=[
+        Arg("cond", "Which to take", BOOLEAN),
+        Arg("a", "Taken where cond is true", DATA),
+        Arg("b", "Taken where cond is false", DATA),
+    ],
+    pure=True,
+    traits=[Trait.ELEMENTWISE],
+    method="select",
+)
+def select(cond: DataType, a: DataType, b: DataType) -> DataType:
+    """`a` where `cond` is true, else `b`."""
+    if isinstance(cond, VectorType) and cond != a.of(cond.elem):
+        raise DeduceError(f"a condition of type {cond} cannot choose between values of type {a}")
+    return same_type(a, b)
+
+
+def choose(cond: Array, a: Array, b: Array) -> Array:
+    """`np.where` that keeps every bit, and spreads a scalar condition over a vector's lanes."""
+    cond = cond[..., None] if cond.ndim < a.ndim else cond
+    return np.where(cond, as_bits(a), as_bits(b)).view(a.dtype)
+
+
+@select.evaluate
+def _(sim: Machine, cond: Array, a: Array, b: Array) -> Array:
+    return choose(cond, a, b)
+
+
+@select.lower
+def _(llvm: Emitter, cond: LLVMValue, a: LLVMValue, b: LLVMValue) -> LLVMValue:
+    return llvm.emit(a.type, f"select {cond}, {a}, {b}")
