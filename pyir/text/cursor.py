@@ -1,0 +1,146 @@
+"""Reads the tokens and literals of one line of text."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn, TypeVar
+
+from pyir.ir import Constant, DataType, Error, Location, ParseError, Type
+from pyir.ir.errors import suggestion
+from pyir.ir.limits import MAX_NESTING
+from pyir.ir.types import SCALAR_TYPES, TYPE_CONSTRUCTORS
+
+T = TypeVar("T")
+
+WORD = re.compile(r"[^\W\d][\w.]*")
+VALUE_NAME = re.compile(r"%[\w.]+")
+_BLANK = re.compile(r"\s*(?://.*)?")
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
+_NUMBER = re.compile(r"[-+]?(?:0x[0-9A-Fa-f]{1,400}|[0-9]{1,400}(\.[0-9]*)?([eE][-+]?[0-9]+)?|(inf|nan))(?![\w.])")
+_KEYWORDS = {"true": True, "false": False, "none": None}
+
+
+class Cursor:
+    def __init__(self, file: str, number: int, text: str, position: int = 0) -> None:
+        self.file, self.number, self.text = file, number, text
+        self.position = position
+        self._skip()
+
+    def _skip(self) -> None:
+        blank = _BLANK.match(self.text, self.position)
+        assert blank is not None
+        self.position = blank.end()
+
+    def location(self, position: int | None = None) -> Location:
+        return Location(self.file, self.number, (self.position if position is None else position) + 1, self.text)
+
+    def fail(self, message: str, position: int | None = None) -> NoReturn:
+        raise ParseError(message, self.location(position))
+
+    @contextmanager
+    def blaming(self, position: int, prefix: str = "") -> Iterator[None]:
+        """Turn any of pyir's errors into a ParseError at `position`."""
+        try:
+            yield
+        except ParseError:
+            raise
+        except Error as error:
+            raise ParseError(prefix + error.message, self.location(position)) from None
+
+    def expected(self, what: str) -> NoReturn:
+        found = repr(self.text[self.position :].split()[0][:20]) if not self.at_end else "the end of the line"
+        self.fail(f"expected {what}, found {found}")
+
+    @property
+    def at_end(self) -> bool:
+        return self.position >= len(self.text)
+
+    def finish(self) -> None:
+        if not self.at_end:
+            self.expected("the end of the line")
+
+    def accept(self, token: str) -> bool:
+        if not self.text.startswith(token, self.position):
+            return False
+        self.position += len(token)
+        self._skip()
+        return True
+
+    def expect(self, token: str) -> None:
+        if not self.accept(token):
+            self.expected(repr(token))
+
+    def peek(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        return pattern.match(self.text, self.position)
+
+    def take(self, pattern: re.Pattern[str], what: str) -> str:
+        match = self.peek(pattern) or self.expected(what)
+        self.accept(match[0])
+        return match[0]
+
+    def separated(self, item: Callable[[], T], closer: str | None = None) -> list[T]:
+        """Items between commas, and then `closer`; with a closer there may be none."""
+        if closer and self.accept(closer):
+            return []
+        items = [item()]
+        while self.accept(","):
+            items.append(item())
+        if closer and not self.accept(closer):
+            self.expected(f"',' or {closer!r}")
+        return items
+
+    def string(self) -> str:
+        start = self.position
+        quoted = self.take(_STRING, "a quoted string")
+        if any("\udc80" <= character <= "\udcff" for character in quoted):
+            self.fail("this string is not valid UTF-8", start)
+        try:
+            text: str = json.loads(quoted)
+        except json.JSONDecodeError as error:
+            self.fail(f"bad string: {error.msg}", start)
+        return text
+
+    def type(self, depth: int = 0) -> Type:
+        start = self.position
+        name = self.take(WORD, "a type")
+        if name in SCALAR_TYPES:
+            return SCALAR_TYPES[name]
+        if name not in TYPE_CONSTRUCTORS:
+            self.fail(f"unknown type {name!r}{suggestion(name, [*SCALAR_TYPES, *TYPE_CONSTRUCTORS])}", start)
+        fields = self.separated(lambda: self.literal(depth + 1), ">") if self.accept("<") else []
+        try:
+            with self.blaming(start):
+                return TYPE_CONSTRUCTORS[name](*fields)
+        except TypeError:
+            self.fail(f"these are not the fields of a {name} type", start)
+
+    def literal(self, depth: int = 0) -> Any:
+        """A number, string, list, type, constant, true, false or none."""
+        if depth > MAX_NESTING:
+            self.fail(f"this nests deeper than the limit of {MAX_NESTING}")
+        if self.accept("["):
+            return tuple(self.separated(lambda: self.literal(depth + 1), "]"))
+        if self.text.startswith('"', self.position):
+            return self.string()
+        if number := self.peek(_NUMBER):
+            self.accept(number[0])
+            return float(number[0]) if any(number.groups()) else int(number[0], 16 if "x" in number[0] else 10)
+        word = self.peek(WORD) or self.expected("a number, string, list or type")
+        if word[0] in _KEYWORDS:
+            return _KEYWORDS[self.take(WORD, "")]
+        type = self.type(depth)
+        following = self.peek(_NUMBER) or self.peek(WORD)
+        return self._constant(type, following[0], depth) if following else type
+
+    def _constant(self, type: Type, spelling: str, depth: int) -> Constant:
+        start = self.position
+        value = self.literal(depth + 1)
+        with self.blaming(start):
+            if isinstance(type, DataType) and type.element.is_float and spelling.startswith("0x"):
+                if value >> type.element.bits:
+                    self.fail(f"{spelling} has more bits than {type.element}", start)
+                return Constant(type, value)
+            return Constant.of(value, type)
