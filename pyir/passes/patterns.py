@@ -1,0 +1,168 @@
+"""The pattern language of rewrite rules: Python call syntax, such as `add(add(x, A), B)`.
+
+A call names an op, in full or by its builder method. A lower-case name matches any value, an upper-case one
+a constant, `_` anything, `*xs` the remaining operands, and a number that constant, bit for bit. A name that
+repeats must match the same thing. `attr=literal` tests an attribute, and `attr=name` captures it.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import attrs
+
+from pyir import registry
+from pyir.ir import Constant, Error, Op, RegistrationError, Trait, Type, Value
+from pyir.ir.errors import suggestion
+from pyir.ir.types import SCALAR_TYPES
+from pyir.registry import Builder, OpDef
+from pyir.registry.table import METHODS
+
+Bindings = dict[str, Any]
+# An op may be called `scf.if`, so its name carries an extra underscore while Python parses it.
+_MEMBER = re.compile(r"\.[A-Za-z_]\w*(?=\s*\()")
+
+
+@attrs.frozen
+class Name:
+    name: str
+
+    def bind(self, thing: Any, bound: Bindings) -> Bindings | None:
+        if self.name == "_":
+            return bound
+        if self.name in bound:
+            return bound if bound[self.name] == thing else None
+        return {**bound, self.name: thing}
+
+    def match(self, value: Value | None, bound: Bindings) -> Iterator[Bindings]:
+        if self.name != "_" and (value is None or (self.name.isupper() and value.constant is None)):
+            return
+        if (extended := self.bind(value, bound)) is not None:
+            yield extended
+
+
+@attrs.frozen
+class Literal:
+    value: Any
+
+    def match(self, value: Value | None, bound: Bindings) -> Iterator[Bindings]:
+        constant = value.constant if value is not None else None
+        if constant is not None and constant.bits == _bits(repr(self.value), self.value, constant.type):
+            yield bound
+
+
+@functools.cache
+def _bits(spelling: str, number: Any, type: Type) -> int | None:
+    """`spelling` keeps the cache from taking 0.0 for -0.0."""
+    try:
+        return Constant.of(number, type).bits
+    except Error:
+        return None
+
+
+@attrs.frozen
+class Call:
+    definition: OpDef
+    operands: tuple[Pattern, ...]
+    rest: Name | None
+    attributes: dict[str, Name | Literal]
+
+    def match(self, value: Value | None, bound: Bindings) -> Iterator[Bindings]:
+        op = value.op if value is not None else None
+        if op is not None and op.definition is self.definition:
+            yield from self.match_op(op, bound)
+
+    def match_op(self, op: Op, bound: Bindings) -> Iterator[Bindings]:
+        for name, wanted in self.attributes.items():
+            if isinstance(wanted, Literal):
+                extended = bound if repr(op.attrs[name]) == repr(wanted.value) else None
+            else:
+                extended = wanted.bind(op.attrs[name], bound)
+            if extended is None:
+                return
+            bound = extended
+        operands, count = op.spread(op.operands), len(self.operands)
+        if self.rest is not None:
+            bound = {**bound, self.rest.name: operands[count:]}
+        if len(operands) < count or (self.rest is None and any(extra is not None for extra in operands[count:])):
+            return
+        yield from _match_all(self.operands, operands, bound)
+        if count >= 2 and op.has(Trait.COMMUTATIVE):
+            yield from _match_all(self.operands, [operands[1], operands[0], *operands[2:]], bound)
+
+    def needs(self) -> set[Any]:
+        """The ops that must define this call's operands: a cheap test before a full match."""
+        constant = registry.get("arith.constant")
+        fixed = [p for p in self.operands if not isinstance(p, Name) or p.name.isupper()]
+        return {p.definition if isinstance(p, Call) else constant for p in fixed}
+
+
+Pattern = Name | Literal | Call
+
+
+def _match_all(patterns: Sequence[Pattern], values: Sequence[Value | None], bound: Bindings) -> Iterator[Bindings]:
+    if not patterns:
+        yield bound
+        return
+    for extended in patterns[0].match(values[0], bound):
+        yield from _match_all(patterns[1:], values[1:], extended)
+
+
+def build(b: Builder, pattern: Pattern, bound: Bindings) -> Any:
+    """What the right side of a rule stands for: a value, or a number that its user gives a type."""
+    if isinstance(pattern, Call):
+        operands = [build(b, operand, bound) for operand in pattern.operands]
+        attributes = {name: build(b, value, bound) for name, value in pattern.attributes.items()}
+        return b.op(
+            pattern.definition.name,
+            *operands,
+            *(bound[pattern.rest.name] if pattern.rest else ()),
+            **attributes,
+        )
+    return bound[pattern.name] if isinstance(pattern, Name) else pattern.value
+
+
+def names_in(pattern: Pattern) -> set[str]:
+    if isinstance(pattern, Call):
+        parts = [*pattern.operands, *pattern.attributes.values(), *filter(None, [pattern.rest])]
+        return set().union(*map(names_in, parts))
+    return {pattern.name} - {"_"} if isinstance(pattern, Name) else set()
+
+
+def parse_pattern(text: str) -> Pattern:
+    try:
+        return _pattern(ast.parse(_MEMBER.sub(r"\g<0>_", text.strip()), mode="eval").body)
+    except (SyntaxError, RecursionError, ValueError) as error:
+        reason = error.message if isinstance(error, Error) else "it is not written as calls, names and numbers"
+        raise RegistrationError(f"bad pattern {text.strip()!r}: {reason}") from None
+
+
+def _leaf(node: ast.expr) -> Name | Literal:
+    if isinstance(node, ast.Name):
+        return Literal(SCALAR_TYPES[node.id]) if node.id in SCALAR_TYPES else Name(node.id)
+    return Literal(ast.literal_eval(node))
+
+
+def _pattern(node: ast.expr) -> Pattern:
+    if not isinstance(node, ast.Call):
+        return _leaf(node)
+    name = ast.unparse(node.func).removesuffix("_" if isinstance(node.func, ast.Attribute) else "")
+    definition = METHODS.get(name) or registry.get(name)
+    schemas = {attr.name: attr for attr in definition.attrs}
+    attributes: dict[str, Name | Literal] = {}
+    for keyword in node.keywords:
+        if keyword.arg not in schemas:
+            raise RegistrationError(f"{name} has no attribute {keyword.arg!r}{suggestion(keyword.arg, schemas)}")
+        leaf = _leaf(keyword.value)
+        attributes[keyword.arg] = (
+            Literal(schemas[keyword.arg].convert(leaf.value)) if isinstance(leaf, Literal) else leaf
+        )
+    args, rest = node.args, None
+    if args and isinstance(last := args[-1], ast.Starred):
+        args, rest = args[:-1], Name(ast.unparse(last.value))
+    definition.padded(args)  # refuses too many operands
+    return Call(definition, tuple(map(_pattern, args)), rest, attributes)

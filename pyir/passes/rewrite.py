@@ -1,0 +1,161 @@
+"""Rewrite rules, and the worklist engine that applies them until none matches."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import attrs
+
+from pyir.helpers import IRBuilder
+from pyir.ir import Error, Kernel, Op, PassError, RegistrationError, Target, Value
+from pyir.ir.constant import NUMBER_CLASSES
+from pyir.passes.analysis import is_removable
+from pyir.passes.patterns import Bindings, Call, build, names_in, parse_pattern
+from pyir.registry.definition import as_tuple
+
+MAX_GENERATIONS = 200
+ERASE: tuple[Value, ...] = ()
+"""What a rule gives to replace an op that has no results."""
+
+
+@attrs.frozen
+class Rewrite:
+    """`apply(b, op)` gives what replaces the op's results, or None. It is tried on the ops that `wants`."""
+
+    name: str
+    apply: Callable[[IRBuilder, Op], Any]
+    wants: Callable[[Any], bool]
+    needs: frozenset[Any] = frozenset()  # definitions that must appear among those of the op's operands
+
+
+def _with_bindings(function: Callable[..., Any], known: set[str], skip: int, rule: str) -> Callable[..., Any]:
+    """Call `function` with just the pattern's names that it asks for."""
+    wanted = list(inspect.signature(function).parameters)[skip:]
+    for unknown in sorted(set(wanted) - known):
+        raise RegistrationError(f"rule {rule!r}: the pattern has no name {unknown!r}")
+    return lambda bound, *context: function(*context, **{name: bound[name] for name in wanted})
+
+
+def rule(text: str, *, where: Callable[..., Any] | None = None) -> Any:
+    """A rule, as `rule("add(x, 0) -> x")`, or `@rule("pattern")` on `function(b, <names>)`.
+
+    The function gives the replacement, or None to decline. `where(<names>)` is a further test. Both take
+    those of the pattern's names that they need, and `op`, the matched op.
+    """
+    left, arrow, right = text.partition("->")
+    pattern = parse_pattern(left)
+    if not isinstance(pattern, Call):
+        raise RegistrationError(f"rule {text!r}: the pattern must start with an op")
+    known = names_in(pattern) | {"op"}
+    guard = where and _with_bindings(where, known, 0, text)
+
+    def finish(name: str, replace: Callable[[Bindings, IRBuilder], Any]) -> Rewrite:
+        def apply(b: IRBuilder, op: Op) -> Any:
+            for bound in pattern.match_op(op, {"op": op}):
+                if (guard is None or guard(bound)) and (replacement := replace(bound, b)) is not None:
+                    return replacement
+            return None
+
+        return Rewrite(name, apply, lambda definition: definition is pattern.definition, frozenset(pattern.needs()))
+
+    if not arrow:
+        return lambda function: finish(function.__name__, _with_bindings(function, known, 1, text))
+    result = parse_pattern(right)
+    for unknown in sorted(names_in(result) - known):
+        raise RegistrationError(f"rule {text!r}: the pattern has no name {unknown!r}")
+    return finish(text, lambda bound, b: build(b, result, bound))
+
+
+class _Engine:
+    def __init__(self, b: IRBuilder, rules: Iterable[Rewrite]) -> None:
+        self.b = b
+        self.rules = list(rules)
+        self.by_definition: dict[Any, list[Rewrite]] = {}
+        # The rules that led to each new op: a line of descent that never ends is a loop.
+        self.ancestry: dict[Op, tuple[str, ...]] = {}
+        self.pending = dict.fromkeys(reversed(b.kernel.body.flatten()))
+        self.budget = 100 * len(self.pending) + 100_000
+        self.changes = 0
+
+    def run(self) -> int:
+        pending, by_definition = self.pending, self.by_definition
+        while pending:
+            op = pending.popitem()[0]
+            rules = by_definition.get(op.definition)
+            if rules is None:
+                rules = by_definition[op.definition] = [r for r in self.rules if r.wants(op.definition)]
+            if rules and op.region is not None:
+                sources = {operand.op.definition for operand in op.operands if operand.op is not None}
+                for rewrite in rules:
+                    if rewrite.needs <= sources and self._try(rewrite, op):
+                        break
+        return self.changes
+
+    def _try(self, rewrite: Rewrite, op: Op) -> bool:
+        b, previous = self.b.at(op), op.prev
+        try:
+            replacement = rewrite.apply(b, op)
+            values = None if replacement is None else self._as_results(op, replacement)
+        except Exception as error:
+            self._discard(ops_between(previous, op))
+            reason = error.message if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+            raise PassError(f"the rule {rewrite.name!r} failed on {op.name}: {reason}", op.location) from error
+        if values is None:
+            if op.prev is not previous:
+                self._discard(ops_between(previous, op))
+            return False
+        lineage = (*self.ancestry.pop(op, ()), rewrite.name)
+        self.changes += 1
+        if len(lineage) > MAX_GENERATIONS or self.changes > self.budget:
+            looping = ", ".join(map(repr, dict.fromkeys(lineage[len(lineage) // 2 :])))
+            raise PassError(f"these rules loop, each feeding the next without end: {looping}", op.location)
+        self._commit(op, values, ops_between(previous, op), lineage)
+        return True
+
+    def _as_results(self, op: Op, replacement: Any) -> list[Value]:
+        given = as_tuple(replacement)
+        if len(given) != len(op.results):
+            raise PassError(f"it gave {len(given)} values for {len(op.results)} results")
+        pairs = list(zip(given, op.results, strict=True))
+        values = [self.b.const(new, old.type) if isinstance(new, NUMBER_CLASSES) else new for new, old in pairs]
+        for new, old in zip(values, op.results, strict=True):
+            if not isinstance(new, Value) or new.type != old.type or new.op is op:
+                raise PassError(f"it gave {new!r} in place of {old!r}")
+        return values
+
+    def _commit(self, op: Op, values: list[Value], created: list[Op], lineage: tuple[str, ...]) -> None:
+        for result in op.results:
+            self.pending.update(result.users)
+        for new in reversed([inner for outer in created for inner in outer.walk()]):
+            self.ancestry[new] = lineage
+            self.pending.pop(new, None)
+            self.pending[new] = None
+        orphans = [operand.op for operand in op.operands]
+        op.replace_with(*values)
+        while orphans:
+            orphan = orphans.pop()
+            if orphan and orphan.region and not any(r.users for r in orphan.results) and is_removable(orphan):
+                orphans += [operand.op for operand in orphan.operands]
+                orphan.erase()
+
+    def _discard(self, created: list[Op]) -> None:
+        for op in reversed(created):
+            op.erase()
+
+
+def ops_between(previous: Op | None, op: Op) -> list[Op]:
+    """The ops that now stand between `previous` and `op`."""
+    created = []
+    current = op.prev
+    while current is not previous and current is not None:
+        created.append(current)
+        current = current.prev
+    return created[::-1]
+
+
+def apply_rules(kernel: Kernel, rules: Iterable[Rewrite], target: Target | None = None) -> int:
+    """Rewrite until no rule matches, and give the number of rewrites. Rules that loop are a PassError."""
+    with IRBuilder.editing(kernel, target) as b:
+        return _Engine(b, rules).run()
