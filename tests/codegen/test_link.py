@@ -175,9 +175,7 @@ def test_descriptors_lead_to_their_kernels(linker: Linker, target: str) -> None:
     for name in ("fill", "stage"):
         code, descriptor = look_up(image, name), look_up(image, f"{name}.kd")
         assert code and descriptor and code % 256 == 0 and descriptor % 64 == 0
-        assert (
-            descriptor + int.from_bytes(load(image)[descriptor:][ENTRY_OFFSET], "little", signed=True) == code
-        )
+        assert descriptor + int.from_bytes(load(image)[descriptor:][ENTRY_OFFSET], "little", signed=True) == code
     assert look_up(image, "tile") is None
 
 

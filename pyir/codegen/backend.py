@@ -1,0 +1,106 @@
+"""Hands LLVM text to a long-lived child process, because LLVM ends the process that it fails in."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import weakref
+from typing import IO, Any
+
+import attrs
+
+from pyir.ir import CompileError, Target
+
+_TRIPLES = {"amd": "amdgcn-amd-amdhsa", "nvidia": "nvptx64-nvidia-cuda"}
+_WORKER_SCRIPT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "llvm_worker.py")
+_JOBS_BEFORE_RETIRING = 1000  # llvmlite leaks a little with each
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self.jobs = 0
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        command = [sys.executable, "-P", "-S", _WORKER_SCRIPT]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
+        self.stop = weakref.finalize(self, _stop, self.process, self._log, os.getpid())
+        self._greeting = pickle.dumps([str(entry) for entry in sys.path])
+
+    def ask(self, request: dict[str, Any]) -> bytes | str:
+        """The code, or what went wrong."""
+        assert self.process.stdin is not None and self.process.stdout is not None
+        greeting, self._greeting = self._greeting, b""
+        self.jobs += 1
+        try:
+            self.process.stdin.write(greeting + pickle.dumps(request))
+            self.process.stdin.flush()
+            reply: bytes | str = pickle.load(self.process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            status = self.process.wait()
+            self._log.seek(0)
+            last_words = self._log.read(2000).decode(errors="replace").strip()
+            return "\n".join(last_words.splitlines()[:4]) or f"it ended with status {status}"
+        return reply
+
+
+def _stop(process: subprocess.Popen[bytes], log: IO[bytes], owner: int) -> None:
+    if os.getpid() == owner:
+        process.kill()
+        process.wait()
+    for file in (process.stdin, process.stdout, log):
+        with contextlib.suppress(OSError):
+            file.close()  # type: ignore[union-attr]
+
+
+_idle: list[_Worker] = []  # threads that compile at once each get their own
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _take_worker() -> _Worker:
+    with contextlib.suppress(IndexError):
+        while True:
+            worker = _idle.pop()
+            if worker.process.poll() is None and worker.jobs < _JOBS_BEFORE_RETIRING:
+                return worker
+    try:
+        return _Worker()
+    except OSError as error:
+        raise CompileError(f"cannot start a process for LLVM: {error}") from None
+
+
+@attrs.frozen
+class Job:
+    """LLVM text, and how to compile it."""
+
+    text: str
+    target: Target
+
+    def object_code(self) -> bytes:
+        return self._run(assembly=False)
+
+    def assembly(self) -> str:
+        return self._run(assembly=True).decode()
+
+    def _run(self, *, assembly: bool) -> bytes:
+        request = {
+            "text": self.text,
+            "triple": _TRIPLES[self.target.vendor],
+            "cpu": self.target.name,
+            "features": "+ptx78" if self.target.vendor == "nvidia" else "",
+            "pack": self.target.vendor == "amd",  # the SLP vectoriser finds AMD's packed instructions
+            "assembly": assembly,
+        }
+        worker = _take_worker()
+        try:
+            reply = worker.ask(request)
+        except BaseException:
+            worker.stop()  # an interrupt left it in mid-job
+            raise
+        _idle.append(worker)
+        if isinstance(reply, str):
+            raise CompileError(f"LLVM cannot compile this kernel for {self.target}: {reply.strip()}")
+        return reply

@@ -1,0 +1,105 @@
+"""`compile`: from a kernel to a loadable code object or PTX."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+
+import attrs
+
+from pyir.codegen.backend import Job
+from pyir.codegen.elf import read_metadata
+from pyir.codegen.link import link
+from pyir.codegen.module import Module, emit_module
+from pyir.codegen.report import Report, amd_report
+from pyir.ir import Kernel, SpillWarning, Target, UsageError, get_target
+from pyir.ir.errors import unknown_name
+from pyir.ir.location import caller_location
+from pyir.ir.targets import DEFAULT_TARGET
+from pyir.passes.pipeline import Steps
+from pyir.passes.prepare import prepare
+
+
+@attrs.frozen(eq=False, repr=False)
+class Binary:
+    """A compiled kernel. `kernel` is the IR that was lowered, and `image` what a driver loads."""
+
+    kernel: Kernel
+    image: bytes
+    _module: Module
+    _job: Job
+
+    @property
+    def target(self) -> Target:
+        return self._job.target
+
+    @property
+    def symbol(self) -> str:
+        """The kernel's name, with what an identifier cannot hold spelled in hexadecimal."""
+        return self._module.symbol
+
+    @property
+    def dynamic_lds(self) -> int:
+        """The bytes of dynamic shared memory that a launch must ask for."""
+        return self._module.dynamic_lds
+
+    @property
+    def llvm(self) -> str:
+        """The LLVM text, before LLVM's optimiser."""
+        return self._job.text
+
+    @property
+    def hsaco(self) -> bytes:
+        if self.target.vendor != "amd":
+            raise UsageError(f"a kernel for {self.target} has no code object; use .ptx")
+        return self.image
+
+    @property
+    def ptx(self) -> str:
+        if self.target.vendor != "nvidia":
+            raise UsageError(f"a kernel for {self.target} has no PTX; use .hsaco or .asm")
+        return self.image.decode()
+
+    @functools.cached_property
+    def asm(self) -> str:
+        """The assembly. On AMD, asking runs LLVM a second time."""
+        return self._job.assembly() if self.target.vendor == "amd" else self.ptx
+
+    @functools.cached_property
+    def report(self) -> Report:
+        assembly = functools.partial(getattr, self, "asm")
+        if self.target.vendor == "amd":
+            return amd_report(self.target, read_metadata(self.image), assembly)
+        return Report(self.target, assembly, self._module.lds_bytes)
+
+    def __repr__(self) -> str:
+        return f"<binary {self.kernel.name!r} for {self.target}>"
+
+
+def compile(
+    kernel: Kernel,
+    target: str | Target = DEFAULT_TARGET,
+    *,
+    pipeline: Steps | None = None,
+    fast_math: bool = False,
+    **unknown: object,
+) -> Binary:
+    """Verify and compile a copy of `kernel`.
+
+    `pipeline` replaces the default passes; what it leaves portable is expanded afterwards. `fast_math` allows
+    contraction and approximate division and functions.
+    """
+    for name in unknown:
+        raise unknown_name("option", name, ("target", "pipeline", "fast_math"))
+    target = get_target(target)
+    lowered = prepare(kernel, target, pipeline, until="lower", fast_math=fast_math)
+    module = emit_module(lowered, target, fast_math=fast_math)
+    job = Job(module.text, target)
+    if target.vendor == "nvidia":
+        return Binary(lowered, job.assembly().encode(), module, job)
+    binary = Binary(lowered, link(job.object_code()), module, job)
+    if binary.report.spills:
+        where = caller_location()
+        message = f"{kernel.name} spills {binary.report.spills} registers on {target}; give each thread less to hold"
+        warnings.warn_explicit(message, SpillWarning, where.file, where.line)
+    return binary

@@ -1,0 +1,174 @@
+"""Writes the body of a kernel as LLVM text, by calling each op's `lower` hook."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from pyir.ir import (
+    I1,
+    I32,
+    I64,
+    CompileError,
+    Constant,
+    DataType,
+    Error,
+    Kernel,
+    Op,
+    Region,
+    ScalarType,
+    SmemType,
+    Target,
+    Trait,
+    Type,
+    Uniformity,
+    Value,
+    VectorType,
+)
+from pyir.ir.constant import Number
+from pyir.passes.analysis import UniformityAnalysis, is_convergent, summands
+from pyir.registry import LLVMValue, llvm_type
+from pyir.registry.definition import as_tuple
+
+LDS_SYMBOL = "@lds$"  # no kernel's symbol holds a dollar sign
+
+
+class BodyEmitter:
+    """Implements `pyir.registry.Emitter`."""
+
+    op: Op
+
+    def __init__(self, kernel: Kernel, target: Target, *, fast_math: bool, pooled_lds: bool) -> None:
+        self.kernel = kernel
+        self.target = target
+        self.float_flags = "contract afn arcp " if fast_math else ""
+        self.members = self.constant(-1, I32)
+        self.declarations: dict[str, str] = {}
+        self.buffers: list[SmemType] = []
+        self.values: dict[Value, LLVMValue] = {}
+        self._pooled_lds = pooled_lds
+        self._blocks: dict[str, tuple[list[str], list[str]]] = {}
+        self._count = 0
+        self.begin("entry")
+
+    @functools.cached_property
+    def _uniformity(self) -> UniformityAnalysis:
+        return UniformityAnalysis(self.kernel)
+
+    def text(self) -> str:
+        return "\n".join("\n  ".join([f"{label}:", *phis, *lines]) for label, (phis, lines) in self._blocks.items())
+
+    def fresh(self, type: Type) -> LLVMValue:
+        self._count += 1
+        return LLVMValue(type, f"%v{self._count}")
+
+    def label(self) -> str:
+        self._count += 1
+        return f"b{self._count}"
+
+    def begin(self, label: str) -> None:
+        self.block = label
+        self._lines = self._blocks.setdefault(label, ([], []))[1]
+
+    def statement(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def emit(self, type: Type, instruction: str) -> LLVMValue:
+        value = self.fresh(type)
+        self._lines.append(f"{value.ref} = {instruction}")
+        return value
+
+    def phi(self, value: LLVMValue, incoming: Sequence[tuple[LLVMValue, str]], block: str) -> LLVMValue:
+        edges = ", ".join(f"[{source.ref}, %{label}]" for source, label in incoming)
+        self._blocks[block][0].append(f"{value.ref} = phi {llvm_type(value.type)} {edges}")
+        return value
+
+    def declare(self, name: str, result: str, *args: LLVMValue) -> str:
+        if name not in self.declarations:
+            self.declarations[name] = f"declare {result} @{name}({', '.join(llvm_type(arg.type) for arg in args)})"
+        return f"{result} @{name}({', '.join(map(str, args))})"
+
+    def call(self, name: str, type: Type, *args: LLVMValue, flags: str = "") -> LLVMValue:
+        return self.emit(type, f"call {flags}{self.declare(name, llvm_type(type), *args)}")
+
+    def call_void(self, name: str, *args: LLVMValue) -> None:
+        self.statement(f"call {self.declare(name, 'void', *args)}")
+
+    def constant(self, value: Number, type: DataType) -> LLVMValue:
+        element = type.element
+        bits = Constant.of(value, element).bits
+        if element is I1:
+            text = "true" if bits else "false"
+        elif element.is_float:
+            text = f"bitcast (i{element.bits} {bits} to {llvm_type(element)})"
+        else:
+            text = str(bits - (bits >> element.bits - 1 << element.bits))
+        return LLVMValue(type, f"splat ({llvm_type(element)} {text})" if isinstance(type, VectorType) else text)
+
+    def convert(self, instruction: str, value: LLVMValue, type: Type) -> LLVMValue:
+        if llvm_type(value.type) == llvm_type(type):
+            return LLVMValue(type, value.ref)
+        return self.emit(type, f"{instruction} {value} to {llvm_type(type)}")
+
+    def allocate(self, type: SmemType) -> LLVMValue:
+        offset = sum(buffer.footprint for buffer in self.buffers)
+        self.buffers.append(type)
+        if self._pooled_lds:
+            return self.emit(type, f"getelementptr i8, ptr addrspace(3) {LDS_SYMBOL}0, i32 {offset}")
+        return LLVMValue(type, f"{LDS_SYMBOL}{len(self.buffers) - 1}")
+
+    def address(self, memory: Value, index: Value, element: ScalarType) -> LLVMValue:
+        pointer = self.values[memory]
+
+        def advance(offset: LLVMValue, flags: str = "") -> LLVMValue:
+            return self.emit(pointer.type, f"getelementptr {flags}{llvm_type(element)}, {pointer}, {offset}")
+
+        if isinstance(memory.type, SmemType):
+            return advance(self.convert("trunc", self.values[index], I32), "inbounds ")
+        parts = summands(index)
+        if len(parts) == 1:  # an index in bounds is not negative
+            return advance(self.convert("zext nneg", self.values[parts[0]], I64), "inbounds ")
+        # AMD adds a scalar base, a per-lane offset and a constant in the instruction, if they come in that order.
+        parts.sort(key=lambda part: (part.constant is not None, self._uniformity.of(part) is Uniformity.VARYING))
+        for part in parts:
+            pointer = advance(self.convert("sext", self.values[part], I64))
+        return pointer
+
+    def members_where(self, condition: LLVMValue, members: LLVMValue, region: Region) -> LLVMValue:
+        # NVIDIA's lanes do not reconverge by themselves, so each cross-lane instruction names its partners.
+        if self.target.vendor != "nvidia" or region.first is None or region.owner is None:
+            return members
+        level, _ = self._uniformity.control(region.first)
+        if level is not Uniformity.VARYING or not any(map(is_convergent, region)):
+            return members
+        return self.call("llvm.nvvm.vote.ballot.sync", I32, members, condition)
+
+    def region(self, region: Region, args: Sequence[LLVMValue], members: LLVMValue) -> Sequence[LLVMValue] | None:
+        values = self.values
+        values.update(zip(region.args, args, strict=True))
+        outer, self.members = self.members, members
+        for op in region:
+            if not op.has(Trait.YIELD):
+                values.update(zip(op.results, self._lower(op), strict=True))
+        self.members = outer
+        if region.owner is not None:
+            self.op = region.owner
+        exits = region.last is not None and region.last.has(Trait.EXIT)
+        return None if exits else [values[value] for value in region.yielded]
+
+    def _lower(self, op: Op) -> tuple[LLVMValue, ...]:
+        self.op = op
+        operands = op.spread([self.values[operand] for operand in op.operands])
+        try:
+            results = as_tuple(op.definition.hooks["lower"](self, *operands, **op.attrs))
+        except Error as error:
+            error.location = self.op.location
+            raise
+        except Exception as error:
+            raise CompileError(
+                f"{op.name}: its lower hook failed: {type(error).__name__}: {error}", op.location
+            ) from error
+        if [getattr(result, "type", None) for result in results] != [result.type for result in op.results]:
+            expected = ", ".join(str(result.type) for result in op.results)
+            raise CompileError(f"{op.name}: its lower hook must give ({expected}), got {results!r}", op.location)
+        return results
