@@ -74,9 +74,7 @@ def _open_device(kind: str, ordinal: int) -> Device:
     except DeviceError as error:
         raise DeviceError(f"the {driver.vendor.TITLE} finds no usable GPU: {error.message}") from None
     if not 0 <= ordinal < count.value:
-        raise DeviceError(
-            f"there is no {kind} device {ordinal}: the {driver.vendor.TITLE} finds {count.value}"
-        )
+        raise DeviceError(f"there is no {kind} device {ordinal}: the {driver.vendor.TITLE} finds {count.value}")
     return Device(driver, ordinal)
 
 
@@ -289,9 +287,7 @@ class Function:
         x, y, z = grid
         size.value = nbytes = len(arguments)
         if (x | y | z) >> 31 or nbytes > _MAX_ARGUMENT_BYTES:  # ctypes would drop high bits silently
-            raise DeviceError(
-                f"cannot launch {self.symbol!r} with grid {grid} and {nbytes} bytes of arguments"
-            )
+            raise DeviceError(f"cannot launch {self.symbol!r} with grid {grid} and {nbytes} bytes of arguments")
         staging[:nbytes] = arguments
         status = self._launch(
             self._handle,

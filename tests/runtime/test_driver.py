@@ -30,9 +30,7 @@ def mock_library(tmp_path_factory: pytest.TempPathFactory) -> Path:
     if not shutil.which("cc"):
         pytest.skip("needs a C compiler")
     library = tmp_path_factory.mktemp("mock") / "libmock.so"
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", Path(__file__).with_name("mock_cuda.c"), "-o", library], check=True
-    )
+    subprocess.run(["cc", "-shared", "-fPIC", Path(__file__).with_name("mock_cuda.c"), "-o", library], check=True)
     return library
 
 
@@ -86,13 +84,9 @@ def test_hip_search_order(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("HIP_PATH", "/hip")
     monkeypatch.setenv("ROCM_PATH", "/rocm")
     monkeypatch.setattr(Path, "read_bytes", lambda path: b"7f00-7f10 r-xp 0 08:01 5   /usr/lib/libc.so.6\n")
-    folders = [
-        name.removesuffix("libamdhip64.so") for name in hip.library_candidates() if name.endswith(".so")
-    ]
+    folders = [name.removesuffix("libamdhip64.so") for name in hip.library_candidates() if name.endswith(".so")]
     assert folders == ["/hip/lib/", "/rocm/lib/", "", "/opt/rocm/lib/"]
-    monkeypatch.setattr(
-        Path, "read_bytes", lambda path: b"7f00-7f10 r-xp 0 08:01 5   /my env/libamdhip64.so\n"
-    )
+    monkeypatch.setattr(Path, "read_bytes", lambda path: b"7f00-7f10 r-xp 0 08:01 5   /my env/libamdhip64.so\n")
     assert hip.library_candidates() == ["/my env/libamdhip64.so"]
 
 

@@ -1,0 +1,1 @@
+"""The simulator: NumPy over many blocks at once, with checks."""

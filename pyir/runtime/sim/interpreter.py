@@ -1,0 +1,156 @@
+"""Runs a kernel by calling each op's `evaluate` hook, for a batch of blocks at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from pyir.ir import (
+    Array,
+    Constant,
+    DataType,
+    Error,
+    Kernel,
+    LaunchError,
+    Op,
+    Region,
+    SimulationError,
+    SmemType,
+    Target,
+    Trait,
+    Value,
+    VectorType,
+)
+from pyir.registry.definition import as_tuple
+from pyir.runtime.arguments import Argument, DeviceArray, Grid, HostArray
+from pyir.runtime.sim.accesses import Accesses
+from pyir.runtime.sim.memory import Memory
+from pyir.runtime.sim.races import History
+
+_BATCH_THREADS = 1 << 15  # large enough to hide Python, small enough to stay in cache
+_BATCH_LDS_BYTES = 16 << 20
+_ALLOCATION_ALIGN = 256
+
+
+@attrs.frozen
+class _Step:
+    op: Op
+    evaluate: Callable[..., Any]
+    last_uses: list[Value]
+
+
+def _plan(region: Region) -> list[_Step]:
+    """The region's ops, each with the values that can be dropped after it."""
+    needed, steps = set(region.yielded), []
+    for op in reversed(region):
+        if not op.has(Trait.YIELD):
+            touched = {value for inner in op.walk() for value in inner.operands}.union(op.results)
+            last_uses = [value for value in touched - needed if value.region is region and value.op is not None]
+            steps.append(_Step(op, op.definition.hooks["evaluate"], last_uses))
+            needed |= touched
+    return steps[::-1]
+
+
+class Simulator(Accesses):
+    """Implements `pyir.registry.Machine`. A step is one op, run once for a whole batch."""
+
+    def __init__(self, kernel: Kernel, target: Target, grid: Grid, max_steps: int) -> None:
+        super().__init__(target, grid, kernel.threads(target))
+        self._kernel = kernel
+        self._max_steps = self._steps_left = max_steps
+        self._plans: dict[Region, list[_Step]] = {}
+        self._values: dict[Value, Any] = {}
+        self._ended: Array | None = None
+
+    def _values_of(self, arguments: Sequence[Argument]) -> list[Any]:
+        histories: dict[HostArray, History] = {}
+        values: list[Any] = []
+        for param, argument in zip(self._kernel.params, arguments, strict=True):
+            if isinstance(argument, Constant):
+                values.append(argument.array())
+                continue
+            if isinstance(argument, DeviceArray):
+                raise LaunchError(f"the simulator needs host arrays, but {param.name!r} is on a GPU")
+            array = argument.array
+            if array.written and array not in histories:
+                histories[array] = History(array.data.nbytes, self.clock, initialised=True)
+            values.append(Memory(repr(param.name), array.raw, argument.nbytes, _ALLOCATION_ALIGN, histories.get(array)))
+        return values
+
+    def execute(self, arguments: Sequence[Argument]) -> None:
+        args = self._values_of(arguments)
+        body, blocks = self._kernel.body, math.prod(self.grid)
+        lds_bytes = sum(v.type.footprint for op in body.walk() for v in op.results if isinstance(v.type, SmemType))
+        batch = max(1, min(_BATCH_THREADS // self.width, _BATCH_LDS_BYTES // max(lds_bytes, 1)))
+        self.expect_trips(-(-blocks // batch), body)
+        with np.errstate(all="ignore"):
+            for first in range(0, blocks, batch):
+                self.start_batch(first, min(batch, blocks - first))
+                self._ended = None
+                self.run(body, args, self.active)
+
+    def _steps(self, region: Region) -> list[_Step]:
+        if region not in self._plans:
+            self._plans[region] = _plan(region)
+        return self._plans[region]
+
+    def expect_trips(self, trips: int, region: Region) -> None:
+        if trips * (len(self._steps(region)) + 1) > self._steps_left:
+            where = region.owner.location if region.owner else self._kernel.location
+            message = (
+                f"the run would pass the simulator's limit of {self._max_steps} steps; raise max_steps to allow it"
+            )
+            raise SimulationError(message, where)
+
+    def exit(self) -> None:
+        self._ended = self.active if self._ended is None else self._ended | self.active
+
+    def run(self, region: Region, args: Sequence[Any], where: Array) -> Sequence[Array] | None:
+        outer, ended = self.active, self._ended
+        active = outer if where.all() else outer & where
+        if not active.any():
+            return None
+        self.expect_trips(1, region)
+        steps, values = self._steps(region), self._values
+        self._steps_left -= len(steps) + 1
+        values.update(zip(region.args, args, strict=True))
+        self.active = active
+        for step in steps:
+            self._step(step)
+            if self._ended is not ended and self._ended is not None:
+                ended = self._ended
+                outer, self.active = outer & ~ended, self.active & ~ended
+                if not self.active.any():
+                    break
+        finished, self.active = self.active.any(), outer
+        if region.owner is not None:
+            self.op = region.owner
+        return [values[value] for value in region.yielded] if finished else None
+
+    def _step(self, step: _Step) -> None:
+        op, values = step.op, self._values
+        self.op = op
+        try:
+            results = as_tuple(step.evaluate(self, *op.spread([values[value] for value in op.operands]), **op.attrs))
+            for result, array in zip(op.results, results, strict=True):
+                values[result] = self._conformed(array, result.type) if isinstance(result.type, DataType) else array
+        except (Error, MemoryError):
+            raise
+        except Exception as error:
+            raise SimulationError(
+                f"{op.name}: its evaluate hook failed: {type(error).__name__}: {error}", op.location
+            ) from error
+        for value in step.last_uses:
+            del values[value]
+
+    def _conformed(self, array: Any, type: DataType) -> Any:
+        """A hook may give any dtype, and any shape that broadcasts."""
+        array = np.asarray(array, type.element.dtype)
+        lanes = (type.count,) if isinstance(type, VectorType) else ()
+        if array.ndim == 2 + len(lanes) and array.shape[2:] == lanes:
+            return array
+        return np.broadcast_to(array, (*self.shape, *lanes))

@@ -1,0 +1,64 @@
+"""Simulated memory: bytes, read and written by many threads at once."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+from pyir.ir import Array
+from pyir.runtime.sim.races import History
+
+_SHORT_QUEUE = 64
+
+
+@attrs.frozen(eq=False)
+class Memory:
+    """A parameter's array, or an LDS buffer with one copy every `block_stride` bytes.
+
+    Memory that nothing writes has no `history`, since it cannot race.
+    """
+
+    name: str
+    data: Array
+    nbytes: int
+    align: int
+    history: History | None
+    block_stride: int = 0
+
+    def _view(self, dtype: Any, lanes: int, index: Array) -> tuple[Array, Array]:
+        """An array and the indices into it that select `lanes` elements from each `index`."""
+        itemsize = np.dtype(dtype).itemsize
+        elements = self.data[: len(self.data) // itemsize * itemsize].view(f"u{itemsize}")
+        if lanes & lanes - 1 or np.bitwise_or.reduce(index, axis=None) & lanes - 1:
+            return elements, index[..., None] + np.arange(lanes)
+        rows = elements[: len(elements) // lanes * lanes].view(f"V{lanes * itemsize}")
+        return rows, (index >> lanes.bit_length() - 1)[..., None]
+
+    def read(self, index: Array, dtype: Any, lanes: int) -> Array:
+        source, where = self._view(dtype, lanes, index)
+        values: Array = source.take(where).view(dtype)
+        return values
+
+    def write(self, index: Array, values: Array) -> None:
+        destination, where = self._view(values.dtype, values.shape[-1], index)
+        destination[where] = np.ascontiguousarray(values).view(destination.dtype)
+
+    def update(self, index: Array, values: Array, combine: Any) -> Array:
+        """Apply `combine` to each element in turn, and give what each thread found there."""
+        cells = self.data[: len(self.data) // values.itemsize * values.itemsize].view(values.dtype)
+        order = np.argsort(index, kind="stable")
+        targets, starts, counts = np.unique(index[order], return_index=True, return_counts=True)
+        found = np.empty_like(values)
+        crowded = counts > _SHORT_QUEUE
+        for target, start, count in zip(targets[crowded], starts[crowded], counts[crowded], strict=True):
+            queue = order[start : start + count]
+            totals = combine.accumulate(np.concatenate([cells[target : target + 1], values[queue]]), dtype=values.dtype)
+            found[queue], cells[target] = totals[:-1], totals[-1]
+        for turn in range(int(counts[~crowded].max(initial=0))):
+            waiting = ~crowded & (counts > turn)
+            threads, where = order[starts[waiting] + turn], targets[waiting]
+            found[threads] = cells[where]
+            cells[where] = combine(cells[where], values[threads])
+        return found

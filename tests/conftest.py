@@ -1,0 +1,59 @@
+"""One suite for every device: `--device hip` or `--device cuda` reruns the tests that take a device fixture."""
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import pyir
+from pyir.passes import DEFAULT_PIPELINE
+from pyir.passes.definition import PASSES
+from pyir.passes.simplify import RULES
+from pyir.runtime.launch import choose_device, choose_target
+from tests.support import Device
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+SIMULATED = {
+    # Both wave sizes and both vendors, before and after the passes.
+    "device": [
+        ("gfx942", None),
+        ("gfx942", DEFAULT_PIPELINE),
+        ("gfx1100", DEFAULT_PIPELINE),
+        ("sm_90", None),
+    ],
+    "each_wave_size": [("gfx942", None), ("gfx1100", DEFAULT_PIPELINE)],
+    "each_target": [(target, DEFAULT_PIPELINE) for target in pyir.TARGETS],
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="sim", choices=("sim", "hip", "cuda"), help="where numerical tests run")
+
+
+def pytest_generate_tests(metafunc):
+    name = metafunc.config.getoption("--device")
+    for fixture in SIMULATED.keys() & metafunc.fixturenames:
+        if name == "sim":
+            devices = [Device(name, pyir.TARGETS[target], pipeline) for target, pipeline in SIMULATED[fixture]]
+        else:
+            devices = [Device(name, choose_target(choose_device(name, [])[0], None))]
+        metafunc.parametrize(fixture, devices, ids=str)
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--device") != "sim":
+        items[:] = [item for item in items if SIMULATED.keys() & getattr(item, "fixturenames", ())]
+
+
+@pytest.fixture
+def scratch_registry():
+    """Forgets the ops, passes and rules that the test registers."""
+    ops, passes, rules = set(pyir.registry.names()), dict(PASSES), list(RULES)
+    yield
+    for name in set(pyir.registry.names()) - ops:
+        pyir.registry.unregister(name)
+    PASSES.clear()
+    PASSES.update(passes)
+    RULES[:] = rules
