@@ -1,0 +1,1 @@
+"""What takes arrays and gives arrays: tracing behind `pyir.jit`, and the GEMM front door."""

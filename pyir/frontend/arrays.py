@@ -1,0 +1,86 @@
+"""NumPy arrays or torch tensors in, and the same kind out."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from pyir.ir import I1, ScalarType, UsageError
+from pyir.ir.types import SCALAR_TYPES
+from pyir.runtime.arguments import is_torch_tensor
+
+ALIGN = 16
+"""What `dense` and `empty` guarantee about an array's address on the device, in bytes."""
+
+_BY_NAME = {type.dtype.name: type for type in SCALAR_TYPES.values()}
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray) or is_torch_tensor(value)
+
+
+def scalar_type(dtype: Any, what: str = "the dtype") -> ScalarType:
+    """The IR type for an IR type, a NumPy or torch dtype, or the name of one."""
+    if isinstance(dtype, ScalarType):
+        return dtype
+    name = str(dtype).removeprefix("torch.")
+    found = SCALAR_TYPES.get(name) or _BY_NAME.get(name)
+    if found is None and dtype is not None:
+        try:
+            name = np.dtype(dtype).name
+        except (TypeError, ValueError):
+            name = repr(dtype)
+        found = _BY_NAME.get(name)
+    if found is None:
+        hint = "pyir has no f64, so convert it to float32" if name == "float64" else f"choices: {', '.join(_BY_NAME)}"
+        raise UsageError(f"{what} cannot be {name:.80}; {hint}")
+    return found
+
+
+def describe(value: Any, name: str) -> tuple[ScalarType, tuple[int, ...]]:
+    """The element type and shape of the argument called `name`."""
+    if not is_array(value):
+        raise UsageError(f"{name} must be a NumPy array or a torch tensor, got {type(value).__name__}")
+    if isinstance(value, np.ma.MaskedArray):
+        raise UsageError(f"{name} is a masked array; pass its data and its mask separately")
+    if is_torch_tensor(value):
+        is_plain = value.layout == sys.modules["torch"].strided and not value.is_nested
+        if not is_plain or value.device.type not in ("cpu", "cuda"):
+            raise UsageError(
+                f"{name} must be a strided tensor on the CPU or a GPU, got {value.layout} on {value.device}"
+            )
+    return scalar_type(value.dtype, f"the dtype of {name}"), tuple(value.shape)
+
+
+def dense(value: Any) -> Any:
+    """`value`, or a copy of it, in C order and aligned to `ALIGN`. Host arrays are aligned by their upload."""
+    if not is_torch_tensor(value):
+        return np.asarray(value, value.dtype.newbyteorder("=") if not value.dtype.isnative else None, order="C")
+    tensor = value.detach().resolve_neg().contiguous()
+    return tensor.clone() if tensor.is_cuda and tensor.data_ptr() % ALIGN else tensor
+
+
+def as_stored(value: Any) -> Any:
+    """The same memory as a kernel sees it: booleans are bytes."""
+    if is_torch_tensor(value):
+        torch = sys.modules["torch"]
+        return value.view(torch.uint8) if value.dtype == torch.bool else value
+    return value.view(np.uint8) if value.dtype == I1.dtype else value
+
+
+def model_of(values: Iterable[Any]) -> Any:
+    """The input whose kind results take: a GPU tensor, else a torch tensor, else None for NumPy."""
+    tensors = [value for value in values if is_torch_tensor(value)]
+    return max(tensors, key=lambda tensor: tensor.is_cuda, default=None)
+
+
+def torch_dtype(element: ScalarType) -> Any:
+    return getattr(sys.modules["torch"], element.dtype.name)
+
+
+def empty(shape: tuple[int, ...], element: ScalarType, model: Any) -> Any:
+    """An uninitialised array of the kind, and on the device, that `model_of` chose."""
+    return np.empty(shape, element.dtype) if model is None else model.new_empty(shape, dtype=torch_dtype(element))
