@@ -30,6 +30,7 @@ class PassDef:
     options: tuple[Attr, ...]
     takes_target: bool
     needs_target: bool
+    exact: bool
 
     def __call__(self, **options: Any) -> Pass:
         known = {option.name: option for option in self.options}
@@ -68,11 +69,12 @@ class Pass:
         return self.definition.name + (f"{{{options}}}" if options else "")
 
 
-def REGISTER_PASS(name: str) -> Callable[[Callable[..., int | None]], PassDef]:
+def REGISTER_PASS(name: str, *, exact: bool = True) -> Callable[[Callable[..., int | None]], PassDef]:
     """Register `function(kernel, *, option: type = default)`, which changes the kernel in place.
 
     Options are bool, int, float, str or a Literal. A parameter called `target` gets the pipeline's; the pass
-    needs one unless it has a default. The function gives the number of changes it made, or None.
+    needs one unless it has a default. The function gives the number of changes it made, or None. A pass that
+    may change the bits of a result says `exact=False`.
     """
 
     def register(function: Callable[..., int | None]) -> PassDef:
@@ -84,7 +86,7 @@ def REGISTER_PASS(name: str) -> Callable[[Callable[..., int | None]], PassDef]:
         target = next((parameter for parameter in parameters if parameter.name == "target"), None)
         options = tuple(_option(name, function, parameter) for parameter in parameters[1:] if parameter is not target)
         needs_target = target is not None and target.default is target.empty
-        PASSES[name] = PassDef(name, inspect.getdoc(function) or "", function, options, bool(target), needs_target)
+        PASSES[name] = PassDef(name, inspect.getdoc(function) or "", function, options, bool(target), needs_target, exact)
         return PASSES[name]
 
     if not isinstance(name, str) or not PASS_NAME.fullmatch(name) or name == "repeat":
