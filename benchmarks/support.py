@@ -56,7 +56,9 @@ class Counts:
     def of(cls, asm, target="gfx942"):
         # Triton's kernels open with a stub for firmware that cannot preload arguments; it is not counted.
         body = re.sub(r"\A.*?\ts_branch\s+\.LBB0_0\n", "", asm, count=1, flags=re.DOTALL) if ".LBB0_0:" in asm else asm
-        vgprs, scratch = (int(re.search(rf"\.{key}:\s+(\d+)", asm)[1]) for key in ("vgpr_count", "private_segment_fixed_size"))
+        vgprs, scratch = (
+            int(re.search(rf"\.{key}:\s+(\d+)", asm)[1]) for key in ("vgpr_count", "private_segment_fixed_size")
+        )
         return cls(asm, Counter(opcodes_in(body, pyir.TARGETS[target])), vgprs, scratch)
 
     @property

@@ -1,9 +1,11 @@
 """RMSNorm, a block to a row, with the row held in registers. Run it to check it and see its report."""
 
+import math
+
 import numpy as np
 
 import pyir
-from pyir import F32, I64, IRBuilder, PtrType
+from pyir import F32, I1, I64, IRBuilder, PtrType
 from pyir.helpers import io, reduction
 
 
@@ -15,24 +17,27 @@ def build(width=4096, dtype="f16", block_size=256, eps=1e-6):
     weight = b.param("weight", pointer, readonly=True, noalias=True, align=16)
     y = b.param("y", pointer, writeonly=True, noalias=True, align=16)
     t, row = b.thread_id_x(), b.sext(b.block_id_x(), I64) * width
+    n = math.gcd(width, 8)  # the widest access that never crosses a row's end
 
-    # The widest access that never crosses a row's end.
-    n = next(n for n in (16 // pointer.pointee.nbytes, 4, 2, 1) if width % n == 0)
-    chunk = pyir.VectorType(pointer.pointee, n)
-    pieces = []
+    pieces, squares = [], []
     for start in range(0, width, block_size * n):
-        column = b.sext(t * n, I64) + start
-        inside = column < width if start + block_size * n > width else b.const(True, pyir.I1)
-        values = b.cast_to_f32(b.masked_global_load(x, row + column, inside, 0.0, chunk))
-        pieces.append((column, inside, values, b.masked_global_load(weight, column, inside, 0.0, chunk)))
+        column, inside = t * n + start, b.const(True, I1)
+        if start + block_size * n > width:  # threads past the end read the last piece again, and ignore it
+            column, inside = b.smin(column, width - n), column < width
+        values = io.load_lane_slice_f32(b, x, row, b.sext(column, I64), dtype=dtype, ept=n)
+        pieces.append((column, inside, values))
+        squares += [b.select(inside, value * value, 0.0) for value in values]
 
-    squares = reduction.tree_reduce(b, b.fadd, [values * values for _, _, values, _ in pieces])
-    part = reduction.tree_reduce(b, b.fadd, b.vec_unpack(squares))
-    total = reduction.block_lds_reduce_with_wave_prologue(b, part, b.smem_alloc(F32, [32]), t, block_size=block_size)
-    scale = b.vec_splat(b.rsqrt(total / float(width) + eps), n)
-    for column, inside, values, weights in pieces:
-        normed = values * scale * b.cast_to_f32(weights)
-        b.global_store(y, row + column, b.cast_f32_to(normed, pointer.pointee), mask=inside)
+    # Even and odd elements are summed apart, so that each packed add does two.
+    part = reduction.tree_reduce(b, b.fadd, squares[::2] + squares[1::2])
+    slots = b.smem_alloc(F32, [32])
+    total = reduction.block_lds_reduce_with_wave_prologue(b, part, slots, t, block_size=block_size)
+    scale = b.rsqrt(total / width + eps)
+
+    for column, inside, values in pieces:
+        weights = io.load_lane_slice_f32(b, weight, 0, column, dtype=dtype, ept=n)
+        normed = [value * scale * w for value, w in zip(values, weights, strict=True)]
+        b.global_store(y, row + b.sext(column, I64), io.pack_f32_to(b, normed, dtype=dtype), mask=inside)
     return b.kernel
 
 

@@ -43,7 +43,9 @@ def main(device="sim", folder=None):
         y = np.zeros(x.shape, x.dtype)
         pyir.launch(kernel, grid=(len(x),), args=[x, weight, y], device=device, target=target)
         worst = np.max(np.abs(y.astype(np.float64) - exact) / step)
-        print(f"{len(x)} rows on {device}{f' as {target}' if target else ''}: at most {worst:.3f} bf16 steps from float64")
+        print(
+            f"{len(x)} rows on {device}{f' as {target}' if target else ''}: at most {worst:.3f} bf16 steps from float64"
+        )
         assert worst <= 1
 
 

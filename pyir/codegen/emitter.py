@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+from pyir.codegen.addressing import address
 from pyir.ir import (
     I1,
     I32,
-    I64,
     CompileError,
     Constant,
     DataType,
@@ -26,7 +26,7 @@ from pyir.ir import (
     VectorType,
 )
 from pyir.ir.constant import Number
-from pyir.passes.analysis import UniformityAnalysis, is_convergent, summands
+from pyir.passes.analysis import UniformityAnalysis, is_convergent
 from pyir.registry import LLVMValue, llvm_type
 from pyir.registry.definition import as_tuple
 
@@ -52,7 +52,7 @@ class BodyEmitter:
         self.begin("entry")
 
     @functools.cached_property
-    def _uniformity(self) -> UniformityAnalysis:
+    def uniformity(self) -> UniformityAnalysis:
         return UniformityAnalysis(self.kernel)
 
     def text(self) -> str:
@@ -118,27 +118,13 @@ class BodyEmitter:
         return LLVMValue(type, f"{LDS_SYMBOL}{len(self.buffers) - 1}")
 
     def address(self, memory: Value, index: Value, element: ScalarType) -> LLVMValue:
-        pointer = self.values[memory]
-
-        def advance(offset: LLVMValue, flags: str = "") -> LLVMValue:
-            return self.emit(pointer.type, f"getelementptr {flags}{llvm_type(element)}, {pointer}, {offset}")
-
-        if isinstance(memory.type, SmemType):
-            return advance(self.convert("trunc", self.values[index], I32), "inbounds ")
-        parts = summands(index)
-        if len(parts) == 1:  # an index in bounds is not negative
-            return advance(self.convert("zext nneg", self.values[parts[0]], I64), "inbounds ")
-        # AMD adds a scalar base, a per-lane offset and a constant in the instruction, if they come in that order.
-        parts.sort(key=lambda part: (part.constant is not None, self._uniformity.of(part) is Uniformity.VARYING))
-        for part in parts:
-            pointer = advance(self.convert("sext", self.values[part], I64))
-        return pointer
+        return address(self, memory, index, element)
 
     def members_where(self, condition: LLVMValue, members: LLVMValue, region: Region) -> LLVMValue:
         # NVIDIA's lanes do not reconverge by themselves, so each cross-lane instruction names its partners.
         if self.target.vendor != "nvidia" or region.first is None or region.owner is None:
             return members
-        level, _ = self._uniformity.control(region.first)
+        level, _ = self.uniformity.control(region.first)
         if level is not Uniformity.VARYING or not any(map(is_convergent, region)):
             return members
         return self.call("llvm.nvvm.vote.ballot.sync", I32, members, condition)
@@ -153,8 +139,7 @@ class BodyEmitter:
         self.members = outer
         if region.owner is not None:
             self.op = region.owner
-        exits = region.last is not None and region.last.has(Trait.EXIT)
-        return None if exits else [values[value] for value in region.yielded]
+        return None if region.exits else [values[value] for value in region.yielded]
 
     def _lower(self, op: Op) -> tuple[LLVMValue, ...]:
         self.op = op

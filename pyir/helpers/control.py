@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from pyir.ir import Op, Region, Trait, UsageError, Value
+from pyir.ir import Op, Region, UsageError, Value
 from pyir.registry import Builder
 
 
@@ -24,7 +24,7 @@ class Branch:
         if error_type is not None:
             return
         op = self.op
-        yields = [tuple(value.type for value in region.yielded) for region in op.regions if not _exits(region)]
+        yields = [tuple(value.type for value in region.yielded) for region in op.regions if not region.exits]
         if len(set(yields)) > 1:
             raise UsageError(f"both sides of a branch must yield the same types, got {yields[0]} and {yields[1]}")
         if yields and yields[0]:
@@ -70,13 +70,9 @@ class Loop:
 
     def __exit__(self, error_type: type[BaseException] | None, *details: Any) -> None:
         self._inside.__exit__(error_type, *details)
-        if error_type is None and self.results and self._body.terminator is None and not _exits(self._body):
+        if error_type is None and self.results and self._body.terminator is None and not self._body.exits:
             raise UsageError(f"the loop carries {len(self.results)} values, so its body must end in b.scf_yield")
 
     @property
     def results(self) -> tuple[Value, ...]:
         return self.op.results
-
-
-def _exits(region: Region) -> bool:
-    return region.last is not None and region.last.has(Trait.EXIT)

@@ -41,6 +41,8 @@ class Trait(enum.StrEnum):
     PRODUCT = "product"
     LEFT_SHIFT = "left_shift"
     CONVERSION = "conversion"  # keeps its operand's value wherever the new type can hold it
+    THREAD_INDEX = "thread_index"  # its result is below the block size
+    RAW_BITS = "raw_bits"  # can show a NaN's sign or payload, which arithmetic does not fix
     MAY_FAULT = "may_fault"  # undefined for some operands, so never run speculatively
     CONSTANT = "constant"  # its `value` attribute is its result
     ALLOCATES = "allocates"  # each instance is a new object, so two never merge

@@ -287,6 +287,11 @@ class Region:
         return self.last if self.last is not None and self.last.has(Trait.YIELD) else None
 
     @property
+    def exits(self) -> bool:
+        """Whether it closes by ending the thread, and so yields nothing."""
+        return self.last is not None and self.last.has(Trait.EXIT)
+
+    @property
     def yielded(self) -> tuple[Value, ...]:
         terminator = self.terminator
         return terminator.operands if terminator else ()

@@ -63,3 +63,12 @@ def fold_pairs(merge: Callable[[T, T], Any], items: Sequence[T]) -> T:
     while len(level) > 1:
         level = [merge(*level[i : i + 2]) if i + 1 < len(level) else level[i] for i in range(0, len(level), 2)]
     return level[0]
+
+
+def fold_halves(merge: Callable[[T, T], Any], items: Sequence[T]) -> T:
+    """Fold the second half onto the first, round by round: the order that packed instructions favour."""
+    level = list(items)
+    while len(level) > 1:
+        half = (len(level) + 1) // 2
+        level = [merge(level[i], level[i + half]) if i + half < len(level) else level[i] for i in range(half)]
+    return level[0]

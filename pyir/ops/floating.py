@@ -69,7 +69,7 @@ def _round_half_away(x: Array) -> Any:
     return np.copysign(np.abs(whole) + (np.abs(x - whole) >= 0.5), x)
 
 
-define("arith.fadd", "a + b.", 2, FLOAT, numpy=np.add, llvm=instruction("fadd"), traits=COMMUTATIVE)
+fadd = define("arith.fadd", "a + b.", 2, FLOAT, numpy=np.add, llvm=instruction("fadd"), traits=COMMUTATIVE)
 define("arith.fsub", "a - b.", 2, FLOAT, numpy=np.subtract, llvm=instruction("fsub"))
 define("arith.fmul", "a * b.", 2, FLOAT, numpy=np.multiply, llvm=instruction("fmul"), traits=COMMUTATIVE)
 define("arith.fdiv", "a / b.", 2, FLOAT, numpy=np.divide, llvm=_bf16_in_f32(instruction("fdiv")))
@@ -82,7 +82,15 @@ define(
     numpy=lambda x: (as_bits(x) ^ _sign_bit(x)).view(x.dtype),
     llvm=instruction("fneg"),
 )
-define("arith.copysign", "a with the sign of b.", 2, FLOAT, numpy=_copysign, llvm=intrinsic("copysign"))
+define(
+    "arith.copysign",
+    "a with the sign of b.",
+    2,
+    FLOAT,
+    numpy=_copysign,
+    llvm=intrinsic("copysign"),
+    traits=[Trait.RAW_BITS],
+)
 define(
     "arith.fma",
     "a * b + c, rounded once. On bf16 that rounding is to f32, and a second one follows.",

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from pyir.ir import F32, I32, Array, DataType, Value
+from pyir.ir import F16, F32, I32, Array, DataType, Trait, Value
 from pyir.ops.elementwise import elementwise, lower_by_lane
+from pyir.ops.floating import fadd
 from pyir.registry import FLOAT, Builder, Constraint, Emitter, LLVMValue, Machine
 
 SINGLE = Constraint("f32 or a vector of f32", lambda type: isinstance(type, DataType) and type.element is F32)
@@ -94,6 +95,14 @@ def _where(b: Builder, condition: Value, like: Value, if_true: float, if_false: 
     return chosen
 
 
+def _never_subnormal(x: Value) -> bool:
+    """True of a widened f16, and of a sum with a sizeable constant such as an epsilon: it cancels only to zero."""
+    op = x.op
+    if op is None or op.definition is not fadd:
+        return op is not None and op.has(Trait.CONVERSION) and op.operands[0].type.element is F16
+    return any(operand.constant is not None and abs(operand.constant.value) >= 2.0**-100 for operand in op.operands)
+
+
 def _polynomial(b: Builder, x: Value, coefficients: list[float]) -> Any:
     """Horner's rule, highest power first."""
     return functools.reduce(lambda total, coefficient: b.fma(total, x, coefficient), coefficients)
@@ -106,6 +115,8 @@ def _(b: Builder, x: Value) -> Value:
 
 @function("rsqrt", "1 / sqrt(x).", 2)
 def _rsqrt(b: Builder, x: Value) -> Any:
+    if _never_subnormal(x):
+        return b.rsqrt_fast(x)
     # One factor serves twice: rsqrt(x * s * s) * s.
     scale = _where(b, x < SMALLEST_NORMAL, x, 2.0**12, 1.0)
     return b.rsqrt_fast(x * scale * scale) * scale

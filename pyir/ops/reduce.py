@@ -1,11 +1,11 @@
-"""Reductions over a wave and over a block. Both fold adjacent pairs, so the order is fixed for a target."""
+"""Reductions over a wave and over a block. A wave folds adjacent pairs; the whole order is fixed for a target."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from pyir.ir import F32, I32, DeduceError, Op, SmemType, Target, Type, Uniformity, Value, VectorType
-from pyir.ops.combine import SCALAR_COMBINES, Merge, State, best_of, each_by, fold_pairs, merge_moments
+from pyir.ops.combine import SCALAR_COMBINES, Merge, State, best_of, each_by, fold_halves, merge_moments
 from pyir.ops.wave import by_words
 from pyir.registry import NUMERIC, REGISTER_OP, Arg, Attr, Builder, Constraint
 
@@ -171,17 +171,16 @@ def _(b: Builder, *operands: Value | None, combine: str) -> State:
         return state if symmetric else [b.read_lane(value, 0) for value in state]
 
     slot = b.lshr(b.thread_id_x(), b.target.wave_size.bit_length() - 1)
-    with b.scf_if(b.cmp_eq(b.lane_id(), 0)):
-        for value, buffer in zip(state, buffers, strict=True):
-            b.memref.store(buffer, slot, value)
-    b.sync()
     pairs = list(zip(state, buffers, strict=True))
+    for value, buffer in pairs:  # lanes that agree all write, which is cheaper than a branch
+        b.memref.store(buffer, slot, value, None if symmetric else b.cmp_eq(b.lane_id(), 0), any_wins=True)
+    b.sync(pin=True)
     fills_groups = waves & waves - 1 == 0 and threads % b.target.wave_size == 0
     if waves > _SLOTS_FOLDED_BY_EACH_THREAD and fills_groups and symmetric:
         mine = b.lane_id() & waves - 1
         state = fold_wave(b, [b.memref.load(buffer, mine, type=value.type) for value, buffer in pairs], merge, waves)
     else:
         columns = [_read_slots(b, buffer, value.type, waves) for value, buffer in pairs]
-        state = fold_pairs(lambda x, y: merge(b, x, y), list(zip(*columns, strict=True)))
+        state = fold_halves(lambda x, y: merge(b, x, y), list(zip(*columns, strict=True)))
     b.sync()
     return state

@@ -15,7 +15,14 @@ def _read_id(llvm: Emitter, amd: str, nvidia: str, limit: int) -> LLVMValue:
     return llvm.call(name, I32, flags=f"range(i32 0, {limit}) ")
 
 
-@REGISTER_OP("gpu.thread_id", category="Thread", pure=True, uniformity=Uniformity.VARYING, method="thread_id_x")
+@REGISTER_OP(
+    "gpu.thread_id",
+    category="Thread",
+    pure=True,
+    traits=[Trait.THREAD_INDEX],
+    uniformity=Uniformity.VARYING,
+    method="thread_id_x",
+)
 def thread_id() -> Type:
     """This thread's index in its block. Blocks have one dimension."""
     return I32
@@ -124,12 +131,18 @@ def _(b: Builder, value: Value, *, block_size: int | None, wave_size: int | None
     return value
 
 
-@REGISTER_OP("gpu.barrier", category="Thread", barrier=True, method="sync")
-def barrier() -> None:
+@REGISTER_OP(
+    "gpu.barrier",
+    category="Thread",
+    attrs=[Attr("pin", bool, False, "On AMD, keep later arithmetic after it, which saves registers")],
+    barrier=True,
+    method="sync",
+)
+def barrier(*, pin: bool) -> None:
     """Wait for the whole block. Afterwards each thread sees what the others wrote before."""
 
 
-barrier.evaluate(lambda sim: sim.barrier())
+barrier.evaluate(lambda sim, *, pin: sim.barrier())
 
 
 def _fenced(llvm: Emitter, scope: str, intrinsic: str) -> None:
@@ -140,8 +153,10 @@ def _fenced(llvm: Emitter, scope: str, intrinsic: str) -> None:
 
 
 @barrier.lower
-def _(llvm: Emitter) -> None:
+def _(llvm: Emitter, *, pin: bool) -> None:
     if llvm.target.vendor == "amd":
+        if pin:
+            llvm.call_void("llvm.amdgcn.sched.barrier", llvm.constant(0, I32))
         _fenced(llvm, "workgroup", "llvm.amdgcn.s.barrier")
     else:
         llvm.call_void("llvm.nvvm.barrier.cta.sync.aligned.all", llvm.constant(0, I32))

@@ -6,11 +6,16 @@ from pyir.passes.cse import cse
 from pyir.passes.dce import dce
 from pyir.passes.definition import REGISTER_PASS, Pass, get_pass, pass_names
 from pyir.passes.expand import expand
+from pyir.passes.fma import fma
 from pyir.passes.fold import fold
-from pyir.passes.pipeline import Observer, PassStats, Pipeline, Repeat
+from pyir.passes.forward import forward
+from pyir.passes.licm import licm
+from pyir.passes.observers import Observer, PassStats
+from pyir.passes.pipeline import Pipeline, Repeat
 from pyir.passes.prepare import DEFAULT_PIPELINE
 from pyir.passes.rewrite import ERASE, apply_rules, rule
 from pyir.passes.simplify import REGISTER_RULE
+from pyir.passes.unroll import unroll
 from pyir.passes.verifier import kernel_check, verify
 
 __all__ = [
@@ -29,10 +34,14 @@ __all__ = [
     "cse",
     "dce",
     "expand",
+    "fma",
     "fold",
+    "forward",
     "get_pass",
     "kernel_check",
+    "licm",
     "pass_names",
     "rule",
+    "unroll",
     "verify",
 ]

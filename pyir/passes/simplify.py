@@ -11,6 +11,7 @@ from typing import Any
 
 from pyir.helpers import IRBuilder
 from pyir.ir import I1, Constant, Op, Region, ScalarType, Trait, Value, VectorType
+from pyir.passes.analysis import constant_indices
 from pyir.passes.rewrite import ERASE, Rewrite, rule
 
 _ALGEBRA = """
@@ -137,7 +138,7 @@ def store_nowhere(b: IRBuilder) -> Any:
 
 def _inline(region: Region, before: Op) -> Sequence[Value] | None:
     """Move a region's ops out in front of its owner, unless it ends the thread."""
-    if region.last is not None and region.last.has(Trait.EXIT):
+    if region.exits:
         return None
     yielded = region.yielded
     for op in region:
@@ -152,13 +153,12 @@ def known_branch(b: IRBuilder, C: Value, op: Op) -> Sequence[Value] | None:
 
 
 @REGISTER_RULE("scf.for(LOWER, UPPER, STEP, *initial)")
-def short_loop(b: IRBuilder, LOWER: Any, UPPER: Any, STEP: Any, initial: Sequence[Value], op: Op) -> Any:
+def short_loop(b: IRBuilder, LOWER: Value, initial: Sequence[Value], op: Op) -> Sequence[Value] | None:
     """A loop of no trips is its initial values, and one of a single trip is its body."""
-    lower, upper, step = (bound.constant.value for bound in (LOWER, UPPER, STEP))
-    body = op.regions[0]
-    if step <= 0 or lower + step < upper or (body.last is not None and body.last.has(Trait.EXIT)):
+    indices, body = constant_indices(op), op.regions[0]
+    if indices is None or indices[1:] or body.exits:
         return None
-    if lower >= upper:
+    if not indices:
         return initial
     for arg, value in zip(body.args, [LOWER, *initial], strict=True):
         arg.replace_uses(value)

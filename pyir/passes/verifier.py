@@ -121,8 +121,7 @@ class Verification:
             if self.sound and [arg.type for arg in region.args] != op.definition.region_arg_types(op):
                 self._unsound(op, f"its {name} region cannot take {_types(region.args)}")
             self._region(region, visible, depth)
-            exits = region.last is not None and region.last.has(Trait.EXIT)
-            if not exits and _types(region.yielded) != _types(op.results):
+            if not region.exits and _types(region.yielded) != _types(op.results):
                 message = f"the {name} region must yield {_types(op.results)}, but yields {_types(region.yielded)}"
                 self._unsound(region.terminator or op, message)
 
