@@ -61,9 +61,8 @@ def code_size():
 
 def compile_time():
     ours, theirs = median_seconds(lambda: with_pyir(False), lambda: with_triton(False))
-    print(
-        f"\nbuild and compile, uncached: pyir {ours * 1e3:.1f} ms, Triton {theirs * 1e3:.1f} ms: {theirs / ours:.1f} times faster"
-    )
+    print(f"\nbuild and compile, uncached: pyir {ours * 1e3:.1f} ms, Triton {theirs * 1e3:.1f} ms", end=": ")
+    print(f"{theirs / ours:.1f} times faster")
 
 
 def simulation():
@@ -83,9 +82,8 @@ def simulation():
     tracemalloc.start()
     simulate()
     peak = tracemalloc.get_traced_memory()[1]
-    print(
-        f"simulator, {ROWS} rows, checks on: {simulated:.2f} s, NumPy {plain:.2f} s: {simulated / plain:.1f} times as long"
-    )
+    print(f"simulator, {ROWS} rows, checks on: {simulated:.2f} s, NumPy {plain:.2f} s", end=": ")
+    print(f"{simulated / plain:.1f} times as long")
     print(f"simulator's peak memory beyond the arrays: {peak / 1e6:.0f} MB")
 
 

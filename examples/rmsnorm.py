@@ -37,7 +37,9 @@ def build(width=4096, dtype="f16", block_size=256, eps=1e-6):
     for column, inside, values in pieces:
         weights = io.load_lane_slice_f32(b, weight, 0, column, dtype=dtype, ept=n)
         normed = [value * scale * w for value, w in zip(values, weights, strict=True)]
-        b.global_store(y, row + b.sext(column, I64), io.pack_f32_to(b, normed, dtype=dtype), mask=inside)
+        packed = io.pack_f32_to(b, normed, dtype=dtype)
+        b.schedule_fence()  # finish one piece before starting the next
+        b.global_store(y, row + b.sext(column, I64), packed, mask=inside)
     return b.kernel
 
 

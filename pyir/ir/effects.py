@@ -43,6 +43,7 @@ class Trait(enum.StrEnum):
     CONVERSION = "conversion"  # keeps its operand's value wherever the new type can hold it
     THREAD_INDEX = "thread_index"  # its result is below the block size
     RAW_BITS = "raw_bits"  # can show a NaN's sign or payload, which arithmetic does not fix
+    ANCHORED = "anchored"  # has no effect, yet is never removed, merged or moved
     MAY_FAULT = "may_fault"  # undefined for some operands, so never run speculatively
     CONSTANT = "constant"  # its `value` attribute is its result
     ALLOCATES = "allocates"  # each instance is a new object, so two never merge

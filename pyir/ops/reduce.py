@@ -174,7 +174,8 @@ def _(b: Builder, *operands: Value | None, combine: str) -> State:
     pairs = list(zip(state, buffers, strict=True))
     for value, buffer in pairs:  # lanes that agree all write, which is cheaper than a branch
         b.memref.store(buffer, slot, value, None if symmetric else b.cmp_eq(b.lane_id(), 0), any_wins=True)
-    b.sync(pin=True)
+    b.schedule_fence()  # else later arithmetic moves up, and waits here for its loads
+    b.sync()
     fills_groups = waves & waves - 1 == 0 and threads % b.target.wave_size == 0
     if waves > _SLOTS_FOLDED_BY_EACH_THREAD and fills_groups and symmetric:
         mine = b.lane_id() & waves - 1

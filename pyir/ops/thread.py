@@ -131,18 +131,26 @@ def _(b: Builder, value: Value, *, block_size: int | None, wave_size: int | None
     return value
 
 
-@REGISTER_OP(
-    "gpu.barrier",
-    category="Thread",
-    attrs=[Attr("pin", bool, False, "On AMD, keep later arithmetic after it, which saves registers")],
-    barrier=True,
-    method="sync",
-)
-def barrier(*, pin: bool) -> None:
+@REGISTER_OP("gpu.schedule_fence", category="Thread", pure=True, traits=[Trait.ANCHORED], method="schedule_fence")
+def schedule_fence() -> None:
+    """A hint that AMD's scheduler moves no instruction across, which keeps fewer values in registers."""
+
+
+schedule_fence.evaluate(lambda sim: None)
+
+
+@schedule_fence.lower
+def _(llvm: Emitter) -> None:
+    if llvm.target.vendor == "amd":
+        llvm.call_void("llvm.amdgcn.sched.barrier", llvm.constant(0, I32))
+
+
+@REGISTER_OP("gpu.barrier", category="Thread", barrier=True, method="sync")
+def barrier() -> None:
     """Wait for the whole block. Afterwards each thread sees what the others wrote before."""
 
 
-barrier.evaluate(lambda sim, *, pin: sim.barrier())
+barrier.evaluate(lambda sim: sim.barrier())
 
 
 def _fenced(llvm: Emitter, scope: str, intrinsic: str) -> None:
@@ -153,10 +161,8 @@ def _fenced(llvm: Emitter, scope: str, intrinsic: str) -> None:
 
 
 @barrier.lower
-def _(llvm: Emitter, *, pin: bool) -> None:
+def _(llvm: Emitter) -> None:
     if llvm.target.vendor == "amd":
-        if pin:
-            llvm.call_void("llvm.amdgcn.sched.barrier", llvm.constant(0, I32))
         _fenced(llvm, "workgroup", "llvm.amdgcn.s.barrier")
     else:
         llvm.call_void("llvm.nvvm.barrier.cta.sync.aligned.all", llvm.constant(0, I32))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pyir.ir import Kernel, Op, Region, Trait
-from pyir.passes.analysis import may_exit
+from pyir.passes.analysis import IMMOVABLE, may_exit
 from pyir.passes.definition import REGISTER_PASS
 
 _NEVER, _ANYWHERE, _SAME_LANES = range(3)
@@ -13,7 +13,7 @@ _NEVER, _ANYWHERE, _SAME_LANES = range(3)
 
 def _reach(definition: Any) -> int:
     """Where an earlier op of this kind can stand in for a later one."""
-    if not definition.effects.pure or definition.regions or definition.traits & {Trait.ALLOCATES, Trait.YIELD}:
+    if not definition.effects.pure or definition.regions or definition.traits & IMMOVABLE:
         return _NEVER
     return _SAME_LANES if definition.effects.convergent else _ANYWHERE
 

@@ -17,8 +17,8 @@ class _Liveness:
         self.values: set[Value] = set()
         self._pending: list[Value] = []
         for op in ops:
-            effects = op.definition.effects
-            if not effects.pure and not is_removable(op):
+            definition = op.definition
+            if (not definition.effects.pure or Trait.ANCHORED in definition.traits) and not is_removable(op):
                 self._keep(op)
         while self._pending:
             value = self._pending.pop()

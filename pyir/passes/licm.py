@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pyir.ir import Kernel, Op, Trait
-from pyir.passes.analysis import accesses, conflict, constant_indices, may_exit, own_accesses
+from pyir.passes.analysis import IMMOVABLE, accesses, conflict, constant_indices, may_exit, own_accesses
 from pyir.passes.definition import REGISTER_PASS
 
 
@@ -16,7 +16,7 @@ def _hoist(loop: Op) -> int:
 
     def is_movable(op: Op) -> bool:
         effects = op.definition.effects
-        if op.regions or effects.convergent or effects.writes or op.has(Trait.YIELD) or op.has(Trait.ALLOCATES):
+        if op.regions or effects.convergent or effects.writes or op.definition.traits & IMMOVABLE:
             return False
         if effects.pure:
             return always_runs or not op.definition.may_fault(op)

@@ -1,12 +1,13 @@
 """Facts about a kernel that passes share."""
 
 from pyir.passes.analysis.alias import Access, accesses, conflict, may_alias, own_accesses, written_params
-from pyir.passes.analysis.effects import is_convergent, is_removable, may_exit
+from pyir.passes.analysis.effects import IMMOVABLE, is_convergent, is_removable, may_exit
 from pyir.passes.analysis.linear import Linear, known_multiple, linear_form, summands
 from pyir.passes.analysis.loops import constant_indices
 from pyir.passes.analysis.uniformity import UniformityAnalysis
 
 __all__ = [
+    "IMMOVABLE",
     "Access",
     "Linear",
     "UniformityAnalysis",

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from pyir.ir import Op, Trait
 
+IMMOVABLE = frozenset({Trait.ALLOCATES, Trait.ANCHORED, Trait.YIELD})
+"""Pure ops with one of these traits are still not interchangeable."""
+
 
 def is_removable(op: Op) -> bool:
     """Whether only its results show that `op` ran."""
-    if Trait.YIELD in op.definition.traits:
+    if op.has(Trait.YIELD) or op.has(Trait.ANCHORED):
         return False
     effects = op.definition.effects
     if effects.unknown or effects.writes or effects.barrier:
