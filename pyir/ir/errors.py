@@ -27,6 +27,9 @@ class Diagnostic:
 class Error(Exception):
     """The base of pyir's errors. Without a location it points at the user's call."""
 
+    reproducer: str | None = None
+    """If a pipeline kept one: the failing pass and the IR that it was given, as text that `pyir opt` runs."""
+
     def __init__(self, message: str, location: Location | None = None) -> None:
         super().__init__(message)
         self.message = message

@@ -115,6 +115,7 @@ def _(llvm: Emitter, x: LLVMValue, *, to: ScalarType) -> LLVMValue:
     args=[Arg("x", "The value to reinterpret", NUMERIC)],
     attrs=[Attr("to", DataType, description="The type of the result")],
     pure=True,
+    traits=[Trait.RAW_BITS],
 )
 def bitcast(x: DataType, *, to: DataType) -> DataType:
     """The same bits as another type of the same size. Lane 0 holds the lowest bits."""

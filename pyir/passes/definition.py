@@ -14,6 +14,7 @@ import attrs
 from pyir.ir import DeduceError, Kernel, RegistrationError, Target, UsageError
 from pyir.ir.errors import unknown_name
 from pyir.registry import Attr
+from pyir.registry.plugins import load_plugins
 
 PASSES: dict[str, PassDef] = {}
 PASS_NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
@@ -109,10 +110,11 @@ def _option(pass_name: str, function: Callable[..., Any], parameter: inspect.Par
 
 
 def get_pass(name: str) -> PassDef:
-    if name not in PASSES:
+    if not (name in PASSES or (load_plugins() and name in PASSES)):
         raise unknown_name("pass", name, PASSES)
     return PASSES[name]
 
 
 def pass_names() -> list[str]:
+    load_plugins()
     return sorted(PASSES)

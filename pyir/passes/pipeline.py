@@ -2,36 +2,28 @@
 
 from __future__ import annotations
 
+import os
 import time
-from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from numbers import Integral
+from typing import Any, TextIO, TypeAlias
 
 import attrs
 
 from pyir.ir import Error, Kernel, PassError, Target, UsageError, get_target
+from pyir.ir.errors import unknown_name
+from pyir.ir.hooks import hooks
 from pyir.ir.kernel import bulk_allocation
+from pyir.ir.location import raised_at
 from pyir.passes.definition import Pass, PassDef
+from pyir.passes.observers import Observer, PassStats, PrintChanges, PrintStats, VerifyEach
 from pyir.passes.script import parse_script
 from pyir.passes.verifier import require_kernel
+from pyir.text import to_text
+from pyir.text.files import write_whole
 
+_OPTIONS = ("target", "verify_each", "print_changes", "print_stats", "args", "grid", "rtol", "atol", "reproducer")
 MAX_REPEATS = 100
-
-
-@attrs.frozen
-class PassStats:
-    """One run of one pass. `changes` is None if the pass does not count them."""
-
-    name: str
-    seconds: float
-    changes: int | None
-
-
-class Observer:
-    """Watches a pipeline. Override what you need."""
-
-    def before(self, step: Pass, kernel: Kernel, target: Target | None) -> None: ...
-
-    def after(self, step: Pass, kernel: Kernel, target: Target | None, stats: PassStats) -> None: ...
 
 
 @attrs.frozen(init=False)
@@ -59,14 +51,54 @@ class Pipeline:
     def __str__(self) -> str:
         return ",".join(map(str, self.steps))
 
+    def passes(self) -> Iterator[Pass]:
+        """Each pass as written, those inside a `Repeat` included."""
+        for step in self.steps:
+            yield from Pipeline(step.steps).passes() if isinstance(step, Repeat) else [step]
+
     def run(
-        self, kernel: Kernel, target: str | Target | None = None, *, observers: Sequence[Observer] = ()
+        self,
+        kernel: Kernel,
+        target: str | Target | None = None,
+        *,
+        verify_each: bool = False,
+        print_changes: bool | TextIO = False,
+        print_stats: bool | TextIO = False,
+        args: Sequence[Any] | Mapping[str, Any] | None = None,
+        grid: int | Sequence[int] = 1,
+        rtol: float = 0,
+        atol: float = 0,
+        reproducer: str | os.PathLike[str] | None = None,
+        observers: Sequence[Observer] = (),
+        **unknown: object,
     ) -> list[PassStats]:
-        """Change `kernel` in place."""
+        """Change `kernel` in place.
+
+        `print_changes` and `print_stats` write to standard error, or to the file given. With `args`, the kernel
+        is simulated over `grid` after each pass, and the first pass that changes a result is an error.
+        `reproducer` is where to write the pass that fails and the IR that it was given.
+        """
+        for name in unknown:
+            raise unknown_name("option", name, [*_OPTIONS, "observers"])
         require_kernel(kernel)
-        run = _Run(kernel, None if target is None else get_target(target), observers)
-        with bulk_allocation():
-            run.steps(self.steps)
+        # Printing comes first, so that it shows the IR that a check then refuses.
+        watching: list[Observer] = [
+            printer(None if file is True else file)
+            for printer, file in ((PrintChanges, print_changes), (PrintStats, print_stats))
+            if file
+        ]
+        watching += [*observers, VerifyEach()] if verify_each else observers
+        if args is not None:
+            watching.append(hooks.compare_results(args, grid, rtol=rtol, atol=atol))
+        run = _Run(kernel, None if target is None else get_target(target), watching, reproducer)
+        for observer in watching:
+            observer.start(kernel, run.target)
+        try:
+            with bulk_allocation():
+                run.steps(self.steps)
+        finally:
+            for observer in watching:
+                observer.finish(kernel, run.target)
         return run.stats
 
 
@@ -95,14 +127,33 @@ class _Run:
     kernel: Kernel
     target: Target | None
     observers: Sequence[Observer]
+    reproducer_path: str | os.PathLike[str] | None
     stats: list[PassStats] = attrs.Factory(list)
 
     def steps(self, steps: Sequence[Step]) -> None:
         for step in steps:
-            if isinstance(step, Repeat):
-                self._repeat(step)
-            else:
-                self._one(step)
+            given = to_text(self.kernel, locations=True) if self._keeps_input(step) else None
+            try:
+                if isinstance(step, Repeat):
+                    self._repeat(step)
+                else:
+                    self._one(step)
+            except Error as error:
+                if given is not None and error.reproducer is None:
+                    self._leave_reproducer(error, step, given)
+                raise
+
+    def _keeps_input(self, step: Step) -> bool:
+        """Printing costs as much as a pass, so an unwatched run of pyir's own passes does without."""
+        if self.observers or self.reproducer_path is not None:
+            return True
+        return isinstance(step, Pass) and not str(step.definition.function.__module__).startswith("pyir.")
+
+    def _leave_reproducer(self, error: Error, step: Step, given: str) -> None:
+        target = f"// target: {self.target}\n" if self.target else ""
+        error.reproducer = f"// pipeline: {step}\n{target}{given}"
+        if self.reproducer_path is not None:
+            write_whole(self.reproducer_path, error.reproducer.encode())
 
     def _repeat(self, repeat: Repeat) -> None:
         text = None
@@ -127,7 +178,9 @@ class _Run:
         except Error:
             raise
         except Exception as error:
-            raise PassError(f"the pass {step} failed: {type(error).__name__}: {error}") from error
+            raise PassError(f"the pass {step} failed: {type(error).__name__}: {error}", raised_at(error)) from error
+        if not isinstance(changes, Integral | None):
+            raise PassError(f"the pass {step} must change the kernel in place and give a count or None: {changes!r}")
         self.stats.append(PassStats(str(step), time.perf_counter() - start, changes))
         for observer in self.observers:
             observer.after(step, self.kernel, self.target, self.stats[-1])

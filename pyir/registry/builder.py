@@ -148,11 +148,15 @@ class Builder:
         if definition is not None:
             self.__dict__[name] = method = self.method_for(definition)
             return method
-        dialects = {op.partition(".")[0] for op in table.names()}
-        if name not in dialects:
-            public = [method for method in dir(type(self)) if not method.startswith("_")]
-            raise unknown_name("builder method", name, [*table.METHODS, *dialects, *public])
-        return Dialect(self, name)
+        if not any(op.startswith(name + ".") for op in table.OPS):
+            dialects = {op.partition(".")[0] for op in table.names()}  # listing them loads the plugins
+            if name in table.METHODS:
+                return getattr(self, name)
+            if name not in dialects:
+                public = [method for method in dir(type(self)) if not method.startswith("_")]
+                raise unknown_name("builder method", name, [*table.METHODS, *dialects, *public])
+        self.__dict__[name] = dialect = Dialect(self, name)
+        return dialect
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *table.METHODS]
@@ -178,7 +182,7 @@ class Dialect:
         if name.startswith("__"):
             raise AttributeError(name)
         full = f"{self._prefix}.{name}"
-        if full not in table.OPS and any(op.startswith(full + ".") for op in table.OPS):
+        if full not in table.OPS and any(op.startswith(full + ".") for op in table.names()):
             return Dialect(self._builder, full)
         return self._builder.method_for(table.get(full))
 

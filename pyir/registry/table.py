@@ -13,6 +13,7 @@ from pyir.ir.graph import Attributes
 from pyir.ir.hooks import hooks
 from pyir.ir.targets import TARGETS
 from pyir.registry.definition import OpDef
+from pyir.registry.plugins import load_plugins
 from pyir.registry.schema import REQUIRED, Arg, Attr
 
 OPS: dict[str, OpDef] = {}
@@ -135,13 +136,14 @@ def _effects(
 
 def get(name: str) -> OpDef:
     """The entry of the op called `name`."""
-    if not isinstance(name, str) or name not in OPS:
+    if not isinstance(name, str) or not (name in OPS or (load_plugins() and name in OPS)):
         raise unknown_name("op", name, OPS)
     return OPS[name]
 
 
 def names() -> list[str]:
     """The name of every registered op, sorted."""
+    load_plugins()
     return sorted(OPS)
 
 
