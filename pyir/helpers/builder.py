@@ -6,7 +6,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from pyir import registry
 from pyir.helpers.control import Branch, Loop, Side
@@ -16,6 +18,7 @@ from pyir.helpers.value_calls import ValueCalls
 from pyir.ir import Kernel, Param, Trait, Type, UsageError, Value
 from pyir.ir.hooks import hooks
 from pyir.ir.location import caller_location
+from pyir.ops.primitives.matrix import Atom, get_atom
 
 
 class IRBuilder(ValueCalls, MemoryCalls):
@@ -26,6 +29,11 @@ class IRBuilder(ValueCalls, MemoryCalls):
 
     def __init__(self, name: str, block_size: int | None = None, *, waves: int | None = None) -> None:
         super().__init__(Kernel(name, block_size, waves, caller_location()))
+
+    @functools.cached_property
+    def notes(self) -> dict[object, Any]:
+        """What helpers remember about this kernel between calls, each under a key of its own."""
+        return {}
 
     def param(
         self,
@@ -59,6 +67,10 @@ class IRBuilder(ValueCalls, MemoryCalls):
         if width is None:
             return self.gpu.wave_reduce(v, combine=combine)
         return self.gpu.group_reduce(v, combine=combine, width=width)
+
+    def mma(self, atom: Atom | str, a: Value, b: Value, c: Value) -> Value:
+        """a · bᵀ + c by one matrix instruction, on the fragments that each lane holds."""
+        return self.op(get_atom(atom).op, a, b, c)
 
     def scf_if(self, cond: Value) -> Side:
         """`with b.scf_if(cond):`"""

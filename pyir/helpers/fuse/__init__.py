@@ -1,0 +1,30 @@
+"""Epilogues: chains of ops that a kernel applies to its results before it stores them."""
+
+from pyir.helpers.fuse.base import EpilogueOp, Slice, SliceOp
+from pyir.helpers.fuse.chain import FusedEpilogue, MultiDEpilogue
+from pyir.helpers.fuse.ops import GELU, BiasAdd, Cast, Clamp, ReLU, ResidualAdd, ResidualMul, Scale, SiLU
+from pyir.helpers.fuse.scalars import dtype_to_ir, ir_dtype_const, ir_dtype_global_load, ir_dtype_zero
+
+_MultiDEpilogue = MultiDEpilogue  # rocke's name for it
+
+__all__ = [
+    "GELU",
+    "BiasAdd",
+    "Cast",
+    "Clamp",
+    "EpilogueOp",
+    "FusedEpilogue",
+    "MultiDEpilogue",
+    "ReLU",
+    "ResidualAdd",
+    "ResidualMul",
+    "Scale",
+    "SiLU",
+    "Slice",
+    "SliceOp",
+    "_MultiDEpilogue",
+    "dtype_to_ir",
+    "ir_dtype_const",
+    "ir_dtype_global_load",
+    "ir_dtype_zero",
+]

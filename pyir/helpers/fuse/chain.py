@@ -1,0 +1,125 @@
+"""Chains of epilogue ops."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Iterable
+from typing import Any, Self
+
+import attrs
+
+from pyir.helpers.builder import IRBuilder
+from pyir.helpers.dtypes import float_type
+from pyir.helpers.fuse.base import EpilogueOp, LoadKind, Slice, SliceOp
+from pyir.helpers.memory_calls import Index, type_of
+from pyir.ir import F16, ScalarType, UsageError, Value, VectorType
+from pyir.ir.errors import unknown_name
+
+
+def _ops(ops: Iterable[EpilogueOp]) -> tuple[EpilogueOp, ...]:
+    if not isinstance(ops, Iterable):
+        raise UsageError(f"an epilogue takes a list of ops, got {ops!r}")
+    chain = tuple(ops)
+    for wrong in (op for op in chain if not isinstance(op, EpilogueOp)):
+        raise UsageError(f"an epilogue is made of ops such as ReLU(), got {wrong!r}")
+    names = [name for op in chain for name in op.operand_shapes(1, 1)]
+    for repeated in (name for name in names if names.count(name) > 1):
+        raise UsageError(f"two operands of the epilogue are called {repeated!r}; give one another param_name")
+    return chain
+
+
+def _load_kind(kind: LoadKind) -> LoadKind:
+    if kind not in typing.get_args(LoadKind):
+        raise unknown_name("load_kind", kind, typing.get_args(LoadKind))
+    return kind
+
+
+@attrs.frozen
+class FusedEpilogue:
+    """Runs `ops` in order and converts the result to `dtype`, that of the output.
+
+    In each kernel, call `declare_params`, then `record_runtime`, then `apply_scalar` or `apply_vec`.
+    """
+
+    ops: tuple[EpilogueOp, ...] = attrs.field(converter=_ops)
+    dtype: ScalarType = attrs.field(default=F16, converter=float_type)
+    load_kind: LoadKind = attrs.field(default="stock", init=False, repr=False)
+    # What is known of a kernel stays with its builder, under this key, so that an epilogue serves many.
+    _key: object = attrs.field(factory=object, init=False, repr=False, eq=False)
+
+    def kernel_name_suffix(self) -> str:
+        return "_".join(op.tag() for op in self.ops) or "id"
+
+    def _params(self, b: IRBuilder) -> dict[str, Value]:
+        params: dict[str, Value] = b.notes.setdefault(self._key, {})
+        return params
+
+    def declare_params(self, b: IRBuilder) -> dict[str, Value]:
+        """Add every op's parameters to the kernel, in order, and give them by name."""
+        declared: dict[str, Value] = {}
+        for op in self.ops:
+            for name, value in op.declare_params(b).items():
+                if declared.setdefault(name, value) is not value:
+                    raise UsageError(f"two operands of the epilogue are called {name!r}")
+        self._params(b).update(declared)
+        return declared
+
+    def record_runtime(self, b: IRBuilder, *, N: Index, stride_m: Index | None = None) -> None:
+        """Note the output's width, and the residuals' row stride where that is not N."""
+        params = self._params(b)
+        params.pop("__stride_m", None)
+        for name, size in (("N", N), ("stride_m", stride_m)):
+            if size is not None:
+                params[f"__{name}"] = size if isinstance(size, Value) else b.literal(size)
+                type = params[f"__{name}"].type
+                if not isinstance(type, ScalarType) or type.is_float:
+                    raise UsageError(f"{name} must be an integer, got {type}")
+
+    def apply_scalar(self, b: IRBuilder, v: Value, m: Index, n: Index) -> Value:
+        """The output at row `m`, column `n`."""
+        if not isinstance(type_of(v, "v"), ScalarType):
+            raise UsageError(f"apply_scalar takes a scalar, got {v.type}; use apply_vec")
+        return b.vec_extract(self.apply_vec(b, b.vec_pack([v]), m, n, n_elems=1), 0)
+
+    def apply_vec(self, b: IRBuilder, v: Value, m: Index, n: Index, *, n_elems: int, aligned: bool = False) -> Value:
+        """`n_elems` outputs from row `m`, column `n`. `aligned` promises that they divide `n` and the row stride."""
+        type = type_of(v, "v")
+        if isinstance(type, ScalarType) and n_elems == 1:
+            return self.apply_scalar(b, v, m, n)
+        if not isinstance(type, VectorType) or type.count != n_elems:
+            raise UsageError(f"n_elems is {n_elems!r}, but the value is {type}")
+        at = Slice(b, m, n, type.count, self._params(b), self.load_kind, aligned)
+        for op in self.ops:
+            v = _apply(op, v, at)
+        return b.cast(v, self.dtype)
+
+
+def _apply(op: EpilogueOp, v: Value, at: Slice) -> Value:
+    b, name = at.b, type(op).__name__
+    if isinstance(op, SliceOp) and type(op).apply_element is SliceOp.apply_element:
+        result = op.apply_slice(b, v, at)
+        given = type_of(result, f"the result of {name}.apply_slice")
+        if not isinstance(given, VectorType) or given.count != at.lanes:
+            raise UsageError(f"{name}.apply_slice must give a vector of {at.lanes}, got {given}")
+        return result
+    lanes = [
+        op.apply_element(b, x, m=at.m, n=at.n, elem_idx=i, params=at.params) for i, x in enumerate(b.vec_unpack(v))
+    ]
+    for lane in lanes:
+        type_of(lane, f"the result of {name}.apply_element")
+    return b.vec_pack(lanes)
+
+
+@attrs.frozen
+class MultiDEpilogue(FusedEpilogue):
+    """The values of `FusedEpilogue`, with cheaper loads.
+
+    `tiled` computes a slice's offset once; `vector` also loads each operand once, where the slice has 2, 4 or 8
+    elements; `stock` is the plain form.
+    """
+
+    load_kind: LoadKind = attrs.field(default="vector", converter=_load_kind, kw_only=True)
+
+    @classmethod
+    def from_ops(cls, ops: Iterable[EpilogueOp], dtype: Any = F16, *, load_kind: LoadKind = "vector") -> Self:
+        return cls(ops, dtype, load_kind=load_kind)

@@ -1,0 +1,181 @@
+"""The built-in epilogue ops. Each converts its input to its own dtype, and gives that dtype."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any
+
+import attrs
+
+from pyir.helpers.builder import IRBuilder
+from pyir.helpers.dtypes import float_type
+from pyir.helpers.fuse.base import Slice, SliceOp
+from pyir.helpers.fuse.scalars import through_f32
+from pyir.ir import F16, F32, PtrType, ScalarType, UsageError, Value
+
+
+def _number(value: Any) -> float:
+    if not isinstance(value, numbers.Real) or math.isnan(value):
+        raise UsageError(f"expected a number, got {value!r}")
+    return float(value)
+
+
+def _times_sigmoid(b: IRBuilder, x: Value, of: Value) -> Value:
+    result: Value = x * b.rcp_fast(b.exp(-of) + 1.0)
+    return result
+
+
+@attrs.frozen
+class _WithOperand(SliceOp):
+    param_name: str
+    dtype: ScalarType = attrs.field(default=F16, converter=float_type)
+
+    def declare_params(self, b: IRBuilder) -> dict[str, Value]:
+        return {self.param_name: b.param(self.param_name, PtrType(self.dtype), noalias=True, readonly=True, align=16)}
+
+    def operand_shapes(self, m: int, n: int) -> dict[str, tuple[int, ...]]:
+        return {self.param_name: (m, n)}
+
+    def _pointer(self, at: Slice) -> Value:
+        if self.param_name not in at.params:
+            raise UsageError(f"params lacks {self.param_name!r}; it must hold what declare_params gave")
+        return at.params[self.param_name]
+
+
+@attrs.frozen
+class BiasAdd(_WithOperand):
+    """Adds an operand with one element for each column."""
+
+    param_name: str = "bias"
+    dtype: ScalarType = attrs.field(default=F16, converter=float_type)
+
+    def tag(self) -> str:
+        return f"bias_{self.dtype}"
+
+    def operand_shapes(self, m: int, n: int) -> dict[str, tuple[int, ...]]:
+        return {self.param_name: (n,)}
+
+    def apply_slice(self, b: IRBuilder, v: Value, at: Slice) -> Value:
+        return b.cast(v, self.dtype) + at.load_row(self._pointer(at))
+
+
+@attrs.frozen
+class ResidualAdd(_WithOperand):
+    """Adds an operand of the output's shape."""
+
+    param_name: str = "residual"
+    dtype: ScalarType = attrs.field(default=F16, converter=float_type)
+
+    def tag(self) -> str:
+        return f"resadd_{self.dtype}"
+
+    def apply_slice(self, b: IRBuilder, v: Value, at: Slice) -> Value:
+        return b.cast(v, self.dtype) + at.load_matrix(self._pointer(at))
+
+
+@attrs.frozen
+class ResidualMul(_WithOperand):
+    """Multiplies by an operand of the output's shape."""
+
+    param_name: str = "residual_mul"
+    dtype: ScalarType = attrs.field(default=F16, converter=float_type)
+
+    def tag(self) -> str:
+        return f"resmul_{self.dtype}"
+
+    def apply_slice(self, b: IRBuilder, v: Value, at: Slice) -> Value:
+        return b.cast(v, self.dtype) * at.load_matrix(self._pointer(at))
+
+
+@attrs.frozen
+class ReLU(SliceOp):
+    """max(x, 0). A NaN stays NaN."""
+
+    dtype: ScalarType = attrs.field(default=F16, converter=float_type)
+
+    def tag(self) -> str:
+        return f"relu_{self.dtype}"
+
+    def apply_slice(self, b: IRBuilder, v: Value, at: Slice) -> Value:
+        x = b.cast(v, self.dtype)
+        result: Value = b.select(x <= 0.0, 0.0, x)
+        return result
+
+
+@attrs.frozen
+class GELU(SliceOp):
+    """x / 2 * (1 + tanh(√(2/π) * (x + 0.044715 x³))), computed in f32."""
+
+    dtype: ScalarType = attrs.field(default=F16, converter=float_type)
+
+    def tag(self) -> str:
+        return f"gelu_{self.dtype}"
+
+    def apply_slice(self, b: IRBuilder, v: Value, at: Slice) -> Value:
+        # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel where x is negative.
+        x, scale = b.cast(b.cast(v, self.dtype), F32), 2 * math.sqrt(2 / math.pi)
+        return b.cast(_times_sigmoid(b, x, x * b.fma(x * x, 0.044715 * scale, scale)), self.dtype)
+
+
+@attrs.frozen
+class SiLU(SliceOp):
+    """x / (1 + exp(-x)), computed in f32."""
+
+    dtype: ScalarType = attrs.field(default=F16, converter=float_type)
+
+    def tag(self) -> str:
+        return f"silu_{self.dtype}"
+
+    def apply_slice(self, b: IRBuilder, v: Value, at: Slice) -> Value:
+        x = b.cast(b.cast(v, self.dtype), F32)
+        return b.cast(_times_sigmoid(b, x, x), self.dtype)
+
+
+@attrs.frozen
+class Scale(SliceOp):
+    """Multiplies by a constant, which is rounded to `dtype`."""
+
+    scale: float = attrs.field(converter=_number, eq=float.hex)
+    dtype: ScalarType = attrs.field(default=F16, converter=float_type)
+
+    def tag(self) -> str:
+        return f"scale{self.scale:g}_{self.dtype}"
+
+    def apply_slice(self, b: IRBuilder, v: Value, at: Slice) -> Value:
+        return b.cast(v, self.dtype) * through_f32(self.scale)
+
+
+@attrs.frozen
+class Clamp(SliceOp):
+    """Keeps the value from `lo` to `hi`, which are rounded to `dtype`. A NaN stays NaN."""
+
+    lo: float = attrs.field(converter=_number, eq=float.hex)
+    hi: float = attrs.field(converter=_number, eq=float.hex)
+    dtype: ScalarType = attrs.field(default=F16, converter=float_type)
+
+    def __attrs_post_init__(self) -> None:
+        if self.lo > self.hi:
+            raise UsageError(f"Clamp's lo, {self.lo:g}, is above its hi, {self.hi:g}")
+
+    def tag(self) -> str:
+        return f"clamp{self.lo:g}_{self.hi:g}_{self.dtype}"
+
+    def apply_slice(self, b: IRBuilder, v: Value, at: Slice) -> Value:
+        x, lo, hi = b.cast(v, self.dtype), through_f32(self.lo), through_f32(self.hi)
+        result: Value = b.select(x < lo, lo, b.select(x > hi, hi, x))
+        return result
+
+
+@attrs.frozen
+class Cast(SliceOp):
+    """Converts to `src_dtype`, then to `dst_dtype`."""
+
+    src_dtype: ScalarType = attrs.field(default=F16, converter=float_type)
+    dst_dtype: ScalarType = attrs.field(default=F16, converter=float_type)
+
+    def tag(self) -> str:
+        return f"cast_{self.src_dtype}_to_{self.dst_dtype}"
+
+    def apply_slice(self, b: IRBuilder, v: Value, at: Slice) -> Value:
+        return b.cast(b.cast(v, self.src_dtype), self.dst_dtype)

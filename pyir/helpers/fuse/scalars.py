@@ -1,0 +1,31 @@
+"""Constants and loads of f16, bf16 and f32, by any spelling of the type."""
+
+from __future__ import annotations
+
+from pyir.helpers import io
+from pyir.helpers.builder import IRBuilder
+from pyir.helpers.dtypes import float_type
+from pyir.helpers.memory_calls import Index
+from pyir.ir import F32, Constant, ScalarType, Value
+
+
+def dtype_to_ir(d: object) -> ScalarType:
+    """F16, BF16 or F32, from an IR type, a name such as "fp16" or "torch.bfloat16", or a NumPy or torch dtype."""
+    return float_type(d)
+
+
+def through_f32(value: float) -> float:
+    return float(Constant.of(value, F32).value)
+
+
+def ir_dtype_const(b: IRBuilder, dtype: object, value: float) -> Value:
+    """`value` rounded to f32, then to `dtype`."""
+    return b.const(through_f32(value), float_type(dtype))
+
+
+def ir_dtype_zero(b: IRBuilder, dtype: object) -> Value:
+    return ir_dtype_const(b, dtype, 0.0)
+
+
+def ir_dtype_global_load(b: IRBuilder, dtype: object, ptr: Value, idx: Index) -> Value:
+    return io.load_scalar(b, ptr, idx, dtype=dtype)

@@ -1,0 +1,162 @@
+"""How K tiles of A and B get from global memory into LDS."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import attrs
+
+from pyir.helpers.builder import IRBuilder
+from pyir.helpers.gemm.layout import CHUNK, CHUNK_WORDS, Order, Swizzle, move_bits
+from pyir.helpers.preshuffle import PreshuffleBSpec, emit_preshuffleb_offset
+from pyir.ir import I32, I64, Value, VectorType
+
+Place = tuple[Value, int]
+"""A word in a stage: a thread's value, and a constant to add."""
+
+
+@attrs.frozen
+class Matrix:
+    """A or B in global memory. `rows` is None where only the launch knows it."""
+
+    ptr: Value
+    rows: int | None
+    columns: int
+    preshuffle: PreshuffleBSpec | None = None
+
+    @property
+    def row_stride(self) -> int:
+        return self.columns if self.preshuffle is None else self.preshuffle.block_k
+
+    @property
+    def alignment(self) -> int:
+        """The elements, at most a chunk, that every row is aligned to."""
+        return math.gcd(self.row_stride, CHUNK)
+
+    def column_offset(self, b: IRBuilder, column: Value) -> Value:
+        """Where a column of row 0 lies, in elements. Preshuffled or not, each further row adds `row_stride`."""
+        if self.preshuffle is None:
+            return column
+        assert self.rows is not None
+        spec = attrs.evolve(self.preshuffle, elem_bytes=1)
+        k_tile, k_in_tile, count = column // spec.block_k, column % spec.block_k, self.rows // spec.block_n
+        return emit_preshuffleb_offset(
+            b, spec, n_tile=0, k_tile=k_tile, n_in_tile=0, k_in_tile=k_in_tile, n_tile_count=count
+        )
+
+    def span(self, rows: int, columns: int) -> int:
+        """A bound on the distance between two elements of a tile."""
+        panels = 0 if self.preshuffle is None else -(-columns // self.row_stride)
+        return (rows + panels * (self.rows or 0)) * self.row_stride + columns
+
+
+class Panel:
+    """The rows of one matrix that a block needs. Each thread moves the same chunk of a few of them.
+
+    Rows past the matrix's end repeat its last row: they reach only sums that are never stored.
+    """
+
+    def __init__(
+        self,
+        b: IRBuilder,
+        matrix: Matrix,
+        swizzle: Swizzle,
+        order: Order,
+        *,
+        threads: int,
+        first_row: Value,
+        rows_left: Value | None,
+        first_word: int,
+    ) -> None:
+        self.b, self.matrix = b, matrix
+        rows, self.tile_k = 1 << len(order.moves), swizzle.chunks * CHUNK
+        self.offset_type = I32 if matrix.span(rows, self.tile_k) < 2**30 else I64
+        thread, rows_at_once = b.thread_id_x(), threads // swizzle.chunks
+        # Where there are more threads than chunks, the spare ones repeat the work of others.
+        lds_row, chunk = (thread >> swizzle.chunks.bit_length() - 1) & rows - 1, thread & swizzle.chunks - 1
+        word, row = swizzle.word(lds_row, chunk), move_bits(b, lds_row, order.moves)
+        self.column = chunk * CHUNK
+        self.base = b.cast(first_row, I64) * matrix.row_stride
+        self.places: list[Place] = []
+        self.row_offsets: list[Value] = []
+        for step in range(0, rows, rows_at_once):
+            moved, offset = swizzle.moved(word, step)
+            self.places.append((moved, first_word + offset))
+            wanted = row + order.of(step)
+            inside = wanted if rows_left is None else b.smin(wanted, rows_left - 1)
+            self.row_offsets.append(b.cast(inside, self.offset_type) * matrix.row_stride)
+
+    def indices(self, first_column: Value, column: Value) -> list[Value]:
+        """The index of `first_column + column` in each of this thread's rows: a shared part plus its own."""
+        b, matrix = self.b, self.matrix
+        stride, first = matrix.row_stride, b.cast(first_column, I64)
+        if matrix.preshuffle and stride % self.tile_k and self.tile_k % stride:  # the parts do not add
+            shared = self.base + matrix.column_offset(b, first + b.cast(column, I64))
+            return [shared + b.cast(offset, I64) for offset in self.row_offsets]
+        shared = self.base + matrix.column_offset(b, first)
+        own = matrix.column_offset(b, b.cast(column, self.offset_type))
+        return [shared + b.cast(offset + own, I64) for offset in self.row_offsets]
+
+    def load(self, first_column: Value, columns: int) -> list[Value]:
+        """This thread's chunks of a K tile that has `columns` columns. Those after them are zero."""
+        b, matrix = self.b, self.matrix
+        dtype, ragged = matrix.ptr.type.element, columns < self.tile_k
+        width = matrix.alignment if ragged or matrix.preshuffle else CHUNK
+        pieces = []
+        for start in range(0, CHUNK, width):
+            column = self.column + start
+            indices = self.indices(first_column, b.smin(column, columns - width) if ragged else column)
+            align = matrix.alignment * dtype.nbytes
+            loaded = [b.global_load_vN(matrix.ptr, index, dtype, width, align=align) for index in indices]
+            if ragged:
+                inside = column < columns
+                loaded = [b.select(inside, piece, 0.0) for piece in loaded]
+            pieces.append(loaded)
+        return [b.bitcast(_joined(b, row), VectorType(I32, CHUNK_WORDS)) for row in zip(*pieces, strict=True)]
+
+
+def _joined(b: IRBuilder, pieces: Sequence[Value]) -> Value:
+    while len(pieces) > 1:
+        pieces = [b.vec_concat(low, high) for low, high in zip(pieces[::2], pieces[1::2], strict=True)]
+    return pieces[0]
+
+
+@attrs.frozen
+class RegisterCopy:
+    """Loads a tile into registers at `begin`, and writes it to its stage at `end`."""
+
+    b: IRBuilder
+    lds: Value
+    panels: Sequence[Panel]
+
+    def begin(self, first_column: Value, columns: int, stage: Value) -> list[tuple[Value, Value]]:
+        return [
+            (stage + word + offset, chunk)
+            for panel in self.panels
+            for (word, offset), chunk in zip(panel.places, panel.load(first_column, columns), strict=True)
+        ]
+
+    def end(self, held: Sequence[tuple[Value, Value]]) -> None:
+        for word, chunk in held:
+            self.b.smem_store_vN(self.lds, [word], chunk, CHUNK_WORDS)
+
+    def wait(self, in_flight: int) -> None:
+        """Have all but the newest `in_flight` tiles in LDS."""
+
+
+@attrs.frozen
+class AsyncCopy(RegisterCopy):
+    """Sends whole, aligned tiles straight to LDS."""
+
+    def begin(self, first_column: Value, columns: int, stage: Value) -> list[tuple[Value, Value]]:
+        if columns < self.panels[0].tile_k:
+            return super().begin(first_column, columns, stage)
+        for panel in self.panels:
+            for (word, offset), index in zip(panel.places, panel.indices(first_column, panel.column), strict=True):
+                self.b.nvvm.cp_async(self.lds, stage + word + offset, panel.matrix.ptr, index)
+        self.b.nvvm.cp_async_commit(self.lds)
+        return []
+
+    def wait(self, in_flight: int) -> None:
+        self.b.nvvm.cp_async_wait(self.lds, groups=in_flight)

@@ -1,0 +1,135 @@
+"""The part of C that a block computes, and how its waves share it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+from pyir.helpers.gemm.layout import CHUNK, lanes_along_k
+from pyir.ir import ScalarType, Target, UsageError, get_target
+from pyir.ir.limits import MAX_BLOCK_SIZE
+from pyir.ir.types import whole_number
+from pyir.ops.primitives.matrix import Atom, atoms_for, get_atom
+
+_MOST_SUMS_A_THREAD = 256
+
+
+def _power_of_two(name: str, low: int, high: int) -> Callable[[int], int]:
+    def check(value: int) -> int:
+        if whole_number(value, f"a tile's {name}", low, high) & value - 1:
+            raise UsageError(f"a tile's {name} must be a power of two, got {value}")
+        return int(value)
+
+    return check
+
+
+def _waves(waves: Sequence[int] | None) -> tuple[int, int] | None:
+    if waves is None:
+        return None
+    if not isinstance(waves, list | tuple) or len(waves) != 2:
+        raise UsageError(f"a tile's waves are a pair (along M, along N), got {waves!r}")
+    check = _power_of_two("wave count", 1, 32)
+    return check(waves[0]), check(waves[1])
+
+
+def _stages(stages: int | None) -> int | None:
+    return None if stages is None else whole_number(stages, "a tile's stages", 1, 8)
+
+
+@attrs.frozen
+class Tile:
+    """A block computes `m` by `n` of C, taking `k` columns of A and B at a time. What is None gets a default.
+
+    `waves` counts the waves along M and along N. `stages` is the number of K tiles that LDS holds; more than two
+    are used only by asynchronous copies. `atom` is the matrix instruction, or its name.
+    """
+
+    m: int = attrs.field(converter=_power_of_two("m", 16, 512))
+    n: int = attrs.field(converter=_power_of_two("n", 16, 512))
+    k: int = attrs.field(converter=_power_of_two("k", 16, 256))
+    waves: tuple[int, int] | None = attrs.field(default=None, converter=_waves)
+    stages: int | None = attrs.field(default=None, converter=_stages)
+    atom: Atom | None = attrs.field(default=None, converter=attrs.converters.optional(get_atom))
+
+    def __str__(self) -> str:
+        return f"{self.m}x{self.n}x{self.k}"
+
+    @property
+    def stage_bytes(self) -> int:
+        return (self.m + self.n) * self.k * 2
+
+
+TileLike: TypeAlias = Tile | Sequence[int]
+
+
+def as_tile(tile: Any) -> Tile:
+    if isinstance(tile, list | tuple) and len(tile) == 3:
+        return Tile(*tile)
+    if not isinstance(tile, Tile):
+        raise UsageError(f"a tile is a Tile or the three sizes (m, n, k), got {tile!r:.80}")
+    return tile
+
+
+def default_tile(target: str | Target, *, m: int | None = None, n: int | None = None, k: int | None = None) -> Tile:
+    """A tile for large problems, shrunk to whichever sizes are given."""
+    target = get_target(target)
+    largest = (128, 128, 32) if target.has("rdna") else (128, 128, 64)
+    sizes = (
+        most if size is None else min(most, max(32, 1 << (whole_number(size, name, 0, 2**63) - 1).bit_length()))
+        for name, size, most in zip("mnk", (m, n, k), largest, strict=True)
+    )
+    return Tile(*sizes)
+
+
+def _default_waves(tile: Tile, target: Target) -> tuple[int, int]:
+    """Halve a wave's longer side until its sums fit in registers and, if the tile allows, each SIMD has a wave."""
+    most_sums = 128 if target.vendor == "nvidia" else 64
+    m, n = tile.m, tile.n
+    while m * n > most_sums * target.wave_size or (4 * m * n > tile.m * tile.n and m * n > 256):
+        m, n = (m // 2, n) if m >= n else (m, n // 2)
+    return tile.m // m, tile.n // n
+
+
+def _default_stages(tile: Tile, target: Target) -> int:
+    """As many as are useful while two blocks still share an LDS."""
+    useful = 3 if target.vendor == "nvidia" else 2
+    lds_bytes = target.shared_lds_bytes or target.lds_bytes
+    return max(1, min(useful, lds_bytes // 2 // tile.stage_bytes))
+
+
+def _smallest_tile(atom: Atom) -> tuple[int, int, int]:
+    """The atom's rows run along N; see `wave.WaveLayout`."""
+    rows, columns, depth = atom.shape
+    return columns, rows, max(depth, CHUNK * lanes_along_k(atom))
+
+
+def _choose_atom(tile: Tile, waves: tuple[int, int], target: Target, dtype: ScalarType) -> Atom:
+    atoms = atoms_for(target, dtype)
+    if tile.atom is not None and tile.atom not in atoms:
+        choices = ", ".join(atom.name for atom in atoms)
+        raise UsageError(f"{tile.atom.name} does not multiply {dtype} on {target}; choices: {choices}")
+    share = (tile.m // waves[0], tile.n // waves[1], tile.k)
+    for atom in [tile.atom] if tile.atom else atoms:
+        needed = _smallest_tile(atom)
+        if all(size >= least for size, least in zip(share, needed, strict=True)):
+            return atom
+    has, needs = ("x".join(map(str, sizes)) for sizes in (share, needed))
+    raise UsageError(f"the tile {tile} gives each wave {has}, but {atom.name} needs at least {needs}")
+
+
+def complete(tile: Tile, target: Target, dtype: ScalarType) -> Tile:
+    """`tile` with every default chosen, or an error that says why `target` cannot run it."""
+    waves = tile.waves or _default_waves(tile, target)
+    stages = tile.stages or _default_stages(tile, target)
+    threads = waves[0] * waves[1] * target.wave_size
+    if threads > MAX_BLOCK_SIZE:
+        raise UsageError(f"the tile {tile} takes {threads} threads on {target}; the limit is {MAX_BLOCK_SIZE}")
+    if (sums := tile.m * tile.n // threads) > _MOST_SUMS_A_THREAD:
+        raise UsageError(f"the tile {tile} gives each thread {sums} sums, over {_MOST_SUMS_A_THREAD}; use more waves")
+    if (needed := stages * tile.stage_bytes) > target.lds_bytes:
+        raise UsageError(
+            f"the tile {tile} with stages={stages} needs {needed} bytes of LDS, but {target} has {target.lds_bytes}"
+        )
+    return attrs.evolve(tile, waves=waves, stages=stages, atom=_choose_atom(tile, waves, target, dtype))
