@@ -158,13 +158,12 @@ def _read_slots(b: Builder, buffer: Value, type: Type, count: int) -> list[Value
     return slots
 
 
-@block_reduce.expand
-def _(b: Builder, *operands: Value | None, combine: str) -> State:
-    given = [operand for operand in operands if operand is not None]
-    state: State = given[::2]
-    buffers, threads = given[1::2], b.kernel.threads(b.target)
-    merge = _JOINT[combine][1] if combine in _JOINT else each_by(*[combine] * len(state))
-    symmetric = combine != "moments"  # else the lanes of a butterfly round differently
+def fold_block(b: Builder, state: State, merge: Merge, buffers: State, *, symmetric: bool = True) -> State:
+    """Merge `state` over the block, with a slot of each buffer for each wave. Sync before using the buffers again.
+
+    Unless `merge` is `symmetric`, the lanes of a butterfly round differently.
+    """
+    threads = b.kernel.threads(b.target)
     state = fold_wave(b, state, merge)
     waves = _wave_count(threads, b.target)
     if waves == 1:
@@ -183,5 +182,15 @@ def _(b: Builder, *operands: Value | None, combine: str) -> State:
     else:
         columns = [_read_slots(b, buffer, value.type, waves) for value, buffer in pairs]
         state = fold_halves(lambda x, y: merge(b, x, y), list(zip(*columns, strict=True)))
-    b.sync()
+    return state
+
+
+@block_reduce.expand
+def _(b: Builder, *operands: Value | None, combine: str) -> State:
+    given = [operand for operand in operands if operand is not None]
+    parts, buffers = given[::2], given[1::2]
+    merge = _JOINT[combine][1] if combine in _JOINT else each_by(*[combine] * len(parts))
+    state = fold_block(b, parts, merge, buffers, symmetric=combine != "moments")
+    if b.kernel.threads(b.target) > b.target.wave_size:
+        b.sync()
     return state
