@@ -131,18 +131,26 @@ def _(b: Builder, value: Value, *, block_size: int | None, wave_size: int | None
     return value
 
 
-@REGISTER_OP("gpu.schedule_fence", category="Thread", pure=True, traits=[Trait.ANCHORED], method="schedule_fence")
-def schedule_fence() -> None:
+@REGISTER_OP(
+    "gpu.schedule_fence",
+    category="Thread",
+    attrs=[Attr("unique", bool, False, "LLVM makes no copy of it either, so it unrolls no loop around it")],
+    pure=True,
+    traits=[Trait.ANCHORED],
+    method="schedule_fence",
+)
+def schedule_fence(*, unique: bool) -> None:
     """A hint that AMD's scheduler moves no instruction across, which keeps fewer values in registers."""
 
 
-schedule_fence.evaluate(lambda sim: None)
+schedule_fence.evaluate(lambda sim, *, unique: None)
 
 
 @schedule_fence.lower
-def _(llvm: Emitter) -> None:
+def _(llvm: Emitter, *, unique: bool) -> None:
     if llvm.target.vendor == "amd":
-        llvm.call_void("llvm.amdgcn.sched.barrier", llvm.constant(0, I32))
+        call = llvm.declare("llvm.amdgcn.sched.barrier", "void", llvm.constant(0, I32))
+        llvm.statement(f"call {call}{' noduplicate' if unique else ''}")
 
 
 @REGISTER_OP("gpu.barrier", category="Thread", barrier=True, method="sync")

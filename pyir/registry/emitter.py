@@ -16,6 +16,16 @@ from pyir.ir.types import BF16, F16, F32, DataType, PtrType, ScalarType, SmemTyp
 _FLOAT_NAMES = {F16: "half", BF16: "bfloat", F32: "float"}
 
 
+@attrs.frozen
+class LLVMType(Type):
+    """A type that only LLVM knows, such as a struct, for a value inside one `lower` hook."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
 def llvm_type(type: Type) -> str:
     if isinstance(type, ScalarType):
         return _FLOAT_NAMES.get(type) or f"i{type.bits}"
@@ -23,6 +33,8 @@ def llvm_type(type: Type) -> str:
         return f"<{type.count} x {llvm_type(type.elem)}>"
     if isinstance(type, PtrType | SmemType):
         return "ptr addrspace(1)" if isinstance(type, PtrType) else "ptr addrspace(3)"
+    if isinstance(type, LLVMType):
+        return type.text
     raise CompileError(f"a value of type {type} has no form in machine code")
 
 

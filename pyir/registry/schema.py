@@ -13,7 +13,7 @@ from pyir.ir.constant import Constant
 from pyir.ir.errors import DeduceError, RegistrationError, suggestion
 from pyir.ir.kernel import is_identifier
 from pyir.ir.limits import MAX_NESTING
-from pyir.ir.types import I32, I64, DataType, MemoryType, ScalarType, Type, VectorType
+from pyir.ir.types import I32, I64, DataType, MemoryType, PtrType, ScalarType, Type, VectorType
 
 
 class _Default(enum.Enum):
@@ -51,6 +51,7 @@ BOOLEAN = _data("i1 or a vector of i1", "bool")
 SCALAR = Constraint("a scalar", lambda type: isinstance(type, ScalarType))
 VECTOR = Constraint("a vector", lambda type: isinstance(type, VectorType))
 MEMORY = Constraint("a global pointer or an LDS buffer", lambda type: isinstance(type, MemoryType))
+POINTER = Constraint("a global pointer", lambda type: isinstance(type, PtrType))
 INDEX = one_of(I32, I64)
 
 

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import attrs
 
-from pyir import registry
 from pyir.helpers.builder import IRBuilder
 from pyir.helpers.dtypes import float_type
 from pyir.helpers.fuse import EpilogueOp, FusedEpilogue, MultiDEpilogue
@@ -21,6 +20,7 @@ from pyir.ir import F32, I32, I64, Kernel, PtrType, ScalarType, Target, UsageErr
 from pyir.ir.limits import MAX_NAME_LENGTH
 from pyir.ir.targets import DEFAULT_TARGET
 from pyir.ir.types import whole_number
+from pyir.ops.primitives.async_copy import cp_async
 
 MAX_SIZE = 2**31 - 2**16  # leaves room to round up to a tile
 _ROWS_OF_TILES_TOGETHER = 8
@@ -109,14 +109,14 @@ class _Block:
         return (first + place % rows) * tile.m, place // rows * tile.n
 
     def _panels(self, left: Matrix, right: Matrix) -> list[Panel]:
-        b, tile, swizzle, threads = self.b, self.tile, self.wave.swizzle, self.b.kernel.threads(self.target)
+        b, tile, swizzle = self.b, self.tile, self.wave.swizzle
         return [
             Panel(
                 b,
                 left,
                 swizzle,
                 Order.plain(tile.m),
-                threads=threads,
+                target=self.target,
                 first_row=self.first_m,
                 rows_left=self.m - self.first_m,
                 first_word=0,
@@ -126,7 +126,7 @@ class _Block:
                 right,
                 swizzle,
                 self.wave.n_order.widened(tile.n),
-                threads=threads,
+                target=self.target,
                 first_row=self.first_n,
                 rows_left=self.n - self.first_n if self.n % tile.n else None,
                 first_word=tile.m * swizzle.row_words,
@@ -139,7 +139,7 @@ class _Block:
         trips, ragged = -(-k // tile.k), k % tile.k
         stages = min(tile.stages or 1, trips)
         is_aligned = left.alignment == right.alignment == CHUNK
-        is_async = stages > 1 and is_aligned and registry.get("nvvm.cp_async").runs_on(self.target)
+        is_async = stages > 1 and is_aligned and cp_async.runs_on(self.target)
         stages = stages if is_async else min(stages, 2)
         ahead, stage_words = max(1, stages - 1), tile.stage_bytes // I32.nbytes
         lds = b.smem_alloc(I32, [stages * stage_words], "tiles")

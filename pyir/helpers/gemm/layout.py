@@ -31,9 +31,9 @@ def move_bits(b: IRBuilder, value: Value, moves: Mapping[int, int]) -> Value:
     return functools.reduce(operator.or_, fields) if fields else b.const(0, I32)
 
 
-def lanes_along_k(atom: Atom) -> int:
-    """How many lanes share one row of an operand."""
-    return 1 << sum(step[COLUMNS] > 0 for step in atom.a.lane_steps)
+def round_k(atom: Atom) -> int:
+    """The fewest columns of K that make whole instructions and give each lane whole chunks."""
+    return max(atom.shape[2], CHUNK << sum(step[COLUMNS] > 0 for step in atom.a.lane_steps))
 
 
 @attrs.frozen

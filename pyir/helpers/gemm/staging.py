@@ -10,7 +10,8 @@ import attrs
 from pyir.helpers.builder import IRBuilder
 from pyir.helpers.gemm.layout import CHUNK, CHUNK_WORDS, Order, Swizzle, move_bits
 from pyir.helpers.preshuffle import PreshuffleBSpec, emit_preshuffleb_offset
-from pyir.ir import I32, I64, Value, VectorType
+from pyir.ir import I32, I64, Target, Value, VectorType
+from pyir.ops.primitives.buffer import BUFFER_BYTES, buffer_load
 
 Place = tuple[Value, int]
 """A word in a stage: a thread's value, and a constant to add."""
@@ -64,15 +65,18 @@ class Panel:
         swizzle: Swizzle,
         order: Order,
         *,
-        threads: int,
+        target: Target,
         first_row: Value,
         rows_left: Value | None,
         first_word: int,
     ) -> None:
-        self.b, self.matrix = b, matrix
+        self.b, self.matrix, self.target = b, matrix, target
         rows, self.tile_k = 1 << len(order.moves), swizzle.chunks * CHUNK
-        self.offset_type = I32 if matrix.span(rows, self.tile_k) < 2**30 else I64
-        thread, rows_at_once = b.thread_id_x(), threads // swizzle.chunks
+        self.offset_type = I32 if matrix.span(rows, self.tile_k) < BUFFER_BYTES // 2 else I64
+        # Whether a K tile's offset and that of a column within it simply add.
+        stride = matrix.row_stride
+        self.base_is_shared = not matrix.preshuffle or stride % self.tile_k == 0 or self.tile_k % stride == 0
+        thread, rows_at_once = b.thread_id_x(), b.kernel.threads(target) // swizzle.chunks
         # Where there are more threads than chunks, the spare ones repeat the work of others.
         lds_row, chunk = (thread >> swizzle.chunks.bit_length() - 1) & rows - 1, thread & swizzle.chunks - 1
         word, row = swizzle.word(lds_row, chunk), move_bits(b, lds_row, order.moves)
@@ -87,28 +91,34 @@ class Panel:
             inside = wanted if rows_left is None else b.smin(wanted, rows_left - 1)
             self.row_offsets.append(b.cast(inside, self.offset_type) * matrix.row_stride)
 
-    def indices(self, first_column: Value, column: Value) -> list[Value]:
-        """The index of `first_column + column` in each of this thread's rows: a shared part plus its own."""
-        b, matrix = self.b, self.matrix
-        stride, first = matrix.row_stride, b.cast(first_column, I64)
-        if matrix.preshuffle and stride % self.tile_k and self.tile_k % stride:  # the parts do not add
-            shared = self.base + matrix.column_offset(b, first + b.cast(column, I64))
-            return [shared + b.cast(offset, I64) for offset in self.row_offsets]
-        shared = self.base + matrix.column_offset(b, first)
+    def indices(self, first_column: Value, column: Value) -> list[tuple[Value, Value]]:
+        """The index of `first_column + column` in each of this thread's rows, as an i64 base and an offset."""
+        b, matrix, first = self.b, self.matrix, self.b.cast(first_column, I64)
+        if not self.base_is_shared:
+            base = self.base + matrix.column_offset(b, first + b.cast(column, I64))
+            return [(base, offset) for offset in self.row_offsets]
+        base = self.base + matrix.column_offset(b, first)
         own = matrix.column_offset(b, b.cast(column, self.offset_type))
-        return [shared + b.cast(offset + own, I64) for offset in self.row_offsets]
+        return [(base, offset + own) for offset in self.row_offsets]
+
+    def _load(self, base: Value, offset: Value, width: int) -> Value:
+        b, ptr, alignment = self.b, self.matrix.ptr, self.matrix.alignment
+        type = VectorType(ptr.type.element, width)
+        if alignment == CHUNK and self.base_is_shared and offset.type is I32 and buffer_load.runs_on(self.target):
+            value: Value = b.amdgcn.buffer_load(ptr, base, offset, type=type)
+            return value
+        return b.global_load(ptr, base + b.cast(offset, I64), type, align=alignment * type.elem.nbytes)
 
     def load(self, first_column: Value, columns: int) -> list[Value]:
         """This thread's chunks of a K tile that has `columns` columns. Those after them are zero."""
         b, matrix = self.b, self.matrix
-        dtype, ragged = matrix.ptr.type.element, columns < self.tile_k
+        ragged = columns < self.tile_k
         width = matrix.alignment if ragged or matrix.preshuffle else CHUNK
         pieces = []
         for start in range(0, CHUNK, width):
             column = self.column + start
             indices = self.indices(first_column, b.smin(column, columns - width) if ragged else column)
-            align = matrix.alignment * dtype.nbytes
-            loaded = [b.global_load_vN(matrix.ptr, index, dtype, width, align=align) for index in indices]
+            loaded = [self._load(base, offset, width) for base, offset in indices]
             if ragged:
                 inside = column < columns
                 loaded = [b.select(inside, piece, 0.0) for piece in loaded]
@@ -153,8 +163,10 @@ class AsyncCopy(RegisterCopy):
         if columns < self.panels[0].tile_k:
             return super().begin(first_column, columns, stage)
         for panel in self.panels:
-            for (word, offset), index in zip(panel.places, panel.indices(first_column, panel.column), strict=True):
-                self.b.nvvm.cp_async(self.lds, stage + word + offset, panel.matrix.ptr, index)
+            indices = panel.indices(first_column, panel.column)
+            for (word, words_on), (base, offset) in zip(panel.places, indices, strict=True):
+                source = base + self.b.cast(offset, I64)
+                self.b.nvvm.cp_async(self.lds, stage + word + words_on, panel.matrix.ptr, source)
         self.b.nvvm.cp_async_commit(self.lds)
         return []
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from pyir.helpers.gemm.layout import CHUNK, lanes_along_k
+from pyir.helpers.gemm.layout import round_k
 from pyir.ir import ScalarType, Target, UsageError, get_target
 from pyir.ir.limits import MAX_BLOCK_SIZE
 from pyir.ir.types import whole_number
@@ -101,8 +101,8 @@ def _default_stages(tile: Tile, target: Target) -> int:
 
 def _smallest_tile(atom: Atom) -> tuple[int, int, int]:
     """The atom's rows run along N; see `wave.WaveLayout`."""
-    rows, columns, depth = atom.shape
-    return columns, rows, max(depth, CHUNK * lanes_along_k(atom))
+    rows, columns, _ = atom.shape
+    return columns, rows, round_k(atom)
 
 
 def _choose_atom(tile: Tile, waves: tuple[int, int], target: Target, dtype: ScalarType) -> Atom:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pyir.helpers.builder import IRBuilder
-from pyir.helpers.gemm.layout import CHUNK, CHUNK_WORDS, COLUMNS, ROWS, Order, Swizzle
+from pyir.helpers.gemm.layout import CHUNK, CHUNK_WORDS, COLUMNS, ROWS, Order, Swizzle, round_k
 from pyir.helpers.gemm.tile import Tile
 from pyir.ir import F32, Target, Value, VectorType
 from pyir.ops.primitives.matrix import Fragment
@@ -47,6 +47,7 @@ class WaveLayout:
         self.swizzle = Swizzle.choose(self.atom, tile.k, target)
         self.k_order = Order.in_chunks(self.atom.a, COLUMNS, tile.k)
         self.n_order = Order.in_chunks(self.atom.c, ROWS, self.n)
+        self.round_k = round_k(self.atom)
         self.lane = b.thread_id_x()
         wave = self.lane >> target.wave_size.bit_length() - 1
         self.first_m = (wave >> tile.waves[1].bit_length() - 1) * self.m
@@ -85,9 +86,17 @@ class WaveLayout:
                 words.append((chunk(operand, first_row + row, number), element // 2))
             return b.bitcast(gather(b, words), VectorType(atom.dtype, 2 * len(words)))
 
-        for k in range(0, self.tile.k, atom.shape[2]):
-            pairs = zip(self.corners, sums, strict=True)
-            sums = [b.mma(atom, fragment("b", n, k), fragment("a", m, k), total) for (m, n), total in pairs]
+        def read(first_k: int) -> list[list[tuple[Value, Value]]]:
+            depths = range(first_k, first_k + self.round_k, atom.shape[2])
+            return [[(fragment("b", n, k), fragment("a", m, k)) for m, n in self.corners] for k in depths]
+
+        # Each round's reads go out before the previous round's products, which hide them.
+        following = read(0)
+        for done in range(self.round_k, self.tile.k + 1, self.round_k):
+            current, following = following, read(done) if done < self.tile.k else []
+            b.schedule_fence(unique=True)
+            for pairs in current:
+                sums = [b.mma(atom, *pair, total) for pair, total in zip(pairs, sums, strict=True)]
         return list(sums)
 
     def origin(self) -> tuple[Value, Value]:

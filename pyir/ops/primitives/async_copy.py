@@ -9,8 +9,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from pyir.ir import I32, Array, DeduceError, PtrType, SmemType, Trait, Type, VectorType
+from pyir.ir import I32, Array, DeduceError, SmemType, Trait, Type, VectorType
 from pyir.registry import INDEX, REGISTER_OP, Arg, Attr, Constraint, Emitter, LLVMValue, Machine
+from pyir.registry.schema import POINTER
 
 COPY_BYTES = 16
 BUFFER = Arg("dst", "The LDS buffer", Constraint("an LDS buffer", lambda type: isinstance(type, SmemType)))
@@ -35,7 +36,7 @@ _in_flight: weakref.WeakKeyDictionary[Any, list[_InFlight]] = weakref.WeakKeyDic
     args=[
         BUFFER,
         Arg("dst_index", "Counts elements of dst", INDEX),
-        Arg("src", "The array", Constraint("a global pointer", lambda type: isinstance(type, PtrType))),
+        Arg("src", "The array", POINTER),
         Arg("src_index", "Counts elements of src", INDEX),
     ],
     reads="src",

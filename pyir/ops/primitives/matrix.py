@@ -14,6 +14,7 @@ from pyir.ir.constant import as_bits
 from pyir.ir.errors import unknown_name
 from pyir.ops.elementwise import data_type
 from pyir.registry import REGISTER_OP, Arg, Emitter, LLVMValue, Machine, llvm_suffix
+from pyir.registry.emitter import LLVMType
 
 Step: TypeAlias = tuple[int, int]
 Lower: TypeAlias = Callable[[Emitter, LLVMValue, LLVMValue, LLVMValue], LLVMValue]
@@ -178,12 +179,11 @@ def _lower_mma_sync(llvm: Emitter, a: LLVMValue, b: LLVMValue, c: LLVMValue) -> 
         return [llvm.convert("bitcast", llvm.emit(I32, f"extractelement {words}, i32 {i}"), type) for i in range(count)]
 
     suffix, pair = ("bf16", I32) if a.type.element is BF16 else ("f32.f32", VectorType(F16, 2))
-    struct = "{ float, float, float, float }"
     operands = [*registers(a, pair), *registers(b, pair), *registers(c, F32)]
-    sums = llvm.emit(c.type, "call " + llvm.declare(f"llvm.nvvm.mma.m16n8k16.row.col.{suffix}", struct, *operands))
+    sums = llvm.call(f"llvm.nvvm.mma.m16n8k16.row.col.{suffix}", LLVMType("{ float, float, float, float }"), *operands)
     result = LLVMValue(c.type, "poison")
     for slot in range(4):
-        element = llvm.emit(F32, f"extractvalue {struct} {sums.ref}, {slot}")
+        element = llvm.emit(F32, f"extractvalue {sums}, {slot}")
         result = llvm.emit(c.type, f"insertelement {result}, {element}, i32 {slot}")
     return result
 
