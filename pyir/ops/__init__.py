@@ -2,6 +2,7 @@
 
 from pyir.ops import (  # noqa: F401
     cast,
+    checks,
     control,
     floating,
     integer,

@@ -112,6 +112,14 @@ class Builder:
             op.regions = tuple(Region(self.kernel, op) for _ in definition.regions)
         return op
 
+    def _create_arranged(self, definition: OpDef, operands: Sequence[Any], named: Mapping[str, Any]) -> Op:
+        operands, named = list(operands), dict(named)
+        try:
+            definition.hooks["arrange"](self, operands, named)
+        except Error as error:
+            raise blamed(error, definition.name, self.location or caller_location()) from error.__cause__
+        return self.create(definition, operands, named)
+
     def _as_values(self, definition: OpDef, operands: Sequence[Any]) -> list[Value]:
         values = []
         for position, operand in enumerate(operands):
@@ -166,7 +174,7 @@ class Builder:
             results = create(definition, operands, named).results
             return results[0] if len(results) == 1 else results or None
 
-        create = self.create
+        create = self._create_arranged if "arrange" in definition.hooks else self.create
         method.__doc__ = definition.description
         return method
 

@@ -21,7 +21,7 @@ _DEDUCED_KEPT = 4096
 
 @attrs.define(eq=False, repr=False)
 class OpDef:
-    """One op. Its methods `expand`, `evaluate`, `lower`, `verify` and `region_args` attach hooks."""
+    """One op. Its methods `expand`, `evaluate`, `lower`, `verify`, `arrange` and `region_args` attach hooks."""
 
     name: str
     category: str
@@ -61,6 +61,10 @@ class OpDef:
     def verify(self, hook: Hook) -> Hook:
         """`hook(op, target)` raises DeduceError for what types cannot show; `target` may be None."""
         return self._attach("verify", hook, ("op", "target"))
+
+    def arrange(self, hook: Hook) -> Hook:
+        """`hook(b, operands, named)` edits a builder call's list and dict in place, for an op with several forms."""
+        return self._attach("arrange", hook, ("b", "operands", "named"))
 
     def region_args(self, hook: Hook) -> Hook:
         """`hook(op)` gives the argument types of the op's regions."""

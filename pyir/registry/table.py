@@ -18,6 +18,7 @@ from pyir.registry.schema import REQUIRED, Arg, Attr
 
 OPS: dict[str, OpDef] = {}
 METHODS: dict[str, OpDef] = {}
+UNSUPPORTED: dict[str, str] = {}  # names that a dialect's users may expect, and what to tell them
 _OP_NAME = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+", re.ASCII)
 _TARGET_TAGS = {tag for target in TARGETS.values() for tag in (target.name, target.vendor, *target.features)}
 

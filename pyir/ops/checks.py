@@ -1,0 +1,29 @@
+"""Conditions that only the simulator tests."""
+
+from __future__ import annotations
+
+from pyir.ir import I1, Array, Trait, Type
+from pyir.registry import REGISTER_OP, SCALAR, Arg, Attr, Machine
+
+
+@REGISTER_OP(
+    "sim.require",
+    category="Control",
+    args=[Arg("cond", "What must hold", I1), Arg("shown", "Stands for {} in the message", SCALAR, optional=True)],
+    attrs=[Attr("message", str, description="What the simulator reports")],
+    pure=True,
+    traits=[Trait.MAY_FAULT],
+)
+def require(cond: Type, shown: Type | None, *, message: str) -> None:
+    """Stop the simulator where `cond` is false. It compiles to nothing, and `dce` removes it."""
+
+
+@require.evaluate
+def _(sim: Machine, cond: Array, shown: Array | None, *, message: str) -> None:
+    if shown is None:
+        sim.report(~cond, message)
+    else:
+        sim.report(~cond, message.replace("{", "{{").replace("}", "}}").replace("{{}}", "{}", 1), shown)
+
+
+require.lower(lambda llvm, cond, shown, *, message: None)
