@@ -34,9 +34,9 @@ def build(width=4096, dtype="f16", block_size=256, eps=1e-6):
     total = reduction.block_lds_reduce_with_wave_prologue(b, part, slots, t, block_size=block_size)
     scale = b.rsqrt(total / width + eps)
 
-    for column, inside, values in pieces:
-        weights = io.load_lane_slice_f32(b, weight, 0, column, dtype=dtype, ept=n)
-        normed = [value * scale * w for value, w in zip(values, weights, strict=True)]
+    stored = [b.global_load_vN(weight, column, pointer.pointee, n) for column, _, _ in pieces]
+    for (column, inside, values), weights in zip(pieces, stored, strict=True):
+        normed = [value * scale * b.cast_to_f32(w) for value, w in zip(values, b.vec_unpack(weights), strict=True)]
         packed = io.pack_f32_to(b, normed, dtype=dtype)
         b.schedule_fence()  # finish one piece before starting the next
         b.global_store(y, row + b.sext(column, I64), packed, mask=inside)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import attrs
@@ -56,13 +56,35 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[..., Value]:
 
 @attrs.define(eq=False, repr=False, weakref_slot=False)
 class Value:
-    """An op's result or a region's argument. `users` is the ordered set of ops that read it."""
+    """An op's result or a region's argument."""
 
     type: Type
     op: Op | None = None
     region: Region | None = None
     name: str | None = None
-    users: dict[Op, None] = attrs.Factory(dict)
+    # Most values have one user, and a dict for each would take as much memory as all the rest of the IR.
+    _users: Op | dict[Op, None] | None = attrs.field(default=None, init=False)
+
+    @property
+    def users(self) -> Collection[Op]:
+        """The ops that read this value, each once."""
+        users = self._users
+        return users if isinstance(users, dict) else () if users is None else (users,)
+
+    def _add_user(self, op: Op) -> None:
+        users = self._users
+        if users is None:
+            self._users = op
+        elif isinstance(users, dict):
+            users[op] = None
+        else:
+            self._users = {users: None, op: None}
+
+    def _drop_user(self, op: Op) -> None:
+        if isinstance(self._users, dict):
+            self._users.pop(op, None)
+        elif self._users is op:
+            self._users = None
 
     @property
     def constant(self) -> Constant | None:
@@ -75,8 +97,8 @@ class Value:
             return
         for user in self.users:
             user.operands = tuple([new if operand is self else operand for operand in user.operands])
-        new.users.update(self.users)
-        self.users = {}
+            new._add_user(user)
+        self._users = None
 
     def __repr__(self) -> str:
         return f"<{self.type} value {self.name or (f'from {self.op.name}' if self.op else 'argument')}>"
@@ -144,7 +166,7 @@ class Op:
         self.location = location
         self.region = self.prev = self.next = None
         for operand in operands:
-            operand.users[self] = None
+            operand._add_user(self)
 
     @property
     def name(self) -> str:
@@ -181,10 +203,10 @@ class Op:
 
     def set_operands(self, operands: Sequence[Value]) -> None:
         for old in self.operands:
-            old.users.pop(self, None)
+            old._drop_user(self)
         self.operands = tuple(operands)
         for new in self.operands:
-            new.users[self] = None
+            new._add_user(self)
 
     def set_attrs(self, **changes: Any) -> None:
         self.attrs = self.definition.bind_attrs({**self.attrs, **changes})
@@ -207,7 +229,7 @@ class Op:
             for inner in reversed(region):
                 inner.erase()
         for operand in self.operands:
-            operand.users.pop(self, None)
+            operand._drop_user(self)
         self.detach()
 
     def detach(self) -> None:

@@ -17,7 +17,7 @@ _LIBRARY = (
 _QUOTE_WIDTH = 160
 
 
-@attrs.frozen
+@attrs.frozen(weakref_slot=False)
 class Location:
     """A file and line. Parsed text also knows the column and carries the line itself."""
 

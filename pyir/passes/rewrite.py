@@ -127,7 +127,7 @@ class _Engine:
 
     def _commit(self, op: Op, values: list[Value], created: list[Op], lineage: tuple[str, ...]) -> None:
         for result in op.results:
-            self.pending.update(result.users)
+            self.pending.update(dict.fromkeys(result.users))
         for new in reversed([inner for outer in created for inner in outer.walk()]):
             self.ancestry[new] = lineage
             self.pending.pop(new, None)
