@@ -15,6 +15,7 @@ from pyir.helpers.control import Branch, Loop, Side
 from pyir.helpers.memory_calls import Index, MemoryCalls, Operand
 from pyir.helpers.operators import apply_operator
 from pyir.helpers.value_calls import ValueCalls
+from pyir.helpers.vf import VFDialect
 from pyir.ir import Kernel, Param, Trait, Type, UsageError, Value
 from pyir.ir.hooks import hooks
 from pyir.ir.location import caller_location
@@ -46,6 +47,11 @@ class IRBuilder(ValueCalls, MemoryCalls):
     ) -> Value:
         """Add a parameter, at any time. `align` is in bytes."""
         return self.kernel.add_param(Param(name, type, noalias, readonly, writeonly, align, caller_location()))
+
+    @property
+    def vf(self) -> VFDialect:
+        """The VF ops, and `scope()`."""
+        return VFDialect(self, "vf")
 
     def get_param(self, name: str) -> Value:
         return self.kernel.get_param(name)

@@ -13,5 +13,6 @@ from pyir.ops import (  # noqa: F401
     thread,
     values,
     vector,
+    vf,
     wave,
 )

@@ -17,6 +17,7 @@ from pyir.passes.rewrite import ERASE, apply_rules, rule
 from pyir.passes.simplify import REGISTER_RULE
 from pyir.passes.unroll import unroll
 from pyir.passes.verifier import kernel_check, verify
+from pyir.passes.vf import vf_fuse, vf_lower
 
 __all__ = [
     "DEFAULT_PIPELINE",
@@ -44,4 +45,6 @@ __all__ = [
     "rule",
     "unroll",
     "verify",
+    "vf_fuse",
+    "vf_lower",
 ]

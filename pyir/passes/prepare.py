@@ -9,7 +9,7 @@ from pyir.passes.expand import expand
 from pyir.passes.pipeline import Pipeline, Steps
 from pyir.passes.verifier import verify
 
-DEFAULT_PIPELINE = "fold,cse,dce,expand,fold,cse,dce,barriers"
+DEFAULT_PIPELINE = "fold,cse,dce,vf-fuse,expand,fold,cse,dce,barriers"
 
 
 def prepare(

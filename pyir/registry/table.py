@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from pyir.ir.effects import Effects, Trait, Uniformity
-from pyir.ir.errors import RegistrationError, suggestion, unknown_name
+from pyir.ir.errors import RegistrationError, UnknownNameError, suggestion, unknown_name
 from pyir.ir.graph import Attributes
 from pyir.ir.hooks import hooks
 from pyir.ir.targets import TARGETS
@@ -138,6 +138,8 @@ def _effects(
 def get(name: str) -> OpDef:
     """The entry of the op called `name`."""
     if not isinstance(name, str) or not (name in OPS or (load_plugins() and name in OPS)):
+        if isinstance(name, str) and name in UNSUPPORTED:
+            raise UnknownNameError(f"{name}: {UNSUPPORTED[name]}")
         raise unknown_name("op", name, OPS)
     return OPS[name]
 

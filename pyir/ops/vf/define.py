@@ -1,0 +1,194 @@
+"""How a VF op is registered, and the checks that many of them share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from pyir.ir import DeduceError, Op, ScalarType, Target, Trait, Type, Value
+from pyir.ir.constant import NUMBER_CLASSES
+from pyir.ops.vf.types import MASK, TILE, WHOLE_NUMBER, CursorType, MaskType, VariableType, either_of
+from pyir.registry import REGISTER_OP, SCALAR, Arg, Attr, Builder, OpDef
+from pyir.registry.definition import Hook
+
+LOWERING_PASS = "vf-lower"
+MODE = Attr("mode", str, "ZEROING", "Inactive lanes become 0, or keep their old value", ("ZEROING", "MERGING"))
+ACTIVE = Arg("mask", "The active lanes", MASK)
+MAYBE_ACTIVE = Arg("mask", "The active lanes; all by default", MASK, optional=True)
+MEMORY = Arg("tile", "The memory, or a cursor into it", TILE)
+
+_NARROW_TYPE = re.compile(r"fp8|f8|hf8|float8|e[458]m\d|fp4|float4|\b[iu]4\b|int4", re.IGNORECASE)
+_ACCUMULATING: set[OpDef] = set()
+
+
+def vf_op(
+    name: str,
+    args: Sequence[Arg] = (),
+    attrs: Sequence[Attr] = (),
+    *,
+    writes: Sequence[str] = ("dst",),
+    accumulates: bool = False,
+    reorder: Callable[[list[Any]], None] | None = None,
+    **options: Any,
+) -> Callable[[Callable[..., Any]], OpDef]:
+    """Register `vf.<name>` by its deduce function. It reads every variable and tile that it does not write.
+
+    Its result, if it has one, is the first operand in `writes`. `accumulates` says that it always reads what
+    it writes. `reorder` takes the positional operands of another call form to the schema's.
+    """
+    may_keep = accumulates or any(attr.name == "mode" for attr in attrs)
+    reads = [
+        arg.name for arg in args if arg.type not in (SCALAR, WHOLE_NUMBER) and (may_keep or arg.name not in writes)
+    ]
+    effects = {} if "pure" in options else {"reads": reads, "writes": writes}
+
+    def register(deduce: Callable[..., Any]) -> OpDef:
+        definition = REGISTER_OP(
+            f"vf.{name}",
+            category="VFOp",
+            args=args,
+            attrs=attrs,
+            convergent=True,
+            lowered_by=LOWERING_PASS,
+            **effects,
+            **options,
+        )(deduce)
+        if accumulates:
+            _ACCUMULATING.add(definition)
+
+        @definition.arrange
+        def _(b: Builder, operands: list[Any], named: dict[str, Any]) -> None:
+            if reorder is not None:
+                reorder(operands)
+            _refuse_narrow_types(named)
+            _type_literal(b, definition, operands, named)
+
+        return definition
+
+    return register
+
+
+def declaration(name: str, args: Sequence[Arg] = (), attrs: Sequence[Attr] = ()) -> Callable[..., OpDef]:
+    """Register an op that makes a new variable."""
+    return vf_op(name, args, attrs, pure=True, traits=[Trait.ALLOCATES])
+
+
+def lowering(definition: OpDef) -> Callable[[Hook], Hook]:
+    """Attach `hook(wave, *operands, **attrs)`, which gets a `Variable` for each variable and writes thread ops."""
+
+    def attach(hook: Hook) -> Hook:
+        definition.hooks[LOWERING_PASS] = hook
+        return hook
+
+    return attach
+
+
+def _refuse_narrow_types(named: dict[str, Any]) -> None:
+    for name, value in named.items():
+        if name.endswith("dtype") and not isinstance(value, Type) and _NARROW_TYPE.search(str(value)):
+            raise DeduceError("fp8 and 4-bit types are not supported yet")
+
+
+def _type_literal(b: Builder, definition: OpDef, operands: list[Any], named: dict[str, Any]) -> None:
+    """A Python number takes the lanes' dtype. A fraction that meets integer lanes converts as a value would."""
+
+    def place(name: str) -> tuple[Any, Any]:
+        position = definition.positions[name]
+        return (operands, position) if position < len(operands) else (named, name)
+
+    def given(name: str) -> Any:
+        holder, key = place(name)
+        return holder[key] if holder is operands or key in named else None
+
+    for arg in definition.args:
+        if arg.like is None or not isinstance(number := given(arg.name), NUMBER_CLASSES) or isinstance(number, bool):
+            continue
+        model = given(arg.like)
+        dtype = named.get("cmp_dtype") or (model.type.element if isinstance(model, Value) else None)
+        if isinstance(dtype, ScalarType):
+            holder, key = place(arg.name)
+            fits = dtype.is_float or hasattr(number, "__index__")
+            holder[key] = b.const(number, dtype) if fits else b.literal(number)
+
+
+def is_vf(op: Op) -> bool:
+    return bool(op.definition.lowered_by == LOWERING_PASS)
+
+
+def is_variable(value: Value) -> bool:
+    return isinstance(value.type, VariableType)
+
+
+def declared(value: Value) -> Value:
+    """The variable that `value` names: an op's result is an alias of its destination."""
+    while (op := value.op) is not None and is_vf(op) and not op.has(Trait.ALLOCATES):
+        value = op.operand(op.definition.effects.writes[0]) or value
+    return value
+
+
+def tile_of(value: Value) -> Value:
+    """The memory behind a cursor; anything else is itself."""
+    while isinstance(value.type, CursorType) and value.op is not None and is_vf(value.op):
+        value = value.op.operands[0]
+    return value
+
+
+def _advances_cursor(op: Op) -> bool:
+    has_stride = "stride" in op.definition.positions and op.operand("stride") is not None
+    return bool(op.attrs.get("post_update", has_stride))
+
+
+def written_variables(op: Op) -> Iterator[Value]:
+    """The variables that a VF op changes."""
+    for arg, value in op.definition.named_operands(op):
+        if is_variable(value) and (_advances_cursor(op) if arg is MEMORY else arg.name in op.definition.effects.writes):
+            yield declared(value)
+
+
+def read_variables(op: Op) -> Iterator[Value]:
+    """The variables whose content before a VF op can show after it."""
+    keeps_old = op.definition in _ACCUMULATING or op.attrs.get("mode", "ZEROING") != "ZEROING"
+    for arg, value in op.definition.named_operands(op):
+        if is_variable(value) and (keeps_old or arg is MEMORY or arg.name not in op.definition.effects.writes):
+            yield declared(value)
+
+
+def same_dtype(**operands: Type | None) -> None:
+    """Every operand given must have the type of the first."""
+    (model_name, model), *others = [(name, type) for name, type in operands.items() if type is not None]
+    for name, type in others:
+        if type != model:
+            raise DeduceError(f"operand {name} must be {model} like {model_name}, got {type}")
+
+
+def same_width(**operands: Type | None) -> None:
+    """For ops that copy bits: all masks, or all registers with lanes as wide as the first's."""
+    (model_name, model), *others = [(name, type) for name, type in operands.items() if type is not None]
+    for name, type in others:
+        if _lane_kind(type) != _lane_kind(model):
+            raise DeduceError(f"operand {name} must be {_lane_kind(model)} like {model_name}, got {type}")
+
+
+def _lane_kind(type: Type) -> str:
+    return "a mask" if isinstance(type, MaskType) else f"a register of {type.element.bits}-bit lanes"
+
+
+def check_choice(name: str, value: object, choices: Sequence[object], context: str) -> None:
+    if value not in choices:
+        raise DeduceError(f"{context}, {name} must be {either_of(choices)}, got {value}")
+
+
+def check_tile(tile: Type) -> None:
+    if tile.element.bits > 32:
+        raise DeduceError(f"operand tile holds {tile.element}, and 64-bit lanes are not supported yet")
+
+
+def distinct(definition: OpDef, first: str, second: str) -> None:
+    """Have the verifier refuse one variable as both destinations."""
+
+    @definition.verify
+    def _(op: Op, target: Target | None) -> None:
+        one, other = op.operand(first), op.operand(second)
+        if one is not None and other is not None and declared(one) is declared(other):
+            raise DeduceError(f"operand {second} must be another variable than {first}")
