@@ -14,13 +14,13 @@ from pyir.helpers.fuse import EpilogueOp, FusedEpilogue, MultiDEpilogue
 from pyir.helpers.gemm.layout import CHUNK, Order
 from pyir.helpers.gemm.staging import AsyncCopy, Matrix, Panel, RegisterCopy
 from pyir.helpers.gemm.tile import Tile, TileLike, as_tile, complete, default_tile
-from pyir.helpers.gemm.wave import WaveLayout, gather
+from pyir.helpers.gemm.wave import Wave, gather
 from pyir.helpers.preshuffle import PreshuffleBSpec, check_spec, host_preshuffle_layout
 from pyir.ir import F32, I32, I64, Kernel, PtrType, ScalarType, Target, UsageError, Value, get_target
 from pyir.ir.limits import MAX_NAME_LENGTH
 from pyir.ir.targets import DEFAULT_TARGET
 from pyir.ir.types import whole_number
-from pyir.ops.primitives.async_copy import cp_async
+from pyir.ops.primitives.nvvm_memory import cp_async
 
 MAX_SIZE = 2**31 - 2**16  # leaves room to round up to a tile
 _ROWS_OF_TILES_TOGETHER = 8
@@ -87,7 +87,7 @@ def build(
     chain.declare_params(b)
     chain.record_runtime(b, N=n)
 
-    block = _Block(b, WaveLayout(b, tile, target), target, n)
+    block = _Block(b, Wave(b, tile, target), target, n)
     block.store(block.accumulate(left, right) if k else block.wave.zeros(), chain)
     return Gemm(b.kernel, target, tile, n)
 
@@ -95,7 +95,7 @@ def build(
 class _Block:
     """The work of one block."""
 
-    def __init__(self, b: IRBuilder, wave: WaveLayout, target: Target, n: int) -> None:
+    def __init__(self, b: IRBuilder, wave: Wave, target: Target, n: int) -> None:
         self.b, self.wave, self.tile, self.target, self.n = b, wave, wave.tile, target, n
         self.m = b.get_param("M")
         self.first_m, self.first_n = self._corner()
@@ -151,7 +151,7 @@ class _Block:
             copy.end(copy.begin(b.const(first, I32), columns, b.const(trip * stage_words, I32)))
         if trips == 1:
             b.sync()
-            return self.wave.multiply(lds, b.const(0, I32), self.wave.zeros())
+            return self.wave.multiply(self.wave.read(lds, b.const(0, I32)), self.wave.zeros())
 
         rotating = [("stage", 0), ("free_stage", ahead * stage_words)] if stages > 1 else []
         sums = [(f"sum{i}", zero) for i, zero in enumerate(self.wave.zeros())]
@@ -160,9 +160,10 @@ class _Block:
             stage, free_stage = carried[:2] if rotating else [b.const(0, I32)] * 2
             copy.wait(ahead - 1)
             b.sync()
+            rounds = self.wave.read(lds, stage)
             # The last trips fetch the last tile again, which is cheaper than a branch or a second loop body.
             held = copy.begin(b.smin(done + (ahead * tile.k - skipped), k - ragged - tile.k), tile.k, free_stage)
-            totals = self.wave.multiply(lds, stage, carried[len(rotating) :])
+            totals = self.wave.multiply(rounds, carried[len(rotating) :])
             if not rotating:
                 b.sync()
             copy.end(held)

@@ -11,7 +11,7 @@ import attrs
 
 from pyir.helpers.builder import IRBuilder
 from pyir.ir import I32, Target, Value
-from pyir.ops.primitives.matrix import Atom, Fragment
+from pyir.ops.primitives.matrix import Fragment
 
 CHUNK = 8
 """The elements in 16 bytes, the widest access."""
@@ -29,11 +29,6 @@ def move_bits(b: IRBuilder, value: Value, moves: Mapping[int, int]) -> Value:
             masks[shift] = masks.get(shift, 0) | source
     fields = [(value & mask) << shift if shift >= 0 else (value & mask) >> -shift for shift, mask in masks.items()]
     return functools.reduce(operator.or_, fields) if fields else b.const(0, I32)
-
-
-def round_k(atom: Atom) -> int:
-    """The fewest columns of K that make whole instructions and give each lane whole chunks."""
-    return max(atom.shape[2], CHUNK << sum(step[COLUMNS] > 0 for step in atom.a.lane_steps))
 
 
 @attrs.frozen
@@ -70,26 +65,23 @@ class Order:
 class Swizzle:
     """A tile in LDS: rows of `chunks` chunks, in which chunk c of row r lies at place `c ^ self.of(r)`.
 
-    Lanes that read together take the same chunk of consecutive rows, or `1 << shift` neighbouring chunks of fewer
-    rows. The xor spreads those rows over the banks.
+    Lanes that read together take the same chunk of consecutive rows, and the xor spreads those over the banks.
     """
 
     chunks: int
     rows_in_banks: int
-    shift: int
 
     @classmethod
-    def choose(cls, atom: Atom, tile_k: int, target: Target) -> Swizzle:
+    def choose(cls, tile_k: int, target: Target) -> Swizzle:
         chunks, chunks_in_banks = tile_k // CHUNK, 16 if target.has("cdna4") else 8
-        shift = next(bit for bit, step in enumerate(atom.a.lane_steps) if step[ROWS])
-        return cls(chunks, max(1, chunks_in_banks // chunks), shift)
+        return cls(chunks, max(1, chunks_in_banks // chunks))
 
     @property
     def row_words(self) -> int:
         return self.chunks * CHUNK_WORDS
 
     def of(self, row: Number) -> Number:
-        return (row >> self.rows_in_banks.bit_length() - 1 << self.shift) & self.chunks - 1
+        return (row >> self.rows_in_banks.bit_length() - 1) & self.chunks - 1
 
     def word(self, row: Value, chunk: Value) -> Value:
         return row * self.row_words | (chunk ^ self.of(row)) * CHUNK_WORDS

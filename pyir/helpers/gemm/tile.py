@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from pyir.helpers.gemm.layout import round_k
+from pyir.helpers.gemm.readers import reader_for
 from pyir.ir import ScalarType, Target, UsageError, get_target
 from pyir.ir.limits import MAX_BLOCK_SIZE
 from pyir.ir.types import whole_number
@@ -99,12 +99,6 @@ def _default_stages(tile: Tile, target: Target) -> int:
     return max(1, min(useful, lds_bytes // 2 // tile.stage_bytes))
 
 
-def _smallest_tile(atom: Atom) -> tuple[int, int, int]:
-    """The atom's rows run along N; see `wave.WaveLayout`."""
-    rows, columns, _ = atom.shape
-    return columns, rows, round_k(atom)
-
-
 def _choose_atom(tile: Tile, waves: tuple[int, int], target: Target, dtype: ScalarType) -> Atom:
     atoms = atoms_for(target, dtype)
     if tile.atom is not None and tile.atom not in atoms:
@@ -112,7 +106,7 @@ def _choose_atom(tile: Tile, waves: tuple[int, int], target: Target, dtype: Scal
         raise UsageError(f"{tile.atom.name} does not multiply {dtype} on {target}; choices: {choices}")
     share = (tile.m // waves[0], tile.n // waves[1], tile.k)
     for atom in [tile.atom] if tile.atom else atoms:
-        needed = _smallest_tile(atom)
+        needed = reader_for(target).smallest_share(atom)
         if all(size >= least for size, least in zip(share, needed, strict=True)):
             return atom
     has, needs = ("x".join(map(str, sizes)) for sizes in (share, needed))

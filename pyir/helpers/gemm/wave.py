@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-
-import numpy as np
+import itertools
+from collections.abc import Iterator, Sequence
 
 from pyir.helpers.builder import IRBuilder
-from pyir.helpers.gemm.layout import CHUNK, CHUNK_WORDS, COLUMNS, ROWS, Order, Swizzle, round_k
+from pyir.helpers.gemm.layout import COLUMNS, ROWS, Order, Swizzle
+from pyir.helpers.gemm.readers import reader_for
 from pyir.helpers.gemm.tile import Tile
 from pyir.ir import F32, Target, Value, VectorType
 from pyir.ops.primitives.matrix import Fragment
 
 Lane = tuple[Value, int]
+Round = list[list[tuple[Value, Value]]]
+"""What a few steps along K multiply: for each step, the two fragments of each sum."""
 
 
 def gather(b: IRBuilder, lanes: Sequence[Lane]) -> Value:
@@ -27,91 +29,86 @@ def gather(b: IRBuilder, lanes: Sequence[Lane]) -> Value:
     return result
 
 
-def _slots(fragment: Fragment) -> list[list[int]]:
+def _slots(fragment: Fragment) -> list[tuple[int, int]]:
     """The row and column of each slot of lane 0."""
-    places: list[list[int]] = np.stack(fragment.coordinates, axis=-1)[0].tolist()
-    return places
+    rows, columns = fragment.coordinates
+    return list(zip(rows[0].tolist(), columns[0].tolist(), strict=True))
 
 
-class WaveLayout:
-    """The wave computes its part of Cᵀ = B · Aᵀ, because a lane's sums run down the atom's rows.
+class Wave:
+    """A wave computes its part of Cᵀ = B · Aᵀ, because a lane's sums run down the atom's rows.
 
-    Two freedoms make every access 16 bytes wide. The order of K does not matter if A and B agree on it, so a lane
-    reads whole chunks. The order of B's rows in LDS is ours, so a lane's sums are whole chunks of a row of C.
+    B's rows lie in LDS in `n_order`, which makes a lane's sums whole chunks of a row of C: they are stored 16 bytes
+    at a time with no second trip through LDS.
     """
 
     def __init__(self, b: IRBuilder, tile: Tile, target: Target) -> None:
         assert tile.atom is not None and tile.waves is not None
         self.b, self.tile, self.atom = b, tile, tile.atom
         self.m, self.n = tile.m // tile.waves[0], tile.n // tile.waves[1]
-        self.swizzle = Swizzle.choose(self.atom, tile.k, target)
-        self.k_order = Order.in_chunks(self.atom.a, COLUMNS, tile.k)
+        self.swizzle = Swizzle.choose(tile.k, target)
         self.n_order = Order.in_chunks(self.atom.c, ROWS, self.n)
-        self.round_k = round_k(self.atom)
-        self.lane = b.thread_id_x()
-        wave = self.lane >> target.wave_size.bit_length() - 1
-        self.first_m = (wave >> tile.waves[1].bit_length() - 1) * self.m
-        self.first_n = (wave & tile.waves[1] - 1) * self.n
+        self._lane = b.thread_id_x()
+        wave = self._lane >> target.wave_size.bit_length() - 1
+        self._first_m = (wave >> tile.waves[1].bit_length() - 1) * self.m
+        self._first_n = (wave & tile.waves[1] - 1) * self.n
         rows, columns, _ = self.atom.shape
-        self.corners = [(m, n) for m in range(0, self.m, columns) for n in range(0, self.n, rows)]
+        self._corners = [(m, n) for m in range(0, self.m, columns) for n in range(0, self.n, rows)]
+
+        reader = reader_for(target)
+        self._round_k = reader.smallest_share(self.atom)[2]
+        self._readers = {"A": reader(b, self.atom.b, self.swizzle), "B": reader(b, self.atom.a, self.swizzle)}
         self._first_words = {
-            "a": self._first_word(self.atom.b, self.first_m),
-            "b": self._first_word(self.atom.a, self.first_n),
+            name: self._readers[name].first_word(self._lane, row)
+            for name, row in (("A", self._first_m), ("B", self._first_n))
         }
 
-    def _first_word(self, fragment: Fragment, first_row: Value) -> Value:
-        row = first_row | Order.plain(fragment.shape[ROWS]).of_lane(self.b, self.lane, fragment, ROWS)
-        column = self.k_order.of_lane(self.b, self.lane, fragment, COLUMNS)
-        return self.swizzle.word(row, column >> CHUNK.bit_length() - 1)
-
     def zeros(self) -> list[Value]:
-        return [self.b.const(0.0, VectorType(F32, self.atom.c.slots))] * len(self.corners)
+        return [self.b.const(0.0, VectorType(F32, self.atom.c.slots))] * len(self._corners)
 
-    def multiply(self, lds: Value, stage: Value, sums: Sequence[Value]) -> list[Value]:
-        """Add the products of the K tile that starts at the word `stage`, A's rows first, then B's."""
+    def read(self, lds: Value, stage: Value) -> Iterator[Round]:
+        """The K tile at the word `stage`, which has A's rows, then B's. One round is read now, the rest on demand."""
         b, atom = self.b, self.atom
-        starts = {"a": 0, "b": self.tile.m * self.swizzle.row_words}
-        slots = {"a": _slots(atom.b), "b": _slots(atom.a)}
 
         @functools.cache
-        def chunk(operand: str, row: int, number: int) -> Value:
-            word, offset = self.swizzle.moved(self._first_words[operand], row, number)
-            return b.smem_load_vN(lds, stage + word + (starts[operand] + offset), n=CHUNK_WORDS)
+        def words(name: str, row: int, chunk: int) -> Value:
+            word, offset = self.swizzle.moved(self._first_words[name], row, chunk)
+            panel = self.tile.m * self.swizzle.row_words if name == "B" else 0
+            return self._readers[name].read(lds, stage + word + (panel + offset))
 
         @functools.cache
-        def fragment(operand: str, first_row: int, first_k: int) -> Value:
-            words = []
-            for row, column in slots[operand][::2]:  # a word holds two neighbours along K
-                number, element = divmod(self.k_order.of(first_k + column), CHUNK)
-                words.append((chunk(operand, first_row + row, number), element // 2))
-            return b.bitcast(gather(b, words), VectorType(atom.dtype, 2 * len(words)))
+        def fragment(name: str, first_row: int, first_k: int) -> Value:
+            reader = self._readers[name]
+            places = [reader.locate(first_row + row, first_k + k) for row, k in _slots(reader.fragment)[::2]]
+            held = gather(b, [(words(name, row, chunk), word) for row, chunk, word in places])
+            return b.bitcast(held, VectorType(atom.dtype, reader.fragment.slots))
 
-        def read(first_k: int) -> list[list[tuple[Value, Value]]]:
-            depths = range(first_k, first_k + self.round_k, atom.shape[2])
-            return [[(fragment("b", n, k), fragment("a", m, k)) for m, n in self.corners] for k in depths]
+        def read_round(first_k: int) -> Round:
+            depths = range(first_k, first_k + self._round_k, atom.shape[2])
+            return [[(fragment("B", n, k), fragment("A", m, k)) for m, n in self._corners] for k in depths]
 
-        # Each round's reads go out before the previous round's products, which hide them.
-        following = read(0)
-        for done in range(self.round_k, self.tile.k + 1, self.round_k):
-            current, following = following, read(done) if done < self.tile.k else []
-            b.schedule_fence(unique=True)
+        return itertools.chain([read_round(0)], map(read_round, range(self._round_k, self.tile.k, self._round_k)))
+
+    def multiply(self, rounds: Iterator[Round], sums: Sequence[Value]) -> Sequence[Value]:
+        """Add the products. Each round is read before the products of the one before it, which hide the wait."""
+        for current, _ in itertools.pairwise(itertools.chain(rounds, [[]])):
+            self.b.schedule_fence(unique=True)
             for pairs in current:
-                sums = [b.mma(atom, *pair, total) for pair, total in zip(pairs, sums, strict=True)]
-        return list(sums)
+                sums = [self.b.mma(self.atom, *pair, total) for pair, total in zip(pairs, sums, strict=True)]
+        return sums
 
     def origin(self) -> tuple[Value, Value]:
         """The row and column, in the tile, from which this thread's `results` count."""
-        sums = self.atom.c
         return (
-            self.first_m | Order.plain(self.m).of_lane(self.b, self.lane, sums, COLUMNS),
-            self.first_n | self.n_order.of_lane(self.b, self.lane, sums, ROWS),
+            self._first_m | Order.plain(self.m).of_lane(self.b, self._lane, self.atom.c, COLUMNS),
+            self._first_n | self.n_order.of_lane(self.b, self._lane, self.atom.c, ROWS),
         )
 
     def results(self, sums: Sequence[Value], widest: int) -> dict[int, dict[int, list[Lane]]]:
         """This thread's sums as runs of up to `widest`, by row and then by first column."""
         held = {
             (m + column, self.n_order.of(n + row)): (total, slot)
-            for (m, n), total in zip(self.corners, sums, strict=True)
+            for (m, n), total in zip(self._corners, sums, strict=True)
             for slot, (row, column) in enumerate(_slots(self.atom.c))
         }
         rows: dict[int, dict[int, list[Lane]]] = {}

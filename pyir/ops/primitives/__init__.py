@@ -1,3 +1,3 @@
 """Instructions that only some targets have. Portable ops expand into them."""
 
-from pyir.ops.primitives import amdgcn, async_copy, buffer, matrix, nvvm  # noqa: F401
+from pyir.ops.primitives import amdgcn, buffer, matrix, nvvm, nvvm_memory  # noqa: F401

@@ -19,3 +19,9 @@ def first_active_lane(sim: Machine) -> Array:
 def require_wave_uniform(sim: Machine, value: Array, what: str) -> None:
     first = sim.from_lane(value, first_active_lane(sim))
     sim.report(value != first, f"{what} must be the same in every lane of a wave, but is {{}} and {{}}", first, value)
+
+
+def require_whole_waves(sim: Machine) -> None:
+    if not sim.active.all():
+        whole = np.asarray(sim.by_wave(sim.active).all(axis=2, keepdims=True))
+        sim.report(~sim.by_thread(whole), "every lane of the wave must run this instruction, but some are inactive")

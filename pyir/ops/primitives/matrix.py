@@ -9,10 +9,25 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
-from pyir.ir import BF16, F16, F32, I16, I32, Array, ScalarType, Target, Type, Uniformity, VectorType, get_target
+from pyir.ir import (
+    BF16,
+    F16,
+    F32,
+    I16,
+    I32,
+    Array,
+    DataType,
+    ScalarType,
+    Target,
+    Type,
+    Uniformity,
+    VectorType,
+    get_target,
+)
 from pyir.ir.constant import as_bits
 from pyir.ir.errors import unknown_name
 from pyir.ops.elementwise import data_type
+from pyir.ops.primitives.lanes import require_whole_waves
 from pyir.registry import REGISTER_OP, Arg, Emitter, LLVMValue, Machine, llvm_suffix
 from pyir.registry.emitter import LLVMType
 
@@ -112,9 +127,7 @@ def atoms_for(target: str | Target, dtype: ScalarType | None = None) -> list[Ato
 
 
 def _evaluate(atom: Atom, sim: Machine, a: Array, b: Array, c: Array) -> Array:
-    if not sim.active.all():
-        whole = sim.by_wave(sim.active).all(axis=2, keepdims=True)
-        sim.report(~sim.by_thread(whole), "a matrix instruction needs every lane of its wave, but some are inactive")
+    require_whole_waves(sim)
     matrices = []
     for name, fragment, value in (("a", atom.a, a), ("b", atom.b, b), ("c", atom.c, c)):
         held = sim.by_wave(value)
@@ -181,11 +194,16 @@ def _lower_mma_sync(llvm: Emitter, a: LLVMValue, b: LLVMValue, c: LLVMValue) -> 
     suffix, pair = ("bf16", I32) if a.type.element is BF16 else ("f32.f32", VectorType(F16, 2))
     operands = [*registers(a, pair), *registers(b, pair), *registers(c, F32)]
     sums = llvm.call(f"llvm.nvvm.mma.m16n8k16.row.col.{suffix}", LLVMType("{ float, float, float, float }"), *operands)
-    result = LLVMValue(c.type, "poison")
-    for slot in range(4):
-        element = llvm.emit(F32, f"extractvalue {sums}, {slot}")
-        result = llvm.emit(c.type, f"insertelement {result}, {element}, i32 {slot}")
-    return result
+    return vector_of_struct(llvm, sums, data_type(c))
+
+
+def vector_of_struct(llvm: Emitter, struct: LLVMValue, type: DataType) -> LLVMValue:
+    """NVIDIA's intrinsics give several registers as a struct."""
+    vector = LLVMValue(type, "poison")
+    for slot in range(type.lanes):
+        element = llvm.emit(type.element, f"extractvalue {struct}, {slot}")
+        vector = llvm.emit(type, f"insertelement {vector}, {element}, i32 {slot}")
+    return vector
 
 
 def _rows(first: int, end: int) -> tuple[Step, ...]:

@@ -1,4 +1,4 @@
-"""NVIDIA's copy from global memory to LDS, which passes through no register and ends in the background."""
+"""NVIDIA's ways into and out of LDS: the copy that ends in the background, and `ldmatrix`."""
 
 from __future__ import annotations
 
@@ -9,12 +9,16 @@ from typing import Any
 import attrs
 import numpy as np
 
-from pyir.ir import I32, Array, DeduceError, SmemType, Trait, Type, VectorType
+from pyir.ir import I32, Array, DeduceError, ScalarType, SmemType, Trait, Type, Uniformity, VectorType
+from pyir.ops.primitives.lanes import require_whole_waves
+from pyir.ops.primitives.matrix import vector_of_struct
 from pyir.registry import INDEX, REGISTER_OP, Arg, Attr, Constraint, Emitter, LLVMValue, Machine
+from pyir.registry.emitter import LLVMType
 from pyir.registry.schema import POINTER
 
 COPY_BYTES = 16
-BUFFER = Arg("dst", "The LDS buffer", Constraint("an LDS buffer", lambda type: isinstance(type, SmemType)))
+LDS = Constraint("an LDS buffer", lambda type: isinstance(type, SmemType))
+BUFFER = Arg("dst", "The LDS buffer", LDS)
 define = functools.partial(REGISTER_OP, category="NVVM", writes="dst", targets="nvidia")
 
 
@@ -29,6 +33,10 @@ class _InFlight:
 
 
 _in_flight: weakref.WeakKeyDictionary[Any, list[_InFlight]] = weakref.WeakKeyDictionary()
+
+
+def _load_bytes(sim: Machine, memory: Any, index: Array, element: ScalarType) -> Array:
+    return np.ascontiguousarray(sim.load(memory, index, VectorType(element, COPY_BYTES // element.nbytes), COPY_BYTES))
 
 
 @define(
@@ -49,8 +57,7 @@ def cp_async(dst: Type, dst_index: Type, src: Type, src_index: Type) -> None:
 @cp_async.evaluate
 def _(sim: Machine, dst: Any, dst_index: Array, src: Any, src_index: Array) -> None:
     to, source = (sim.op.operands[position].type.element for position in (0, 2))
-    loaded = sim.load(src, src_index, VectorType(source, COPY_BYTES // source.nbytes), COPY_BYTES)
-    data = np.ascontiguousarray(loaded).view(f"i{to.nbytes}")
+    data = _load_bytes(sim, src, src_index, source).view(f"i{to.nbytes}")
     sim.store(dst, dst_index, np.full_like(data, -1), COPY_BYTES)
     _in_flight.setdefault(dst, []).append(_InFlight(dst_index, data, sim.active, np.zeros((1, 1), np.int32)))
 
@@ -93,3 +100,35 @@ def _(sim: Machine, dst: Any, *, groups: int) -> None:
 
 
 wait.lower(lambda llvm, dst, *, groups: llvm.call_void("llvm.nvvm.cp.async.wait.group", llvm.constant(groups, I32)))
+
+
+@REGISTER_OP(
+    "nvvm.ldmatrix",
+    category="NVVM",
+    args=[Arg("src", "The LDS buffer", LDS), Arg("index", "Where this lane's row begins, in elements of src", INDEX)],
+    reads="src",
+    convergent=True,
+    traits=[Trait.MAY_FAULT],
+    targets="nvidia",
+    uniformity=Uniformity.VARYING,
+)
+def ldmatrix(src: Type, index: Type) -> Type:
+    """Read four matrices of 8 rows of 16 aligned bytes; lane 8j + r names row r of matrix j.
+
+    Word j of the result in lane 4r + w is word w of row r of matrix j.
+    """
+    return VectorType(I32, 4)
+
+
+@ldmatrix.evaluate
+def _(sim: Machine, src: Any, index: Array) -> Array:
+    require_whole_waves(sim)
+    rows = sim.by_wave(_load_bytes(sim, src, index, sim.op.operands[0].type.element).view(np.int32))
+    return sim.by_thread(rows.reshape(*rows.shape[:2], 4, 32).swapaxes(2, 3))
+
+
+@ldmatrix.lower
+def _(llvm: Emitter, src: LLVMValue, index: LLVMValue) -> LLVMValue:
+    address = llvm.address(llvm.op.operands[0], llvm.op.operands[1], src.type.element)
+    words = llvm.call("llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4.b16.p3", LLVMType("{ i32, i32, i32, i32 }"), address)
+    return vector_of_struct(llvm, words, VectorType(I32, 4))
