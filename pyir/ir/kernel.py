@@ -111,6 +111,12 @@ class Kernel:
         self.params.append(param)
         return self.body.add_arg(param.type, param.name)
 
+    def unused_name(self, hint: str) -> str:
+        """`hint`, numbered if need be, as a name for a new parameter."""
+        stem = hint[: MAX_NAME_LENGTH - 8] if is_identifier(hint) else "param"
+        taken = {param.name for param in self.params}
+        return next(name for i in range(len(taken) + 1) if (name := f"{stem}{i or ''}") not in taken)
+
     def get_param(self, name: str) -> Value:
         for param, value in zip(self.params, self.body.args, strict=True):
             if param.name == name:

@@ -63,7 +63,8 @@ def choose_target(gpu: Device | None, wanted: str | Target | None) -> Target:
     return target
 
 
-def _compiled(kernel: Kernel, target: Target, pipeline: Steps | None, fast_math: bool) -> Binary:
+def compiled(kernel: Kernel, target: Target, pipeline: Steps | None, fast_math: bool) -> Binary:
+    """`compile`, with a cache."""
     # A kernel can change in place, and an op can be defined anew, so the key holds all of both.
     steps = None if pipeline is None else passes.Pipeline(pipeline)
     key = (str(kernel), frozenset(op.definition for op in kernel.walk()), target, steps, fast_math)
@@ -111,7 +112,7 @@ def launch(
     if gpu is None:
         kernel = prepare(kernel, target, pipeline or "", until="evaluate", fast_math=fast_math, checked=verify)
     else:
-        binary = binary or _compiled(kernel, target, pipeline, fast_math)
+        binary = binary or compiled(kernel, target, pipeline, fast_math)
         kernel = binary.kernel
     arguments = bind(kernel, args, written_params(kernel))
     if math.prod(sizes) == 0:
