@@ -28,6 +28,10 @@ SIMULATED = {
 }
 
 
+def pytest_configure(config):
+    config.pluginmanager.import_plugin("pyir.testing.plugin")  # where pyir is not installed, no entry point does
+
+
 def pytest_addoption(parser):
     parser.addoption("--device", default="sim", choices=("sim", "hip", "cuda"), help="where numerical tests run")
 

@@ -20,11 +20,13 @@ _WORKER_SCRIPT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "llvm_
 _JOBS_BEFORE_RETIRING = 1000  # llvmlite leaks a little with each
 
 
-class _Worker:
-    def __init__(self) -> None:
+class Worker:
+    """A child process that answers pickled requests."""
+
+    def __init__(self, script: str = _WORKER_SCRIPT) -> None:
         self.jobs = 0
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        command = [sys.executable, "-P", "-S", _WORKER_SCRIPT]
+        command = [sys.executable, "-P", "-S", script]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
         self.stop = weakref.finalize(self, _stop, self.process, self._log, os.getpid())
         self._greeting = pickle.dumps([str(entry) for entry in sys.path])
@@ -55,19 +57,19 @@ def _stop(process: subprocess.Popen[bytes], log: IO[bytes], owner: int) -> None:
             file.close()  # type: ignore[union-attr]
 
 
-_idle: list[_Worker] = []  # threads that compile at once each get their own
+_idle: list[Worker] = []  # threads that compile at once each get their own
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-def _take_worker() -> _Worker:
+def _take_worker() -> Worker:
     with contextlib.suppress(IndexError):
         while True:
             worker = _idle.pop()
             if worker.process.poll() is None and worker.jobs < _JOBS_BEFORE_RETIRING:
                 return worker
     try:
-        return _Worker()
+        return Worker()
     except OSError as error:
         raise CompileError(f"cannot start a process for LLVM: {error}") from None
 

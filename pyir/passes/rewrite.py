@@ -28,6 +28,7 @@ class Rewrite:
     apply: Callable[[IRBuilder, Op], Any]
     wants: Callable[[Any], bool]
     needs: frozenset[Any] = frozenset()  # definitions that must appear among those of the op's operands
+    pattern: Call | None = attrs.field(default=None, eq=False)  # what generated kernels plant to exercise the rule
 
 
 def _with_bindings(function: Callable[..., Any], known: set[str], skip: int, rule: str) -> Callable[..., Any]:
@@ -58,7 +59,8 @@ def rule(text: str, *, where: Callable[..., Any] | None = None) -> Any:
                     return replacement
             return None
 
-        return Rewrite(name, apply, lambda definition: definition is pattern.definition, frozenset(pattern.needs()))
+        needs = frozenset(pattern.needs())
+        return Rewrite(name, apply, lambda definition: definition is pattern.definition, needs, pattern)
 
     if not arrow:
         return lambda function: finish(function.__name__, _with_bindings(function, known, 1, text))

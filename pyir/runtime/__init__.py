@@ -1,6 +1,6 @@
 """The simulator, and the HIP and CUDA launchers."""
 
-from pyir.runtime import results  # noqa: F401  (gives pipelines their simulating observer)
 from pyir.runtime.launch import launch
+from pyir.runtime.results import CompareResults  # noqa: F401  (importing it gives pipelines their `args=`)
 
 __all__ = ["launch"]

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from pyir.codegen import Binary
 from pyir.ir import Array, Kernel, PassError, SimulationError, Target, VerifyError
 from pyir.ir.constant import as_bits
 from pyir.ir.hooks import hooks
@@ -18,10 +19,13 @@ from pyir.runtime.launch import launch
 Arguments: TypeAlias = Sequence[Any] | Mapping[str, Any]
 
 
-def results_of(kernel: Kernel, args: Arguments, grid: int | Sequence[int] = 1, **options: Any) -> dict[str, Array]:
+def results_of(
+    runnable: Kernel | Binary, args: Arguments, grid: int | Sequence[int] = 1, **options: Any
+) -> dict[str, Array]:
     """Launch on copies of `args`, and give each array afterwards by its parameter's name."""
+    kernel = runnable.kernel if isinstance(runnable, Binary) else runnable
     copies = copy.deepcopy(in_order(kernel, args))  # an array given twice stays one array
-    launch(kernel, grid, copies, **options)
+    launch(runnable, grid, copies, **options)
     arrays = [torch_to_numpy(value.cpu()) if is_torch_tensor(value) else value for value in copies]
     return {p.name: array for p, array in zip(kernel.params, arrays, strict=True) if isinstance(array, np.ndarray)}
 

@@ -23,14 +23,18 @@ def decode(data: bytes, file: str) -> str:
     return data.decode("utf-16", "replace") if utf16 else data.decode("utf-8", "surrogateescape")
 
 
-def load(path: str | os.PathLike[str]) -> Kernel:
-    """The kernel in a `.pyir` file."""
+def read_text(path: str | os.PathLike[str]) -> str:
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_TEXT_BYTES + 1)
     except OSError as error:
         raise UsageError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
-    return parse(decode(data, os.fspath(path)), os.fspath(path))
+    return decode(data, os.fspath(path))
+
+
+def load(path: str | os.PathLike[str]) -> Kernel:
+    """The kernel in a `.pyir` file."""
+    return parse(read_text(path), os.fspath(path))
 
 
 def write_whole(path: str | os.PathLike[str], data: bytes) -> None:

@@ -1,0 +1,216 @@
+"""The commands that work on a kernel."""
+
+from __future__ import annotations
+
+import json
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import attrs
+import numpy as np
+import typer
+
+import pyir
+from pyir.cli.arrays import write_arrays
+from pyir.cli.bindings import bind_arguments, parse_sizes, plan_outputs
+from pyir.cli.errors import report
+from pyir.cli.options import (
+    SOURCE_HELP,
+    Assignments,
+    Defines,
+    FastMath,
+    Grid,
+    Inputs,
+    Load,
+    Passes,
+    SourcePath,
+    TargetName,
+)
+from pyir.cli.sources import read_source
+from pyir.ir import TARGETS, Error, UsageError, VerifyError, get_target
+from pyir.ir.errors import unknown_name
+from pyir.ir.limits import MAX_SIMULATED_STEPS
+from pyir.ir.targets import DEFAULT_TARGET
+from pyir.passes import Observer
+from pyir.passes.analysis import written_params
+from pyir.text.files import write_whole
+
+
+def _report_as_json(binary: pyir.Binary) -> str:
+    figures = attrs.asdict(binary.report, recurse=False, filter=lambda field, _: not field.name.startswith("_"))
+    figures |= {"target": binary.target.name, "instructions": binary.report.instructions}
+    return json.dumps({"kernel": binary.kernel.name, **figures}, indent=2) + "\n"
+
+
+_FORMS: dict[str, Callable[[pyir.Binary], str | bytes]] = {
+    "report": lambda binary: f"{binary.report}\n",
+    "json": _report_as_json,
+    "ir": lambda binary: str(binary.kernel),
+    "llvm": lambda binary: binary.llvm,
+    "asm": lambda binary: binary.asm,
+    "ptx": lambda binary: binary.ptx,
+    "hsaco": lambda binary: binary.hsaco,
+}
+_SUFFIXES = {".co": "hsaco", ".s": "asm", ".ll": "llvm", ".pyir": "ir", ".txt": "report"} | {
+    f".{form}": form for form in ("hsaco", "ptx", "asm", "json")
+}
+
+
+def _write(path: str, content: str | bytes) -> None:
+    data = content.encode() if isinstance(content, str) else content
+    if path != "-":
+        write_whole(path, data)
+    elif isinstance(content, bytes) and sys.stdout.isatty():
+        raise UsageError("a code object is not for a terminal; give -o FILE.hsaco")
+    else:
+        sys.stdout.buffer.write(data)
+
+
+def compile(
+    source: SourcePath,
+    target: TargetName = None,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="FILE", help="Its suffix picks the form: .hsaco .ptx .s .ll .pyir")
+    ] = "-",
+    emit: Annotated[str | None, typer.Option(metavar="FORM", help=f"One of {', '.join(_FORMS)}.")] = None,
+    pipeline: Passes = None,
+    fast_math: FastMath = False,
+    define: Defines = None,
+    load: Load = None,
+) -> None:
+    """Compile a kernel, by default for gfx942. Without -o or --emit, print its resource report."""
+    form = emit or ("report" if output == "-" else _SUFFIXES.get(Path(output).suffix.lower()))
+    if form is None:
+        raise UsageError(f"what goes into {output}? End its name in one of {' '.join(_SUFFIXES)}, or give --emit")
+    if form not in _FORMS:
+        raise unknown_name("form", form, _FORMS)
+    found = read_source(source, define or ())
+    chosen = found.target(target) or get_target(DEFAULT_TARGET)
+    if form == ("ptx" if chosen.vendor == "amd" else "hsaco"):
+        raise UsageError(f"{chosen} compiles to {'hsaco' if form == 'ptx' else 'ptx'}, not {form}; choose with -t")
+    _write(output, _FORMS[form](pyir.compile(found.kernel, chosen, pipeline=pipeline, fast_math=fast_math)))
+
+
+def run(
+    source: SourcePath,
+    assignments: Assignments = None,
+    grid: Grid = "1",
+    inputs: Inputs = None,
+    outputs: Annotated[
+        list[str] | None,
+        typer.Option("--output", "-o", metavar="[NAME=]FILE", help="Save one array, or all that the kernel writes."),
+    ] = None,
+    device: Annotated[str, typer.Option("--device", "-d", metavar="NAME", help="sim, hip or cuda.")] = "sim",
+    target: TargetName = None,
+    pipeline: Passes = None,
+    fast_math: FastMath = False,
+    max_steps: Annotated[int, typer.Option(min=1, help="The simulator's limit.")] = MAX_SIMULATED_STEPS,
+    define: Defines = None,
+    load: Load = None,
+) -> None:
+    """Run a kernel on .npy, .npz or .safetensors files. Without -o, print the arrays that it writes."""
+    found = read_source(source, define or ())
+    kernel, sizes = found.kernel, parse_sizes(grid, "the grid")
+    pyir.verify(kernel)
+    written = [
+        param.name
+        for param, writes in zip(kernel.params, written_params(kernel), strict=True)
+        if writes and isinstance(param.type, pyir.PtrType)
+    ]
+    plan = plan_outputs(kernel, outputs or (), written)
+    args = bind_arguments(kernel, assignments or (), inputs or ())
+    chosen = found.target(target)
+    pyir.launch(kernel, sizes, args, device, chosen, pipeline=pipeline, fast_math=fast_math, max_steps=max_steps)
+    for path, names in plan.items():
+        write_arrays(path, {name: args[name] for name in names})
+    for name in () if plan else written:
+        array = args[name]
+        shown = array.astype(np.float32) if array.dtype == pyir.BF16.dtype else array
+        print(f"{name}: {array.dtype.name} {list(array.shape)}\n{np.array2string(shown, max_line_width=120)}")
+
+
+def verify(
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help=SOURCE_HELP)],
+    targets: Annotated[
+        list[str] | None, typer.Option("--target", "-t", metavar="GPU", help="Also check its limits; or all.")
+    ] = None,
+    define: Defines = None,
+    load: Load = None,
+) -> None:
+    """Check kernels, and report every finding."""
+    chosen = [get_target(name).name for given in targets or () for name in (TARGETS if given == "all" else [given])]
+    failed = False
+    for source in sources:
+        try:
+            found = read_source(source, define or ())
+            diagnostics = []
+            for target in chosen or [None]:  # type: ignore[list-item]
+                try:
+                    pyir.verify(found.kernel, found.target(target))
+                except VerifyError as error:
+                    diagnostics += error.diagnostics
+            if diagnostics:
+                raise VerifyError(list(dict.fromkeys(diagnostics)))
+            print(f"{source}: ok")
+        except Error as error:
+            report(error)
+            failed = True
+    raise typer.Exit(int(failed))
+
+
+def opt(
+    source: SourcePath = "-",
+    assignments: Assignments = None,
+    pipeline: Passes = None,
+    target: TargetName = None,
+    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="Where the result goes.")] = "-",
+    verify_each: Annotated[bool, typer.Option("--verify-each", help="Verify after each pass.")] = False,
+    print_changes: Annotated[bool, typer.Option("--print-changes", help="Print the IR after each change.")] = False,
+    print_stats: Annotated[bool, typer.Option("--print-stats", help="Print time and counts for each pass.")] = False,
+    inputs: Inputs = None,
+    grid: Grid = "1",
+    rtol: Annotated[float, typer.Option(min=0, help="How far a float result may move, relatively.")] = 0,
+    atol: Annotated[float, typer.Option(min=0, help="How far a float result may move, absolutely.")] = 0,
+    reproducer: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Where a failing pass leaves its input; else a temporary file.")
+    ] = None,
+    locations: Annotated[bool, typer.Option("--locations", help="Print each op's source line.")] = False,
+    define: Defines = None,
+    load: Load = None,
+) -> None:
+    """Run passes and print the result. Given arguments, stop at the first pass that changes what is computed."""
+    found = read_source(source, define or ())
+    kernel, steps, chosen = found.kernel, found.pipeline(pipeline) or pyir.Pipeline(), found.target(target)
+    if chosen is None and any(step.definition.needs_target for step in steps.passes()):
+        chosen = get_target(DEFAULT_TARGET)
+    pyir.verify(kernel, chosen)
+    try:
+        steps.run(
+            kernel,
+            chosen,
+            verify_each=verify_each,
+            print_changes=print_changes,
+            print_stats=print_stats,
+            args=bind_arguments(kernel, assignments or (), inputs or ()) if assignments or inputs else None,
+            grid=parse_sizes(grid, "the grid"),
+            rtol=rtol,
+            atol=atol,
+            observers=[Observer()],  # a watched run keeps the input of every pass
+        )
+    except Error as error:
+        if error.reproducer is None:
+            raise
+        report(error)
+        path = reproducer or str(Path(tempfile.mkdtemp(prefix="pyir-")) / "reproducer.pyir")
+        write_whole(path, error.reproducer.encode())
+        print(f"note: the pass and the IR that it was given are in {path}", file=sys.stderr)
+        raise typer.Exit(1) from None
+    try:
+        pyir.verify(kernel, chosen)
+    except VerifyError as error:
+        error.add_note("the passes made the kernel invalid; --verify-each finds which")
+        raise
+    _write(output, pyir.to_text(kernel, locations=locations))

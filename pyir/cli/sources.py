@@ -1,0 +1,143 @@
+"""Finds the kernel in a `.pyir` file, on standard input or in a Python file."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import inspect
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import attrs
+
+from pyir.ir import Kernel, Location, Target, UsageError, get_target
+from pyir.ir.errors import suggestion
+from pyir.ir.limits import MAX_TEXT_BYTES
+from pyir.passes import Pipeline
+from pyir.registry import Builder
+from pyir.registry.plugins import load_file, users_code
+from pyir.testing.files import Section, sections_of
+from pyir.text import parse
+from pyir.text.files import decode, read_text
+
+_PYTHON = re.compile(r"(?P<path>.*\.py)(?::(?P<name>\w+))?", re.DOTALL | re.IGNORECASE)
+
+
+@attrs.frozen
+class Source:
+    """A kernel, and the text whose `// pipeline:` and `// target:` comments stand in for options not given."""
+
+    kernel: Kernel
+    text: Section | None = None
+
+    def target(self, given: str | None) -> Target | None:
+        return get_target(given) if given is not None else self.text.target if self.text else None
+
+    def pipeline(self, given: str | None) -> Pipeline | None:
+        if given is not None:
+            return Pipeline(given)
+        return self.text.pipeline if self.text and "pipeline" in self.text.settings else None
+
+
+def read_source(source: str, defines: Sequence[str] = ()) -> Source:
+    """`source` is `-`, a text file, `file.py` or `file.py:name`."""
+    if python := _PYTHON.fullmatch(source):
+        return Source(_from_python(python["path"], python["name"], defines))
+    if defines:
+        raise UsageError(f"-D gives arguments to a Python function, but {source} is a text file")
+    if source == "-":
+        source, text = "<stdin>", decode(sys.stdin.buffer.read(MAX_TEXT_BYTES + 1), "<stdin>")
+    else:
+        text = read_text(source)
+    return Source(parse(text, source), sections_of(text, source)[0])
+
+
+@contextlib.contextmanager
+def as_script(path: str) -> Iterator[None]:
+    """The user's Python sees none of our arguments, and what it prints stays out of a pipe."""
+    arguments, sys.argv = sys.argv, [path]
+    try:
+        with contextlib.redirect_stdout(sys.stderr), users_code(path):
+            yield
+    finally:
+        sys.argv = arguments
+
+
+def split_assignment(text: str, form: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals or not name.strip():
+        raise UsageError(f"expected {form}, got {text!r}")
+    return name.strip(), value
+
+
+def _keywords(defines: Sequence[str]) -> dict[str, Any]:
+    keywords = {}
+    for define in defines:
+        name, text = split_assignment(define, "-D NAME=VALUE")
+        try:
+            keywords[name] = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            keywords[name] = text
+    return keywords
+
+
+def _kernel_in(thing: object) -> Kernel | None:
+    """A kernel is itself; a builder has one, and so has a traced function once lowered."""
+    found = thing.kernel if isinstance(thing, Builder) else thing
+    if not isinstance(found, Kernel) and type(thing).__module__.startswith("pyir."):
+        found = getattr(thing, "graph", None)
+    return found if isinstance(found, Kernel) else None
+
+
+def _choose(members: dict[str, Any], path: str, wants_function: bool) -> str:
+    for name in ("build", "kernel") if wants_function else ("kernel", "build"):
+        if callable(members.get(name)) or _kernel_in(members.get(name)):
+            return name
+    names = {kernel: name for name, thing in members.items() if (kernel := _kernel_in(thing))}
+    if len(names) == 1:
+        return next(iter(names.values()))
+    if names:
+        raise UsageError(f"{path} has several kernels ({', '.join(names.values())}); choose one with {path}:NAME")
+    raise UsageError(
+        f"{path} has no kernel: define a function build(), or a variable kernel, or name another with {path}:NAME"
+    )
+
+
+def _from_python(path: str, name: str | None, defines: Sequence[str]) -> Kernel:
+    keywords = _keywords(defines)
+    with as_script(path):
+        members = vars(load_file(path))
+    name = name or _choose(members, path, bool(keywords))
+    if name not in members:
+        candidates = [key for key, thing in members.items() if inspect.isfunction(thing) or _kernel_in(thing)]
+        raise UsageError(f"{path} has no {name!r}{suggestion(name, candidates)}")
+    thing, where = members[name], None
+    if _kernel_in(thing) is None and callable(thing):
+        code = getattr(thing, "__code__", None)
+        where = Location(code.co_filename, code.co_firstlineno) if code else Location(os.fspath(path), 1)
+        _check_keywords(name, thing, keywords, where)
+        with as_script(path):
+            thing = thing(**keywords)
+    elif keywords:
+        raise UsageError(f"-D gives arguments to a function, but {name} in {path} is none")
+    kernel = _kernel_in(thing)
+    if kernel is None:
+        raise UsageError(f"{name} must give a kernel or a builder, got {type(thing).__name__}", where)
+    return kernel.clone()
+
+
+def _check_keywords(name: str, function: Any, keywords: dict[str, Any], where: Location) -> None:
+    try:
+        signature = inspect.signature(function)
+    except ValueError:
+        return
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values()):
+        for unknown in sorted(keywords.keys() - signature.parameters.keys()):
+            raise UsageError(f"{name}() has no parameter {unknown!r}{suggestion(unknown, signature.parameters)}", where)
+    try:
+        signature.bind(**keywords)
+    except TypeError as error:
+        raise UsageError(f"{name}(): {error}; give it with -D NAME=VALUE", where) from None

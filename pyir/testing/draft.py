@@ -1,0 +1,148 @@
+"""A kernel under generation: the values in scope, and the arrays that feed it and show what it computes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import attrs
+import numpy as np
+
+from pyir.helpers import IRBuilder
+from pyir.ir import (
+    I32,
+    DataType,
+    Kernel,
+    PtrType,
+    ScalarType,
+    Value,
+)
+from pyir.ir.limits import MAX_PARAMS
+from pyir.testing.samples import edge_values, mixed_values, stored_as
+from pyir.testing.signatures import SAMPLE_TYPES
+
+T = TypeVar("T")
+
+
+@attrs.frozen
+class Step:
+    """`kind` names a method of `Generator`, which reads its choices from `dice`. All zeros is the plainest."""
+
+    kind: str
+    dice: bytes
+    bodies: tuple[Sequence[Step], ...] = ()
+
+
+@attrs.frozen(eq=False, repr=False)
+class Program:
+    """A kernel, and a grid and arguments on which it runs without a fault."""
+
+    kernel: Kernel
+    grid: int
+    args: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return f"<{self.grid} blocks of\n{self.kernel}>"
+
+
+class Dice:
+    def __init__(self, rolls: bytes) -> None:
+        self._rolls = iter(rolls)
+
+    def below(self, count: int) -> int:
+        return next(self._rolls, 0) % count
+
+    def among(self, choices: Sequence[T]) -> T:
+        return choices[self.below(len(choices))]
+
+
+class Draft:
+    """Each thread keeps to its own part of every array. A subclass supplies the steps."""
+
+    def __init__(self, threads: int, blocks: int, seed: int) -> None:
+        self.b = IRBuilder("generated", block_size=threads)
+        self.threads, self.blocks = threads, blocks
+        self.rng = np.random.default_rng(seed)
+        self.args: dict[str, Any] = {}
+        self.values: list[Value] = []  # those in scope, oldest first
+        self.buffers: dict[ScalarType, Value] = {}
+        self.shown: set[Value] = set()  # stored at the end of their region, unless something uses them
+        self.index = self.b.thread_id_x() if blocks == 1 else self.b.block_id_x() * threads + self.b.thread_id_x()
+
+    def program(self, steps: Sequence[Step]) -> Program:
+        self._region(steps)
+        return Program(self.b.kernel, self.blocks, self.args)
+
+    def _region(self, steps: Sequence[Step], yields: Sequence[DataType] = (), given: Sequence[Value] = ()) -> None:
+        outer, buffers = len(self.values), dict(self.buffers)
+        self.values += given
+        for step in steps:
+            if len(self.args) + len(self.values) < MAX_PARAMS // 2:  # each value may yet need an array to show in
+                getattr(self, step.kind)(Dice(step.dice), *step.bodies)
+        yielded = [self._operand(type, Dice(b"")) for type in yields]
+        for value in self.values[outer:]:
+            if value in self.shown and not value.users and value not in yielded:
+                self._show(value)
+        if yielded:
+            self.b.scf_yield(*yielded)
+        del self.values[outer:]
+        self.buffers = buffers
+
+    def _keep(self, values: Sequence[Value], dice: Dice) -> None:
+        self.values += values
+        fate = dice.below(8)
+        for value in values if fate == 6 else ():
+            self._show(value)
+        self.shown.update(values if fate < 6 else ())  # the rest is dead code
+
+    def _param(self, name: str, type: Any, argument: Any, **promises: Any) -> Value:
+        if name not in self.args:
+            self.args[name] = argument()
+            self.b.param(name, type, **promises)
+        return self.b.get_param(name)
+
+    def _array(self, name: str, element: ScalarType, each: int, **promises: Any) -> Value:
+        """An array with `each` elements for every thread."""
+        fill = functools.partial(mixed_values, element, self.blocks * self.threads * each, self.rng)
+        return self._param(name, PtrType(stored_as(element)), fill, **promises)
+
+    def _position(self, each: int) -> Value:
+        position: Value = self.index if each == 1 else self.index * each
+        return position
+
+    def _show(self, value: Value) -> None:
+        assert isinstance(value.type, DataType)
+        out = self._array(f"out{len(self.args)}", value.type.element, value.type.lanes, noalias=True)
+        self.b.global_store(out, self._position(value.type.lanes), self.b.cast(value, out.type.element))
+
+    def _input(self, type: DataType) -> Value:
+        array = self._array(f"in{len(self.args)}", type.element, type.lanes, readonly=True)
+        loaded = self.b.global_load(array, self._position(type.lanes), type.of(array.type.element))
+        self.values.append(self.b.cast(loaded, type))
+        return self.values[-1]
+
+    def _uniform(self) -> Value:
+        """A run-time value from 0 to 3 that all threads agree on."""
+        return self._param("n", I32, lambda: int(self.rng.integers(4)))
+
+    def _operand(self, type: DataType, dice: Dice) -> Value:
+        roll, fitting = dice.below(256), [value for value in reversed(self.values) if value.type == type]
+        source, choice = roll % 8, roll // 8
+        if source in (5, 6):
+            edges = edge_values(type.element)
+            return self.b.const(edges[choice % (4 if source == 5 else len(edges))], type)
+        if source == 7 and type is I32 and choice < 16:
+            return self.index if choice % 2 else self._uniform()
+        if source == 7 or not fitting:
+            return self._input(type)
+        return fitting[0 if source < 2 else choice % len(fitting)]
+
+    def _type(self, dice: Dice) -> DataType:
+        """Mostly that of a recent value, so that ops feed each other."""
+        roll = dice.below(256)
+        if self.values and roll < 192:
+            type = self.values[-1 - roll % 4 // 2 * (roll // 4 % len(self.values))].type
+            assert isinstance(type, DataType)
+            return type
+        return SAMPLE_TYPES[roll % len(SAMPLE_TYPES) if roll % 3 else roll // 3 % 2]

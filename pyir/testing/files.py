@@ -1,0 +1,166 @@
+"""Tests written as `.pyir` files, whose comments say what to run and what to expect."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+
+import attrs
+
+from pyir.ir import Diagnostic, Error, Kernel, Location, Target, UsageError, VerifyError, get_target
+from pyir.ir.errors import suggestion
+from pyir.passes import Pipeline, verify
+from pyir.testing.asserts import assert_round_trips, assert_same_ir
+from pyir.testing.matching import CHECKS, match_lines
+from pyir.text import parse
+from pyir.text.files import read_text
+
+_EXPECTATIONS = (*CHECKS, "expected-error", "expected-output")
+_DIRECTIVE = re.compile(
+    r'(?:[^"/]|"(?:[^"\\]|\\.)*+"|/(?!/))*+//\s*'  # up to the comment, past any string
+    r"(?P<name>pipeline(?=\s*:)|target(?=\s*:)|CHECK(?:-[\w-]+)?(?=\s*:)|expected-[a-z]+(?=\s*(?:[:@{]|$)))"
+    r"\s*(?:@(?P<place>[-+]\d{1,6}|above|below))?\s*(?::(?P<plain>.*)|\{\{(?P<braced>.*)\}\}\s*|(?P<other>.*))"
+)
+_SEPARATOR = re.compile(r"\s*//\s*-----\s*")
+
+
+@attrs.frozen
+class Directive:
+    name: str
+    argument: str
+    location: Location
+    place: str | None = None
+
+    def fail(self, message: str) -> AssertionError:
+        return AssertionError(str(Diagnostic(message, self.location)))
+
+
+@attrs.frozen
+class Section:
+    """One kernel of a test file. `lines` is blank above it, so that it keeps its line numbers."""
+
+    file: str
+    first_line: int
+    lines: list[str]
+    directives: list[Directive]
+    settings: dict[str, Directive]
+
+    @property
+    def has_expectations(self) -> bool:
+        return any(directive.name not in ("pipeline", "target") for directive in self.directives)
+
+    @property
+    def pipeline(self) -> Pipeline:
+        directive = self.settings.get("pipeline")
+        try:
+            return Pipeline(directive.argument if directive else "")
+        except Error as error:
+            raise UsageError(error.message, directive.location if directive else None) from None
+
+    @property
+    def target(self) -> Target | None:
+        directive = self.settings.get("target")
+        try:
+            return get_target(directive.argument) if directive else None
+        except Error as error:
+            raise UsageError(error.message, directive.location if directive else None) from None
+
+    def run(self) -> None:
+        """Parse, verify, run the pipeline, and hold the outcome to the expectations."""
+        __tracebackhide__ = True
+        for directive in self.directives:
+            known = [*_EXPECTATIONS, "pipeline", "target"]
+            if re.sub(r"-\d+$", "-n", directive.name) not in known:
+                raise directive.fail(f"unknown directive {directive.name!r}{suggestion(directive.name, known)}")
+        pipeline, target = self.pipeline, self.target
+        try:
+            kernel = parse("\n".join(self.lines), self.file)
+            verify(kernel, target)
+            pipeline.run(kernel, target, verify_each=True)
+        except Error as error:
+            found = error.diagnostics if isinstance(error, VerifyError) else [Diagnostic(error.message, error.location)]
+            self._match_errors(found)
+            for directive in self._named(*CHECKS, "expected-output"):
+                raise directive.fail("there is no output to check, as the kernel is refused") from None
+        else:
+            self._match_errors([])
+            self._match_output(kernel)
+
+    def _named(self, *names: str) -> list[Directive]:
+        return [directive for directive in self.directives if re.sub(r"-\d+$", "-n", directive.name) in names]
+
+    def _match_errors(self, found: list[Diagnostic]) -> None:
+        __tracebackhide__ = True
+        problems = []
+        for directive in self._named("expected-error"):
+            line = self._line_of(directive)
+            for diagnostic in found:
+                where = diagnostic.location
+                # An error about the whole run, such as a pass that fails, has no line of this file.
+                placed = where is None or where.file != self.file or where.line == line
+                if placed and directive.argument in diagnostic.message:
+                    found = [other for other in found if other is not diagnostic]
+                    break
+            else:
+                problems.append(str(directive.fail(f"no error on line {line} says {directive.argument!r}")))
+        problems += [str(Diagnostic(f"unexpected error: {extra.message}", extra.location)) for extra in found]
+        if problems:
+            raise AssertionError("\n".join(problems)) from None
+
+    def _line_of(self, directive: Directive) -> int:
+        """Unless told, a comment on a line of its own speaks of the next line of code."""
+        line = directive.location.line
+        if directive.place not in (None, "above", "below"):
+            return line + int(directive.place or 0)
+        step = -1 if directive.place == "above" else 1
+        line += step if directive.place else 0
+        while 0 < line <= len(self.lines) and self.lines[line - 1].strip()[:2] in ("", "//"):
+            line += step
+        return line
+
+    def _match_output(self, kernel: Kernel) -> None:
+        __tracebackhide__ = True
+        assert_round_trips(kernel)
+        checks = self._named(*CHECKS)
+        if failure := match_lines([(check.name, check.argument) for check in checks], str(kernel)):
+            raise checks[failure[0]].fail(f"{failure[1]}; the output is\n{kernel}")
+        for directive in self._named("expected-output"):
+            start = directive.location.line
+            expected = [""] * start
+            for line in self.lines[start:]:
+                if not line.lstrip().startswith("//"):
+                    break
+                expected.append(line.replace("//", "  ", 1))
+            try:
+                assert_same_ir(kernel, parse("\n".join(expected), self.file))
+            except AssertionError as error:
+                raise directive.fail(str(error)) from None
+
+
+def _directives(lines: list[str], first_line: int, file: str) -> Iterator[Directive]:
+    for number, line in enumerate(lines, first_line):
+        if "//" in line and (match := _DIRECTIVE.fullmatch(line)):
+            argument = (match["plain"] or match["braced"] or match["other"] or "").strip()
+            location = Location(file, number, match.start("name") + 1, line)
+            yield Directive(match["name"], argument, location, match["place"])
+
+
+def sections_of(text: str, file: str) -> list[Section]:
+    """The parts between `// -----` lines. A pipeline or a target holds until another is given."""
+    lines = re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff"))
+    cuts = [number for number, line in enumerate(lines) if "-----" in line and _SEPARATOR.fullmatch(line)]
+    sections: list[Section] = []
+    settings: dict[str, Directive] = {}
+    for start, end in zip([0, *[cut + 1 for cut in cuts]], [*cuts, len(lines)], strict=True):
+        directives = list(_directives(lines[start:end], start + 1, file))
+        settings = settings | {d.name: d for d in directives if d.name in ("pipeline", "target")}
+        sections.append(Section(file, start + 1, [""] * start + lines[start:end], directives, settings))
+    return sections
+
+
+def check_file(path: str | os.PathLike[str]) -> None:
+    """Run a `.pyir` test file, as the pytest plugin does."""
+    __tracebackhide__ = True
+    for section in sections_of(read_text(path), os.fspath(path)):
+        section.run()
