@@ -1,7 +1,8 @@
 """pyir: a compiler framework for GPU kernels."""
 
-from pyir import helpers, passes, registry
+from pyir import helpers, kernels, passes, registry, tensor
 from pyir.codegen import Binary, Report, compile
+from pyir.frontend.jit import jit
 from pyir.helpers import IRBuilder
 from pyir.ir import (
     BF16,
@@ -93,6 +94,8 @@ __all__ = [
     "apply_rules",
     "compile",
     "helpers",
+    "jit",
+    "kernels",
     "launch",
     "load",
     "parse",
@@ -100,6 +103,7 @@ __all__ = [
     "registry",
     "rule",
     "save",
+    "tensor",
     "to_text",
     "verify",
 ]

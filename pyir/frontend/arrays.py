@@ -84,3 +84,7 @@ def torch_dtype(element: ScalarType) -> Any:
 def empty(shape: tuple[int, ...], element: ScalarType, model: Any) -> Any:
     """An uninitialised array of the kind, and on the device, that `model_of` chose."""
     return np.empty(shape, element.dtype) if model is None else model.new_empty(shape, dtype=torch_dtype(element))
+
+
+def copy(value: Any) -> Any:
+    return value.clone() if is_torch_tensor(value) else value.copy()

@@ -10,6 +10,7 @@ from pyir.ops import (  # noqa: F401
     memory,
     primitives,
     reduce,
+    tensor,
     thread,
     values,
     vector,

@@ -9,13 +9,16 @@ from pyir.passes.expand import expand
 from pyir.passes.fma import fma
 from pyir.passes.fold import fold
 from pyir.passes.forward import forward
+from pyir.passes.fuse import fuse
 from pyir.passes.licm import licm
+from pyir.passes.lower_tensors import lower_tensors
 from pyir.passes.observers import Observer, PassStats
 from pyir.passes.pipeline import Pipeline, Repeat
 from pyir.passes.prepare import DEFAULT_PIPELINE
 from pyir.passes.rewrite import ERASE, apply_rules, rule
 from pyir.passes.simplify import REGISTER_RULE
 from pyir.passes.unroll import unroll
+from pyir.passes.vectorize import vectorize
 from pyir.passes.verifier import kernel_check, verify
 from pyir.passes.vf import vf_fuse, vf_lower
 
@@ -38,12 +41,15 @@ __all__ = [
     "fma",
     "fold",
     "forward",
+    "fuse",
     "get_pass",
     "kernel_check",
     "licm",
+    "lower_tensors",
     "pass_names",
     "rule",
     "unroll",
+    "vectorize",
     "verify",
     "vf_fuse",
     "vf_lower",

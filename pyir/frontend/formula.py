@@ -1,0 +1,99 @@
+"""A traced function: its graph, and the calls for which that graph holds."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+
+from pyir.frontend import arrays
+from pyir.frontend.scalars import Replay
+from pyir.frontend.trace import Trace
+from pyir.frontend.traced import Tensor, as_tensor, copied
+from pyir.helpers.rows import Stage
+from pyir.ir import Kernel, Target, UsageError, Value
+from pyir.ir.constant import NUMBER_CLASSES
+from pyir.ops import tensor
+from pyir.ops.tensor import shape_of
+from pyir.passes import Pipeline
+from pyir.passes.lower_tensors import stages_of
+
+_TIDY = "fold,cse,dce"
+
+
+def is_number(argument: Any) -> bool:
+    """Whether it is passed at run time. A bool is a switch, so it is compiled in."""
+    return isinstance(argument, NUMBER_CLASSES) and not isinstance(argument, bool)
+
+
+@attrs.frozen(eq=False)
+class Formula:
+    """`arrays` gives each tensor parameter's place among the arguments, and `replay` the bits of `scalars`.
+
+    `wrap` turns the list of results into what the function returned.
+    """
+
+    graph: Kernel
+    arrays: dict[Value, int]
+    scalars: list[Value]
+    replay: Replay
+    wrap: Callable[[list[Any]], Any]
+    _stages: dict[tuple[Target, int | None], list[Stage]] = attrs.field(factory=dict, init=False)
+
+    def sizes_for(self, arguments: Sequence[Any]) -> dict[str, int] | None:
+        """The graph's named sizes for arguments of the traced dtypes and ranks; None if it does not hold for them."""
+        sizes: dict[str, int] = {}
+        for value, position in self.arrays.items():
+            for size, given in zip(shape_of(value.type), arguments[position].shape, strict=True):
+                if (sizes.setdefault(size, given) if isinstance(size, str) else size) != given:
+                    return None
+        return None if self.replay(arguments) is None else sizes
+
+    def stages(self, target: Target, lds_bytes: int | None = None) -> list[Stage]:
+        if (target, lds_bytes) not in self._stages:
+            stages = stages_of(self.graph, target, lds_bytes=lds_bytes)
+            for stage in stages:
+                Pipeline(_TIDY).run(stage.kernel, target)
+            self._stages[target, lds_bytes] = stages
+        return self._stages[target, lds_bytes]
+
+
+def trace(
+    name: str, call: Callable[[list[Any]], Any], arguments: Sequence[Any], names: Sequence[str], *, fuse: bool
+) -> Formula:
+    """Run `call` on stand-ins for `arguments`."""
+    recording = Trace(name, arguments, names)
+    stand_ins = list(arguments)
+    for position, argument in enumerate(arguments):
+        if arrays.is_array(argument):
+            element, shape = arrays.describe(argument, names[position])
+            stand_ins[position] = Tensor(recording.array(position, element, len(shape)))
+        elif is_number(argument):
+            stand_ins[position] = recording.recorder.arguments[position]
+    with recording.recording():
+        results: list[Any] = []
+        wrap = _flatten(call(stand_ins), results, name)
+        values = [as_tensor(result).value for result in results]
+        # Results are new arrays, even where the function gives back an argument.
+        recording.b.create(tensor.return_, [value if value.op else copied(value).value for value in values])
+    graph = recording.b.kernel
+    Pipeline("cse,dce,fuse" if fuse else "cse,dce").run(graph)
+    replay = recording.recorder.replay(recording.scalars.values())
+    return Formula(graph, recording.arrays, list(recording.scalars), replay, wrap)
+
+
+def _flatten(returned: Any, results: list[Any], name: str) -> Callable[[list[Any]], Any]:
+    """Append the tensors in `returned` to `results`, and give the function that puts their arrays back."""
+    if isinstance(returned, dict):
+        keys, values = list(returned), _flatten(list(returned.values()), results, name)
+        return lambda found: dict(zip(keys, values(found), strict=True))
+    if isinstance(returned, tuple | list):
+        parts = [_flatten(item, results, name) for item in returned]
+        make = getattr(type(returned), "_make", tuple if isinstance(returned, tuple) else list)
+        return lambda found: make([part(found) for part in parts])
+    if returned is None or isinstance(returned, str):
+        raise UsageError(f"{name} must return a tensor, or a tuple, list or dict of them, got {returned!r:.80}")
+    results.append(returned)
+    return operator.itemgetter(len(results) - 1)

@@ -1,0 +1,89 @@
+"""What `lower` gives: a formula's graph and kernels, and an account of its fusion."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+import attrs
+
+from pyir.codegen import Binary, compile
+from pyir.frontend.calls import actual, grid_of
+from pyir.helpers.rows import Group, Stage
+from pyir.ir import Kernel, Op, Target
+from pyir.ops.tensor import TensorType
+from pyir.passes.fuse import Partition
+
+
+def _label(op: Op) -> str:
+    """The name by which the user knows an op."""
+    name: str = op.attrs.get("op") or op.attrs.get("kind") or op.name
+    dialect, _, short = name.rpartition(".")
+    return short if dialect in ("arith", "math", "tensor") else name
+
+
+def _kernels(count: int) -> str:
+    return f"{count} kernel{'s' * (count != 1)}"
+
+
+@attrs.frozen(eq=False, repr=False)
+class Lowered:
+    """`graph` is the formula as `tensor.*` ops, each with its `group`. `kernels` run in order, over `grids`."""
+
+    graph: Kernel
+    kernels: list[Kernel]
+    target: Target
+    _traced: Kernel  # `graph` is the user's copy of it
+    _stages: Sequence[Stage]
+    _sizes: Mapping[str, int]
+    _fast_math: bool
+
+    @property
+    def grids(self) -> list[tuple[int, int, int]]:
+        return [grid_of(stage, self._sizes, self.target) for stage in self._stages]
+
+    def compile(self) -> list[Binary]:
+        return [compile(kernel, self.target, fast_math=self._fast_math) for kernel in self.kernels]
+
+    def _bytes(self, groups: Iterable[Group]) -> int:
+        types = [value.type for group in groups for value in (*group.inputs, *group.outputs)]
+        tensors = [type for type in types if isinstance(type, TensorType)]
+        return sum(math.prod(actual(type.shape, self._sizes)) * type.elem.nbytes for type in tensors)
+
+    @property
+    def bytes_moved(self) -> int:
+        """For these shapes, with each kernel reading each input once and writing each output once."""
+        return self._bytes(stage.group for stage in self._stages)
+
+    @property
+    def bytes_unfused(self) -> int:
+        """The same with a kernel for each op."""
+        return self._bytes(Group.of([op]) for stage in self._stages for op in stage.group.ops)
+
+    def explain(self) -> str:
+        """What fused, what did not and why, and the bytes moved before and after."""
+        ops = sum(len(stage.group.ops) for stage in self._stages)
+        lines = [f"{self.graph.name} on {self.target}: {ops} ops fused into {_kernels(len(self._stages))}"]
+        for number, stage in enumerate(self._stages):
+            counts = Counter(map(_label, stage.group.ops))
+            listed = ", ".join(name if count == 1 else f"{name} ×{count}" for name, count in counts.items())
+            shape = actual(stage.group.shape, self._sizes)
+            lines += [f"kernel {number} over {shape}: {listed}", f"  {stage.description}"]
+        lines += self._refusals()
+        lines.append(f"bytes moved: {self.bytes_unfused:,} before fusion, {self.bytes_moved:,} after")
+        return "\n".join(lines)
+
+    def _refusals(self) -> list[str]:
+        partition = Partition.recorded(self._traced)
+        numbers = {op: number for number, stage in enumerate(self._stages) for op in stage.group.ops}
+        lines: dict[frozenset[int], str] = {}
+        for first, second in partition.neighbours():
+            pair = frozenset((numbers[first], numbers[second]))
+            if len(pair) == 2 and pair not in lines:
+                ends = " and ".join(f"{_label(op)} in kernel {numbers[op]} ({op.location})" for op in (first, second))
+                lines[pair] = f"not fused: {ends}: {partition.obstacle(first, second) or 'fusion is off'}"
+        return [lines[pair] for pair in sorted(lines, key=sorted)]
+
+    def __repr__(self) -> str:
+        return f"<{self.graph.name!r} lowered to {_kernels(len(self.kernels))} for {self.target}>"

@@ -1,0 +1,110 @@
+"""`pyir.tensor`'s functions that work along the last axis."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from pyir.frontend import arrays
+from pyir.frontend.elementwise import astype, sqrt
+from pyir.frontend.trace import current
+from pyir.frontend.traced import Tensor, Transposed, as_tensor, named, public, value_of
+from pyir.ir import F32, I1, ScalarType, UsageError
+from pyir.ops import tensor
+
+
+def _reduce(kind: str, x: Any, axis: Any, keepdims: Any) -> Tensor:
+    rows = as_tensor(x)
+    axis = axis[0] if isinstance(axis, tuple) and len(axis) == 1 else axis
+    if axis is None and rows.ndim <= 1:
+        if rows.ndim == 0:
+            rows, keepdims = rows[None], False
+    elif not hasattr(axis, "__index__") or not rows.ndim or operator.index(axis) not in (-1, rows.ndim - 1):
+        raise UsageError(f"only the last axis can be reduced, so pass axis=-1; got axis={axis} for {rows.ndim} axes")
+    return Tensor(current().emit(tensor.reduce, [value_of(rows)], kind=kind, keepdims=bool(keepdims)))
+
+
+def _selection(name: str, doc: str, *aliases: str) -> Callable[..., Tensor]:
+    def function(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+        return _reduce(name, x, axis, keepdims)
+
+    return named(name, doc, function, *aliases)
+
+
+max = _selection("max", "The largest of each row; NaN wins.", "amax")
+min = _selection("min", "The smallest of each row; NaN wins.", "amin")
+nanmax = _selection("nanmax", "The largest of each row, leaving out NaN. It costs less than max on AMD.")
+nanmin = _selection("nanmin", "The smallest of each row, leaving out NaN.")
+argmax = _selection("argmax", "The i64 index of each row's first NaN, or else of its first largest element.")
+argmin = _selection("argmin", "The i64 index of each row's first NaN, or else of its first smallest element.")
+
+
+def _accumulation(name: str, doc: str) -> Callable[..., Tensor]:
+    def function(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+        if dtype is None:
+            return _reduce(name, x, axis, keepdims)
+        return astype(_reduce(name, astype(x, dtype), axis, keepdims), dtype)
+
+    return named(name, f"{doc} Half types accumulate in f32, and integers give i64.", function)
+
+
+sum = _accumulation("sum", "The sum of each row.")
+prod = _accumulation("prod", "The product of each row.")
+
+
+def _statistic_type(x: Any, dtype: Any) -> ScalarType:
+    own = as_tensor(x).dtype
+    type = (own if own.is_float else F32) if dtype is None else arrays.scalar_type(dtype)
+    if not type.is_float:
+        raise UsageError(f"a mean or a variance needs a float dtype, got {type}")
+    return type
+
+
+def _length(x: Tensor) -> Any:
+    return x.shape[-1] if x.ndim else 1
+
+
+@public()
+def mean(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+    """The mean of each row, computed in f32."""
+    wide = astype(x, F32)
+    return astype(_reduce("sum", wide, axis, keepdims) / _length(wide), _statistic_type(x, dtype))
+
+
+@public()
+def var(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Tensor:
+    """The variance of each row, computed in f32 from the distances to the mean, so that nothing cancels."""
+    wide = astype(x, F32)
+    distance = wide - mean(wide, axis, keepdims=True)
+    freedom = _length(wide) - ddof
+    total = _reduce("sum", distance * distance, axis, keepdims)
+    return astype(total / (freedom if freedom > 0 else 0), _statistic_type(x, dtype))
+
+
+@public()
+def std(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Tensor:
+    """The square root of `var`."""
+    return astype(sqrt(var(x, axis, F32, ddof=ddof, keepdims=keepdims)), _statistic_type(x, dtype))
+
+
+@public()
+def any(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """Whether each row has an element that is not zero."""
+    return astype(_reduce("sum", astype(astype(x, I1), F32), axis, keepdims), I1)
+
+
+@public()
+def all(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """Whether no element of each row is zero."""
+    return ~any(~astype(x, I1), axis, keepdims=keepdims)
+
+
+@public()
+def matmul(x1: Any, x2: Any, *, dtype: Any = None) -> Tensor:
+    """x @ w.T of f16 or bf16. It is summed in f32 and rounded to `dtype`, by default that of x."""
+    if not isinstance(x2, Transposed):
+        raise UsageError("a matrix product is written x @ w.T, with w of shape (N, K); transpose w before the call")
+    left = as_tensor(x1)
+    sums = Tensor(current().emit(tensor.matmul, [value_of(left), value_of(x2.T)]))
+    return astype(sums, left.dtype if dtype is None else dtype)

@@ -1,0 +1,240 @@
+"""`Tensor`: what a jit function gets in place of an array, and the few calls that all functions on it build on."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar, cast
+
+import numpy as np
+
+from pyir.frontend import arrays
+from pyir.frontend.promotion import result_type
+from pyir.frontend.scalars import Scalar
+from pyir.frontend.trace import current
+from pyir.ir import I1, ScalarType, UsageError, Value
+from pyir.ir.constant import NUMBER_CLASSES
+from pyir.ir.errors import SymbolicValueError, UnknownNameError, unknown_name
+from pyir.ops import tensor
+from pyir.ops.tensor import TensorType, shape_of
+
+F = TypeVar("F", bound=Callable[..., Any])
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+"""`pyir.tensor`'s functions by NumPy's names. Operators, methods and NumPy's own functions look here."""
+
+
+def _method(name: str, *, reflected: bool = False) -> Callable[..., Tensor]:
+    def method(self: Tensor, *args: Any, **options: Any) -> Tensor:
+        result: Tensor = FUNCTIONS[name](*((*args, self) if reflected else (self, *args)), **options)
+        return result
+
+    method.__doc__ = f"See `pyir.tensor.{name}`."
+    return method
+
+
+def _both_ways(name: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+    return _method(name), _method(name, reflected=True)
+
+
+def _function(name: str) -> Callable[..., Any]:
+    if name not in FUNCTIONS:
+        raise unknown_name("tensor function", name, FUNCTIONS)
+    return FUNCTIONS[name]
+
+
+class Tensor:
+    """An array whose dtype and shape are known, and whose elements are not."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+    @property
+    def dtype(self) -> ScalarType:
+        return self.value.type.element
+
+    @property
+    def ndim(self) -> int:
+        return len(shape_of(self.value.type))
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """Its sizes. One that may differ in the next call acts as an int, without tying the kernel to its value."""
+        return tuple(map(current().size, shape_of(value_of(self).type)))
+
+    @property
+    def T(self) -> Transposed:
+        return Transposed(self)
+
+    __add__, __radd__ = _both_ways("add")
+    __sub__, __rsub__ = _both_ways("subtract")
+    __mul__, __rmul__ = _both_ways("multiply")
+    __truediv__, __rtruediv__ = _both_ways("divide")
+    __floordiv__, __rfloordiv__ = _both_ways("floor_divide")
+    __mod__, __rmod__ = _both_ways("remainder")
+    __pow__, __rpow__ = _both_ways("power")
+    __matmul__, __rmatmul__ = _both_ways("matmul")
+    __and__, __rand__ = _both_ways("bitwise_and")
+    __or__, __ror__ = _both_ways("bitwise_or")
+    __xor__, __rxor__ = _both_ways("bitwise_xor")
+    __lt__, __le__, __gt__, __ge__ = map(_method, ("less", "less_equal", "greater", "greater_equal"))
+    __eq__, __ne__ = _method("equal"), _method("not_equal")  # type: ignore[assignment]
+    __neg__, __pos__, __abs__, __invert__ = map(_method, ("negative", "positive", "abs", "invert"))
+    astype, clip, any, all = map(_method, ("astype", "clip", "any", "all"))
+    sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
+    max, min, argmax, argmin = map(_method, ("max", "min", "argmax", "argmin"))
+
+    def __getitem__(self, index: Any) -> Tensor:
+        """Only `:`, `...` and `None`, to add axes."""
+        items = list(index) if isinstance(index, tuple) else [index]
+        wholes = [item for item in items if isinstance(item, slice) and item == slice(None)]
+        ellipses = [place for place, item in enumerate(items) if item is Ellipsis]
+        if len(wholes) + len(ellipses[:1]) + sum(item is None for item in items) < len(items):
+            raise UsageError("a tensor's index can hold only ':', None and one '...'; slice the array before the call")
+        if len(wholes) > self.ndim:
+            raise UsageError(f"the index has {len(wholes)} axes, but the tensor has {self.ndim}")
+        for place in ellipses:
+            items[place : place + 1] = [slice(None)] * (self.ndim - len(wholes))
+        axes = tuple(place for place, item in enumerate(items) if item is None)
+        return Tensor(current().emit(tensor.expand_dims, [value_of(self)], axes=axes)) if axes else self
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise UsageError("a tensor cannot be changed in place; use pyir.tensor.where and return the result")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return _function(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}")(*inputs, **options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        return _function(function.__name__)(*args, **options)
+
+    def _unknown(self, *args: Any, **options: Any) -> NoReturn:
+        raise SymbolicValueError(
+            "a tensor's elements are known only when the kernel runs, so Python cannot test, convert or loop over "
+            "them; use pyir.tensor's functions, such as where, and & or | for 'and' and 'or'"
+        )
+
+    __bool__ = __int__ = __float__ = __index__ = __iter__ = __array__ = _unknown
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise UsageError("a tensor with no axes has no length")
+        return int(self.shape[0])
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise unknown_name("tensor attribute", name, [known for known in dir(Tensor) if known[0] != "_"])
+
+    def __repr__(self) -> str:
+        return f"<{self.value.type}>"
+
+
+class Transposed:
+    """`w.T`, which can only be the right operand of `@`."""
+
+    __slots__ = ("T",)
+    __array_ufunc__ = None
+
+    def __init__(self, matrix: Tensor) -> None:
+        self.T = matrix
+
+    def _misused(self, *args: Any) -> NoReturn:
+        raise UsageError("a transposed tensor can only be the right operand of a matrix product: x @ w.T")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _misused
+    __matmul__ = __rmatmul__ = __neg__ = __pow__ = __getitem__ = _misused
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise UnknownNameError(f"a transposed tensor has no {name!r}; it can only be the right operand of x @ w.T")
+
+
+def value_of(x: Tensor) -> Value:
+    region = x.value.region
+    if region is None or region.kernel is not current().b.kernel:
+        raise UsageError("this tensor was kept from another call of a jit function; pass it as an argument")
+    return x.value
+
+
+def _type_or_number(operand: Any) -> Any:
+    if isinstance(operand, Tensor):
+        return operand.dtype
+    number = operand.value if isinstance(operand, Scalar) else operand
+    if isinstance(number, NUMBER_CLASSES):
+        return number
+    if isinstance(operand, Transposed):
+        operand._misused()
+    current()
+    if arrays.is_array(operand):
+        raise UsageError("an array from outside the jit function cannot be part of its formula; pass it as an argument")
+    raise UsageError(f"expected a tensor or a real number, got {operand!r:.80}")
+
+
+def common_type(*operands: Any) -> ScalarType:
+    return result_type(map(_type_or_number, operands))
+
+
+def converted(operand: Any, type: ScalarType) -> Value:
+    """A tensor or a number, with elements of `type`."""
+    trace = current()
+    if not isinstance(operand, Tensor):
+        _type_or_number(operand)
+        return trace.number(operand, type)
+    if operand.dtype is type:
+        return value_of(operand)
+    if type is I1:
+        predicate = ("arith.fcmp", "une") if operand.dtype.is_float else ("arith.cmp", "ne")
+        return mapped(predicate[0], value_of(operand), trace.number(0, operand.dtype), pred=predicate[1]).value
+    return mapped("arith.cast", value_of(operand), to=type).value
+
+
+def as_tensor(operand: Any) -> Tensor:
+    """A number becomes a tensor with no axes."""
+    value = converted(operand, common_type(operand))
+    return Tensor(value) if isinstance(value.type, TensorType) else copied(value)
+
+
+def copied(value: Value) -> Tensor:
+    return mapped("arith.cast", value, to=value.type.element)
+
+
+def mapped(op: str, /, *operands: Value, **options: Any) -> Tensor:
+    return Tensor(current().emit(tensor.map_, operands, op=op, options=tuple(options.items())))
+
+
+def in_type(type: ScalarType, op: str, /, *operands: Any, **options: Any) -> Tensor:
+    """The scalar op `op`, on operands converted to `type`."""
+    return mapped(op, *[converted(operand, type) for operand in operands], **options)
+
+
+def public(*aliases: str) -> Callable[[F], F]:
+    """Enter a function in `FUNCTIONS`. A call that does not fit it then raises pyir's own error."""
+
+    def enter(function: F) -> F:
+        signature = inspect.signature(function)
+
+        @functools.wraps(function)
+        def checked(*args: Any, **options: Any) -> Any:
+            check_call(function.__name__, signature, args, options)
+            return function(*args, **options)
+
+        FUNCTIONS.update(dict.fromkeys((function.__name__, *aliases), checked))
+        return cast(F, checked)
+
+    return enter
+
+
+def named(name: str, doc: str, function: Callable[..., Tensor], *aliases: str) -> Callable[..., Tensor]:
+    """`public`, for a function that another one made."""
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return public(*aliases)(function)
+
+
+def check_call(name: str, signature: inspect.Signature, args: Any, options: Any) -> inspect.BoundArguments:
+    open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values())
+    for option in (option for option in options if option not in signature.parameters and not open_ended):
+        raise unknown_name(f"argument of {name}", option, signature.parameters)
+    try:
+        return signature.bind(*args, **options)
+    except TypeError as error:
+        raise UsageError(f"{name}({', '.join(signature.parameters)}): {error}") from None

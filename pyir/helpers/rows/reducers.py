@@ -1,0 +1,134 @@
+"""Each kind of row reduction, as a state that elements start, that merges, and that gives the result."""
+
+from __future__ import annotations
+
+import math
+from typing import ClassVar
+
+import attrs
+import numpy as np
+
+from pyir.helpers.builder import IRBuilder
+from pyir.helpers.rows.formula import lanes_of
+from pyir.helpers.rows.operands import width_of
+from pyir.ir import F32, I16, I32, I64, U16, U32, DataType, Op, ScalarType, Value, VectorType
+from pyir.ir.types import INT_OF_BITS
+from pyir.ops.combine import State, combine_pair
+from pyir.registry import Builder
+
+_FLOAT_COMBINES = {"max": "maximum", "min": "minimum", "nanmax": "max", "nanmin": "min"}
+_FLOAT_IDENTITIES = {"sum": -0.0, "prod": 1.0, "maximum": -math.inf, "minimum": math.inf}
+
+
+def _limits(type: ScalarType) -> tuple[int, int]:
+    limits = np.iinfo(type.dtype)
+    return int(limits.min), int(limits.max)
+
+
+def _signed_holder(type: ScalarType) -> ScalarType:
+    return I64 if type in (I64, U32) else I32
+
+
+@attrs.frozen
+class Reducer:
+    """A state of one number. `start` takes a scalar or a vector, whose first element stands in `column`."""
+
+    parts: ClassVar[int] = 1
+    combine: str
+    accumulator: ScalarType
+    result: ScalarType
+
+    def identity(self, b: IRBuilder) -> State:
+        """What changes nothing when merged; not even the sign of a zero."""
+        if self.accumulator.is_float:
+            return [b.const(_FLOAT_IDENTITIES.get(self.combine, math.nan), self.accumulator)]
+        lowest, highest = _limits(self.accumulator)
+        return [b.const({"sum": 0, "prod": 1, "max": lowest, "min": highest}[self.combine], self.accumulator)]
+
+    def start(self, b: IRBuilder, x: Value, column: Value) -> State:
+        return [b.cast(x, self.accumulator)]
+
+    def merge(self, b: Builder, first: State, second: State) -> State:
+        return [combine_pair(b, self.combine, first[0], second[0])]
+
+    def finish(self, b: IRBuilder, state: State) -> Value:
+        return b.cast(state[0], self.result)
+
+
+def _order_key(b: IRBuilder, x: Value, *, largest: bool) -> Value:
+    """Signed integers that are greater where NumPy's argmax or argmin prefers `x`: zeros tie, and NaN wins."""
+    type = x.type
+    assert isinstance(type, DataType)
+    if not type.element.is_float:
+        key = b.cast(x, I16 if type.element.bits <= 8 else INT_OF_BITS[type.element.bits])
+        key = key ^ _limits(key.type.element)[0] if type.element in (U16, U32) else key
+        return key if largest else ~key
+    word = INT_OF_BITS[type.element.bits]
+    bits, highest = b.bitcast(x, type.of(word)), _limits(word)[1]
+    size = bits & highest
+    sign = (bits if largest else ~bits) >> word.bits - 1
+    key = (size ^ sign) - sign
+    infinity = int(np.array(np.inf, type.element.dtype).view(word.dtype))
+    if word is I32:
+        chosen: Value = b.select(size > infinity, highest, key)
+        return chosen
+    # No comparison, so that two 16-bit lanes share each instruction. The subtraction is negative just for NaN.
+    ceiling: Value = b.smax(key, ((infinity - size) >> 15) ^ ~highest)
+    return ceiling
+
+
+def _columns(b: IRBuilder, first: Value, width: int) -> list[Value]:
+    return [b.add(first, lane, no_overflow=True) for lane in range(width)]
+
+
+@attrs.frozen
+class PackedArgReducer(Reducer):
+    """The key sits above the inverted column in one integer, so a plain maximum finds the first best element."""
+
+    largest: bool
+
+    def start(self, b: IRBuilder, x: Value, column: Value) -> State:
+        half, width = INT_OF_BITS[self.accumulator.bits // 2], width_of(x)
+        keys = lanes_of(b, b.cast(_order_key(b, x, largest=self.largest), half), 1)
+        halves = [(b.cast(~at, half), key) for at, key in zip(_columns(b, column, width), keys, strict=True)]
+        packed = [b.bitcast(b.vec_pack(pair), self.accumulator) for pair in halves]
+        return [b.vec_pack(packed) if width > 1 else packed[0]]
+
+    def finish(self, b: IRBuilder, state: State) -> Value:
+        return b.cast(~state[0] & (1 << self.accumulator.bits // 2) - 1, I64)
+
+
+@attrs.frozen
+class PairedArgReducer(Reducer):
+    """A key and a column, for those too wide to pack."""
+
+    parts: ClassVar[int] = 2
+    largest: bool
+
+    def identity(self, b: IRBuilder) -> State:
+        return [b.const(limit, I64) for limit in _limits(I64)]
+
+    def start(self, b: IRBuilder, x: Value, column: Value) -> State:
+        columns = _columns(b, b.cast(column, I64), width_of(x))
+        key = b.cast(_order_key(b, x, largest=self.largest), I64)
+        return [key, b.vec_pack(columns) if isinstance(x.type, VectorType) else columns[0]]
+
+    def merge(self, b: Builder, first: State, second: State) -> State:
+        (x, i), (y, j) = first, second
+        keep = (x > y) | b.cmp_eq(x, y) & (i < j)
+        return [b.select(keep, x, y), b.select(keep, i, j)]
+
+    def finish(self, b: IRBuilder, state: State) -> Value:
+        return state[1]
+
+
+def reducer_for(op: Op, length: int) -> Reducer:
+    kind, source, result = op.attrs["kind"], op.operands[0].type.element, op.result.type.element
+    if kind.startswith("arg"):
+        largest = kind == "argmax"
+        if source is I64 or length >= 2**31:
+            return PairedArgReducer("max", I64, result, largest)
+        return PackedArgReducer("max", I32 if source.bits <= 16 and length <= 2**16 else I64, result, largest)
+    if source.is_float:
+        return Reducer(_FLOAT_COMBINES.get(kind, kind), F32, result)
+    return Reducer(kind.removeprefix("nan"), I64 if kind in ("sum", "prod") else _signed_holder(source), result)

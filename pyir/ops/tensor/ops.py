@@ -1,0 +1,127 @@
+"""Five ops make every formula. All arithmetic is `tensor.map` of a scalar op, which is defined elsewhere."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from pyir import registry
+from pyir.ir import BF16, F16, F32, I64, DeduceError, Op, ScalarType, Target, Type
+from pyir.ir.graph import Attributes
+from pyir.ops.tensor.shapes import ShapeError, Size, TensorType, broadcast, known, shape_of, shape_text
+from pyir.registry import REGISTER_OP, Arg, Attr, Constraint, OpDef
+
+TENSOR = Constraint("a tensor", lambda type: isinstance(type, TensorType))
+TENSOR_OR_SCALAR = Constraint("a tensor or a scalar", lambda type: isinstance(type, TensorType | ScalarType))
+GROUP = Attr("group", int, None, "The kernel that computes it, as the fuse pass decided")
+REDUCTIONS = ("sum", "prod", "max", "min", "nanmax", "nanmin", "argmax", "argmin")
+
+define = functools.partial(REGISTER_OP, category="Tensor", lowered_by="lower-tensors")
+
+
+def scalar_call(op: str, options: tuple[Any, ...]) -> tuple[OpDef, Attributes]:
+    """The scalar op that a `tensor.map` names, and its attributes."""
+    definition = registry.get(op)
+    if not definition.effects.pure or definition.effects.convergent or definition.regions:
+        raise DeduceError(
+            f"{op} cannot be mapped: it must be pure and work in one thread, but is '{definition.effects}'"
+        )
+    if not all(isinstance(pair, tuple) and len(pair) == 2 and isinstance(pair[0], str) for pair in options):
+        raise DeduceError(f"options must be pairs of a name and a value, got {options!r}")
+    return definition, definition.bind_attrs(dict(options))
+
+
+@define(
+    "tensor.map",
+    args=[Arg("operands", "The scalar op's operands, which broadcast", TENSOR_OR_SCALAR, variadic=True)],
+    attrs=[
+        Attr("op", str, description="Any pure op from scalars to one scalar"),
+        Attr("options", tuple, (), "Its attributes, as pairs of a name and a value"),
+        GROUP,
+    ],
+    pure=True,
+)
+def map_(*operands: Type, op: str, options: tuple[Any, ...], group: int | None) -> TensorType:
+    """Apply a scalar op to each element."""
+    definition, attributes = scalar_call(op, options)
+    if not operands:
+        raise DeduceError(f"{op} needs at least one operand to be mapped over")
+    shapes = [shape_of(operand) for operand in operands]
+    spread = definition.padded([operand.element for operand in operands])
+    absent = tuple(range(len(operands), len(spread)))
+    try:
+        results = definition.result_types(tuple(spread[: len(operands)]), absent, attributes)
+    except DeduceError as error:
+        raise DeduceError(f"{op}: {error.message}") from None
+    if len(results) != 1 or not isinstance(results[0], ScalarType):
+        raise DeduceError(f"{op} cannot be mapped: it must give one scalar, but gives ({', '.join(map(str, results))})")
+    return TensorType(results[0], broadcast(*shapes))
+
+
+@define(
+    "tensor.reduce",
+    args=[Arg("x", "Its last size must be a number", TENSOR)],
+    attrs=[
+        Attr("kind", str, description="NumPy's name for it", choices=REDUCTIONS),
+        Attr("keepdims", bool, False, "Keep the last axis, with size 1"),
+        GROUP,
+    ],
+    pure=True,
+)
+def reduce(x: TensorType, *, kind: str, keepdims: bool, group: int | None) -> TensorType:
+    """Reduce the last axis as NumPy does. Half types accumulate in f32 and integers in i64; indices are i64."""
+    if not x.shape:
+        raise DeduceError("a tensor with no axes has none to reduce")
+    accumulates = kind in ("sum", "prod")
+    if known(x.shape[-1], "the length of a reduced row") == 0 and not accumulates:
+        raise DeduceError(f"an empty row has no {kind}")
+    is_integer = kind.startswith("arg") or (accumulates and not x.elem.is_float)
+    return TensorType(I64 if is_integer else x.elem, x.shape[:-1] + (1,) * keepdims)
+
+
+@define(
+    "tensor.expand_dims",
+    args=[Arg("x", "The tensor", TENSOR)],
+    attrs=[Attr("axes", tuple, description="Where the new axes stand in the result, in rising order"), GROUP],
+    pure=True,
+)
+def expand_dims(x: TensorType, *, axes: tuple[int, ...], group: int | None) -> TensorType:
+    """The same elements, with new axes of size 1."""
+    shape: list[Size] = list(x.shape)
+    previous = -1
+    for axis in axes:
+        if type(axis) is not int or not previous < axis <= len(shape):
+            raise DeduceError(f"axes must rise and lie from 0 to {len(x.shape) + len(axes) - 1}, got {axes}")
+        shape.insert(axis, 1)
+        previous = axis
+    return TensorType(x.elem, shape)
+
+
+@define(
+    "tensor.matmul",
+    args=[Arg("a", "Of shape (..., K)", TENSOR), Arg("b", "Of shape (N, K)", TENSOR)],
+    attrs=[GROUP],
+    pure=True,
+)
+def matmul(a: TensorType, b: TensorType, *, group: int | None) -> TensorType:
+    """a · bᵀ of f16 or bf16, summed and given in f32."""
+    if a.elem is not b.elem or a.elem not in (F16, BF16):
+        raise DeduceError(f"both operands must be f16, or both bf16, got {a.elem} and {b.elem}")
+    if not a.shape or len(b.shape) != 2:
+        raise DeduceError(f"x @ w.T needs x with an axis and w with two, got {len(a.shape)} and {len(b.shape)}")
+    if a.shape[-1] != b.shape[1]:
+        shapes = f"{shape_text(a.shape)} and {shape_text(b.shape)}"
+        raise ShapeError(f"x @ w.T needs rows of one length, got {shapes}", a.shape[-1], b.shape[1])
+    known(b.shape[1], "the length of a multiplied row")
+    return TensorType(F32, (*a.shape[:-1], known(b.shape[0], "the number of rows of w")))
+
+
+@define("tensor.return", args=[Arg("values", "The results", TENSOR, variadic=True)])
+def return_(*values: TensorType) -> None:
+    """End a formula and give its results."""
+
+
+@return_.verify
+def _(op: Op, target: Target | None) -> None:
+    if op.next is not None or op.parent is not None:
+        raise DeduceError("it must be the kernel's last op")

@@ -1,0 +1,75 @@
+"""The tensor type. A size is a number, or a name for one that is known only at run time."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from typing import ClassVar, TypeAlias
+
+import attrs
+
+from pyir.ir import DeduceError, ScalarType, Type, UsageError
+from pyir.ir.kernel import is_identifier
+from pyir.ir.types import whole_number
+
+Size: TypeAlias = int | str
+Shape: TypeAlias = tuple[Size, ...]
+_MAX_RANK = 64
+
+
+class ShapeError(DeduceError):
+    """Shapes do not fit an op. They may once the named ones among `sizes` are known."""
+
+    def __init__(self, message: str, *sizes: Size) -> None:
+        super().__init__(message)
+        self.sizes = sizes
+
+
+def _shape(sizes: Iterable[Size]) -> Shape:
+    if not isinstance(sizes, list | tuple) or len(sizes) > _MAX_RANK:
+        raise UsageError(f"a tensor's shape must be a list of at most {_MAX_RANK} sizes, got {sizes!r:.200}")
+    return tuple(size if is_identifier(size) else whole_number(size, "a tensor's size", 0, 2**62) for size in sizes)
+
+
+@attrs.frozen(cache_hash=True)
+class TensorType(Type):
+    """A dense array in C order."""
+
+    keyword: ClassVar[str] = "tensor"
+    elem: ScalarType = attrs.field()
+    shape: Shape = attrs.field(converter=_shape)
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.elem, ScalarType):
+            raise UsageError(f"a tensor's elements must have a scalar type such as F32, got {self.elem!r}")
+
+    @property
+    def element(self) -> ScalarType:
+        return self.elem
+
+
+def shape_of(type: Type) -> Shape:
+    """A scalar has the shape of a tensor with no axes."""
+    return type.shape if isinstance(type, TensorType) else ()
+
+
+def shape_text(shape: Shape) -> str:
+    return f"({', '.join(map(str, shape))}{',' * (len(shape) == 1)})"
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    """NumPy's rule. A named size agrees only with itself and with 1."""
+    result: list[Size] = []
+    for sizes in itertools.zip_longest(*[reversed(shape) for shape in shapes], fillvalue=1):
+        distinct = [size for size in dict.fromkeys(sizes) if size != 1]
+        if len(distinct) > 1:
+            listed = " and ".join(map(shape_text, dict.fromkeys(shapes)))
+            raise ShapeError(f"the shapes {listed} do not broadcast", *distinct[:2])
+        result.append(distinct[0] if distinct else 1)
+    return tuple(reversed(result))
+
+
+def known(size: Size, what: str) -> int:
+    if isinstance(size, str):
+        raise ShapeError(f"{what} must be a number, got {size!r}", size)
+    return size

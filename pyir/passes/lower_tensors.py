@@ -1,0 +1,60 @@
+"""Tensor lowering: each fusion group becomes a kernel."""
+
+from __future__ import annotations
+
+from pyir.helpers.rows import Group, NotOneKernel, Stage, is_computation, product_kernel, row_kernel
+from pyir.ir import Kernel, PassError, Region, Target, Trait, Value
+from pyir.ir.graph import clone_region
+from pyir.ir.limits import MAX_NAME_LENGTH
+from pyir.ops import tensor
+from pyir.passes.definition import REGISTER_PASS
+from pyir.passes.fuse import Partition, fuse
+
+
+def results_of(formula: Kernel) -> tuple[Value, ...]:
+    last = formula.body.last
+    if last is None or last.definition is not tensor.return_:
+        raise PassError("a kernel of tensor ops must end in tensor.return", formula.location)
+    return last.operands
+
+
+def stages_of(formula: Kernel, target: Target, *, lds_bytes: int | None = None) -> list[Stage]:
+    """A kernel for each group that the ops name, in the order in which they run."""
+    results_of(formula)
+    for op in formula.body:
+        is_known = op.definition.lowered_by == lower_tensors.name or op.has(Trait.CONSTANT)
+        if not is_known:
+            raise PassError(f"{op.name} cannot stand among tensor ops; apply it with tensor.map", op.location)
+    stages = []
+    groups = Partition.recorded(formula).in_order()
+    for number, ops in enumerate(groups):
+        name = formula.name if len(groups) == 1 else f"{formula.name[: MAX_NAME_LENGTH - 12]}_{number}"
+        try:
+            group = Group.of(ops)
+        except NotOneKernel as refusal:
+            raise PassError(f"group {number} cannot be one kernel: {refusal.message}", ops[-1].location) from None
+        if not group.outputs:
+            continue
+        if group.product is None:
+            stages.append(row_kernel(name, group, target, lds_bytes=lds_bytes))
+        else:
+            stages.append(product_kernel(name, group, target))
+    return stages
+
+
+@REGISTER_PASS("lower-tensors")
+def lower_tensors(kernel: Kernel, *, target: Target) -> int:
+    """Turn a formula that fuses whole into its kernel: parameters for its inputs, its results and then row counts."""
+    if not any(op.definition.lowered_by == "lower-tensors" for op in kernel.walk()):
+        return 0
+    if all(op.attrs.get("group") is None for op in kernel.body if is_computation(op)):
+        fuse().run(kernel)
+    stages = stages_of(kernel, target)
+    if len(stages) != 1:
+        message = f"{kernel.name} is {len(stages)} kernels, not one; a jit function's lower(...).kernels lists them"
+        raise PassError(message, kernel.location)
+    lowered = stages[0].kernel
+    kernel.block_size, kernel.waves, kernel.params = lowered.block_size, lowered.waves, lowered.params
+    kernel.body = Region(kernel)
+    clone_region(lowered.body, kernel.body, {})
+    return 1
