@@ -1,0 +1,26 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from examples import softmax
+
+EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
+
+
+@pytest.mark.parametrize("script", EXAMPLES, ids=lambda path: path.name)
+def test_each_example_passes_its_own_check(script):
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=280)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout
+
+
+@pytest.mark.parametrize("width", [1, 100, 1000])
+def test_softmax_of_any_width(device, width):
+    x = np.random.default_rng(width).standard_normal((3, width), np.float32) * 5
+    y = np.zeros_like(x)
+    device.launch(softmax.build(), 3, [x, y, width])
+    exact = np.exp(x.astype(np.float64))
+    np.testing.assert_allclose(y, exact / exact.sum(-1, keepdims=True), rtol=1e-5)
