@@ -120,10 +120,17 @@ def is_variable(value: Value) -> bool:
     return isinstance(value.type, VariableType)
 
 
+def operand(op: Op, name: str) -> Value:
+    """An operand that `op` cannot lack."""
+    value = op.operand(name)
+    assert value is not None
+    return value
+
+
 def declared(value: Value) -> Value:
     """The variable that `value` names: an op's result is an alias of its destination."""
     while (op := value.op) is not None and is_vf(op) and not op.has(Trait.ALLOCATES):
-        value = op.operand(op.definition.effects.writes[0]) or value
+        value = operand(op, op.definition.effects.writes[0])
     return value
 
 

@@ -100,5 +100,7 @@ def scatter(src: Type, index: Type, mask: Type, tile: Type) -> None:
 def _(wave: Wave, src: Variable, index: Variable, mask: Variable, tile: Variable | Value) -> None:
     address, active = Address(wave, tile), wave.active(mask, index.dtype)
     lanes = wave.split(wave.read(src, active))[:: index.dtype.bits // src.dtype.bits]
-    for at, lane, condition in zip(_indices(wave, index, active, I64), lanes, active, strict=True):
-        address.store(at, lane, (condition,), any_wins=True)
+    for lane, at in enumerate(_indices(wave, index, active, I64)):
+        if lane:
+            wave.b.wave_sync()  # another thread's earlier lane may have the same index, and that is no race
+        address.store(at, lanes[lane], (active[lane],), any_wins=True)

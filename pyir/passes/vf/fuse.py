@@ -11,7 +11,7 @@ from pyir.helpers import IRBuilder
 from pyir.ir import F32, Kernel, Op, ScalarType, Trait, Value
 from pyir.ops.vf.aligned import distribution, load_align, store_align
 from pyir.ops.vf.declare import create_mask, scope_enter, scope_exit
-from pyir.ops.vf.define import declared, is_variable, is_vf, read_variables, tile_of, written_variables
+from pyir.ops.vf.define import declared, is_variable, is_vf, operand, read_variables, tile_of, written_variables
 from pyir.ops.vf.types import REGISTER_BYTES, CursorType, RegisterType
 from pyir.passes.analysis import Linear, linear_form, may_alias, own_accesses
 from pyir.passes.definition import REGISTER_PASS
@@ -49,9 +49,7 @@ def _own(op: Op, of_vf_op: Callable[[Op], Iterable[Value]]) -> Iterable[Value]:
 
 
 def _variable(op: Op, name: str) -> Value:
-    operand = op.operand(name)
-    assert operand is not None
-    return declared(operand)
+    return declared(operand(op, name))
 
 
 def _is_read_in(ops: Iterable[Op], register: Value) -> bool | None:
