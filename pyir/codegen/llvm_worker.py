@@ -24,7 +24,9 @@ def _binding() -> Any:
 @functools.cache
 def _machine(triple: str, cpu: str, features: str) -> Any:
     target = _binding().Target.from_triple(triple)
-    return target.create_target_machine(cpu=cpu, features=features, opt=3, reloc="pic", codemodel="default")
+    machine = target.create_target_machine(cpu=cpu, features=features, opt=3, reloc="pic", codemodel="default")
+    machine.set_asm_verbosity(True)
+    return machine
 
 
 def _compile(text: str, triple: str, cpu: str, features: str, pack: bool, assembly: bool) -> bytes:

@@ -67,7 +67,7 @@ def rule(text: str, *, where: Callable[..., Any] | None = None) -> Any:
     result = parse_pattern(right)
     for unknown in sorted(names_in(result) - known):
         raise RegistrationError(f"rule {text!r}: the pattern has no name {unknown!r}")
-    return finish(text, lambda bound, b: build(b, result, bound))
+    return finish(text, lambda bound, b: as_tuple(build(b, result, bound)))
 
 
 class _Engine:

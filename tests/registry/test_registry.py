@@ -1,0 +1,138 @@
+import math
+
+import numpy as np
+import pytest
+
+import pyir
+from pyir import F16, F32, I32, REGISTER_OP, Arg, Attr, DeduceError, IRBuilder, PtrType
+from pyir.registry import FLOAT, no_result, same_type
+
+pytestmark = pytest.mark.usefixtures("scratch_registry")
+
+
+@pytest.fixture
+def softplus():
+    @REGISTER_OP(
+        "my.softplus",
+        category="Math",
+        args=[Arg("x", "Input value")],
+        attrs=[Attr("beta", float, default=1.0)],
+        pure=True,
+    )
+    def softplus(x, *, beta):
+        """log(1 + exp(beta * x)) / beta."""
+        if x != F32:
+            raise DeduceError(f"x must be f32, got {x}")
+        return x
+
+    @softplus.expand
+    def _(b, x, *, beta):
+        return b.log(b.exp(x * beta) + 1.0) / beta
+
+    return softplus
+
+
+def test_the_entry(softplus):
+    entry = pyir.registry.get("my.softplus")
+    assert (entry.name, entry.category, entry.description) == ("my.softplus", "Math", "log(1 + exp(beta * x)) / beta.")
+    assert ([arg.name for arg in entry.args], [attr.name for attr in entry.attrs]) == (["x"], ["beta"])
+    assert "my.softplus" in pyir.registry.names()
+
+
+def test_an_op_with_only_an_expansion_runs_everywhere(softplus, each_target):
+    x = np.linspace(-1, 5, 50, dtype=np.float32)
+    result = each_target.map(lambda b, v: b.my.softplus(v, beta=2), x)
+    np.testing.assert_allclose(result, np.log1p(np.exp(2 * x.astype(np.float64))) / 2, rtol=2e-6)
+
+
+def test_an_op_with_evaluate_and_lower_runs_and_folds(device):
+    reverse = REGISTER_OP("my.bswap", args=[Arg("x", type=I32)], pure=True)(same_type)
+    reverse.evaluate(lambda sim, x: x.byteswap())
+    reverse.lower(lambda llvm, x: llvm.call("llvm.bswap.i32", I32, x))
+    assert device.map(lambda b, v: b.my.bswap(v), np.int32([0x01020304])).tolist() == [0x04030201]
+    b = IRBuilder("folded")
+    b.global_store(b.param("p", PtrType(I32)), 0, b.my.bswap(1))
+    pyir.Pipeline("fold").run(b.kernel)
+    assert b.kernel.body.last.operand("value").constant.value == 1 << 24
+
+
+def test_a_wrong_call_fails_at_the_users_line(softplus):
+    b = IRBuilder("wrong")
+    half = b.const(1, F16)
+    with pytest.raises(DeduceError, match=r"my\.softplus: x must be f32, got f16") as caught:
+        b.op("my.softplus", half)
+    assert 'b.op("my.softplus", half)' in str(caught.value)
+    assert b.kernel.body.last is half.op
+
+
+def test_optional_and_variadic_operands_by_position_and_by_name():
+    args = [Arg("a", type=FLOAT), Arg("b", optional=True), Arg("rest", variadic=True)]
+    REGISTER_OP("my.many", args=args, pure=True)(lambda a, b, *rest: (a, *rest))
+    b = IRBuilder("many")
+    x, i = b.const_f32(1), b.const_i32(2)
+    first, second, _ = b.my.many(rest=[i, x], a=x)
+    assert (first.type, second.type, first.op.operand("b"), first.op.operands) == (F32, I32, None, (x, i, x))
+    assert b.my.many(x, i).op.operand("b") is i
+    assert "my.many(%0, _, %1, %0) : f32, i32, f32" in str(pyir.parse(str(b.kernel)))
+
+
+def test_float_attributes_compare_by_bits(softplus):
+    b = IRBuilder("signs")
+    x = b.param("x", F32)
+    for beta in (0.0, -0.0, math.nan, 0.0, math.nan):
+        b.my.softplus(x, beta=beta)
+    pyir.Pipeline("cse").run(b.kernel)
+    assert [repr(op.attrs["beta"]) for op in pyir.parse(str(b.kernel)).walk()] == ["0.0", "-0.0", "nan"]
+
+
+@pytest.mark.parametrize(
+    ("register", "message"),
+    [
+        (lambda: REGISTER_OP("arith.add")(no_result), "already registered"),
+        (lambda: REGISTER_OP("plain")(no_result), "dialect.name"),
+        (lambda: REGISTER_OP("my.op", method="add")(no_result), "already builds arith.add"),
+        (lambda: REGISTER_OP("my.op", args=[Arg("x")])(lambda: None), r"deduce function must take \(x\)"),
+        (lambda: REGISTER_OP("my.op", args=[Arg("x"), Arg("x")])(no_result), "called 'x'"),
+        (lambda: REGISTER_OP("my.op", args=[Arg("x", variadic=True), Arg("y")])(no_result), "only the last"),
+        (lambda: REGISTER_OP("my.op", args=[Arg("ptr")], writes="ptrr")(no_result), "did you mean 'ptr'"),
+        (lambda: REGISTER_OP("my.op", args=[Arg("p")], reads="p", pure=True)(no_result), "a pure op neither"),
+        (lambda: REGISTER_OP("my.op", targets="gfx94")(no_result), "unknown target"),
+        (lambda: REGISTER_OP("my.op", attrs=[Attr("n", int)])(no_result).expand(lambda b: None), r"\(b, n=\)"),
+        (lambda: REGISTER_OP("my.op", args=[Arg("x")])(no_result).evaluate(lambda x: x), r"\(sim, x\)"),
+        (lambda: pyir.registry.get("arith.add").lower(lambda *args, **attrs: None), "already has its lower"),
+        (lambda: Attr("n", dict), "cannot be"),
+        (lambda: Attr("n", int, default="one"), "bad default"),
+    ],
+)
+def test_a_wrong_definition_fails_at_registration(register, message):
+    with pytest.raises(pyir.RegistrationError, match=message):
+        register()
+
+
+@pytest.mark.parametrize(
+    ("declared", "expansion", "message"),
+    [
+        ({"pure": True}, lambda b, p: b.global_load_i32(p, 0), "reads memory"),
+        ({"reads": "p"}, lambda b, p: b.global_atomic_add(p, 0, 1), "writes memory"),
+        ({"reads": "p"}, lambda b, p: b.sync() or 0, "is a barrier"),
+        ({"pure": True}, lambda b, p: b.read_first_lane(b.lane_id()), "is convergent"),
+        ({"pure": True}, lambda b, p: b.const_f32(0), "but i32 was deduced"),
+        ({"pure": True}, lambda b, p: None, "gives 0 values"),
+        ({"pure": True}, lambda b, p: 1 // 0, "ZeroDivisionError"),
+    ],
+)
+def test_an_expansion_must_fit_its_declaration(declared, expansion, message):
+    REGISTER_OP("my.liar", args=[Arg("p")], **declared)(lambda p: I32).expand(expansion)
+    b = IRBuilder("lies")
+    b.my.liar(b.param("p", PtrType(I32)))
+    with pytest.raises(pyir.PassError, match=message) as caught:
+        pyir.Pipeline("expand").run(b.kernel, "gfx942")
+    assert caught.value.location == b.kernel.body.last.location
+
+
+def test_an_op_without_hooks_cannot_run():
+    REGISTER_OP("my.bare")(no_result)
+    b = IRBuilder("bare")
+    b.my.bare()
+    with pytest.raises(pyir.CompileError, match="no lower hook and no expansion"):
+        pyir.compile(b.kernel)
