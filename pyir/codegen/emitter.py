@@ -23,7 +23,6 @@ from pyir.ir import (
     Type,
     Uniformity,
     Value,
-    VectorType,
 )
 from pyir.ir.constant import Number
 from pyir.passes.analysis import UniformityAnalysis, is_convergent
@@ -103,7 +102,7 @@ class BodyEmitter:
             text = f"bitcast (i{element.bits} {bits} to {llvm_type(element)})"
         else:
             text = str(bits - (bits >> element.bits - 1 << element.bits))
-        return LLVMValue(type, f"splat ({llvm_type(element)} {text})" if isinstance(type, VectorType) else text)
+        return LLVMValue(type, f"splat ({llvm_type(element)} {text})" if type.lanes > 1 else text)
 
     def convert(self, instruction: str, value: LLVMValue, type: Type) -> LLVMValue:
         if llvm_type(value.type) == llvm_type(type):

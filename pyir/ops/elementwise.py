@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from pyir.ir import I1, DataType, Trait, VectorType
+from pyir.ir import I1, DataType, Trait, Type
 from pyir.registry import (
     REGISTER_OP,
     Arg,
@@ -91,12 +91,27 @@ def intrinsic(name: str, unsigned: str | None = None, *, flag: bool = False) -> 
     return lower
 
 
+def lower_lane(llvm: Emitter, vector: LLVMValue, lane: int) -> LLVMValue:
+    """One lane of a vector; of a scalar, itself."""
+    element = vector.type.element
+    if data_type(vector).lanes == 1:
+        return LLVMValue(element, vector.ref)
+    return llvm.emit(element, f"extractelement {vector}, i32 {lane}")
+
+
+def lower_insert(llvm: Emitter, vector: LLVMValue, scalar: LLVMValue, lane: int) -> LLVMValue:
+    if data_type(vector).lanes == 1:
+        return LLVMValue(vector.type, scalar.ref)
+    return llvm.emit(vector.type, f"insertelement {vector}, {scalar}, i32 {lane}")
+
+
+def lower_pack(llvm: Emitter, type: Type, lanes: Sequence[LLVMValue]) -> LLVMValue:
+    vector = LLVMValue(type, "poison")
+    for index, lane in enumerate(lanes):
+        vector = lower_insert(llvm, vector, lane, index)
+    return vector
+
+
 def lower_by_lane(llvm: Emitter, value: LLVMValue, scalar: Callable[[LLVMValue], LLVMValue]) -> LLVMValue:
     """Apply a lowering that takes scalars only."""
-    if not isinstance(value.type, VectorType):
-        return scalar(value)
-    result = LLVMValue(value.type, "poison")
-    for lane in range(value.type.count):
-        computed = scalar(llvm.emit(value.type.elem, f"extractelement {value}, i32 {lane}"))
-        result = llvm.emit(value.type, f"insertelement {result}, {computed}, i32 {lane}")
-    return result
+    return lower_pack(llvm, value.type, [scalar(lower_lane(llvm, value, i)) for i in range(data_type(value).lanes)])

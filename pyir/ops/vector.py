@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from pyir.ir import Array, DeduceError, ScalarType, VectorType
+from pyir.ops.elementwise import data_type, lower_insert, lower_lane, lower_pack
 from pyir.registry import REGISTER_OP, SCALAR, VECTOR, Arg, Attr, Emitter, LLVMValue, Machine, same_type
 
 LANE = Attr("index", int, description="The lane")
@@ -40,10 +41,7 @@ def _(sim: Machine, *lanes: Array) -> Array:
 
 @pack.lower
 def _(llvm: Emitter, *lanes: LLVMValue) -> LLVMValue:
-    vector = LLVMValue(llvm.op.result.type, "poison")
-    for index, lane in enumerate(lanes):
-        vector = llvm.emit(vector.type, f"insertelement {vector}, {lane}, i32 {index}")
-    return vector
+    return lower_pack(llvm, llvm.op.result.type, lanes)
 
 
 @REGISTER_OP("vector.extract", category="Vector", args=[Arg("v", "The vector", VECTOR)], attrs=[LANE], pure=True)
@@ -60,7 +58,7 @@ def _(sim: Machine, v: Array, *, index: int) -> Array:
 
 @extract.lower
 def _(llvm: Emitter, v: LLVMValue, *, index: int) -> LLVMValue:
-    return llvm.emit(v.type.element, f"extractelement {v}, i32 {index}")
+    return lower_lane(llvm, v, index)
 
 
 @REGISTER_OP(
@@ -85,7 +83,7 @@ def _(sim: Machine, v: Array, scalar: Array, *, index: int) -> Array:
 
 @insert.lower
 def _(llvm: Emitter, v: LLVMValue, scalar: LLVMValue, *, index: int) -> LLVMValue:
-    return llvm.emit(v.type, f"insertelement {v}, {scalar}, i32 {index}")
+    return lower_insert(llvm, v, scalar, index)
 
 
 @REGISTER_OP(
@@ -113,5 +111,9 @@ def _(sim: Machine, a: Array, b: Array | None, *, lanes: tuple[int, ...]) -> Arr
 
 @shuffle.lower
 def _(llvm: Emitter, a: LLVMValue, b: LLVMValue | None, *, lanes: tuple[int, ...]) -> LLVMValue:
+    count = data_type(a).lanes
+    if count == 1 or len(lanes) == 1:
+        picked = [lower_lane(llvm, a if b is None or lane < count else b, lane % count) for lane in lanes]
+        return lower_pack(llvm, llvm.op.result.type, picked)
     mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane:d}' for lane in lanes)}>"
     return llvm.emit(llvm.op.result.type, f"shufflevector {a}, {b or LLVMValue(a.type, 'poison')}, {mask}")

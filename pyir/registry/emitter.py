@@ -27,8 +27,9 @@ class LLVMType(Type):
 
 
 def llvm_type(type: Type) -> str:
-    if isinstance(type, ScalarType):
-        return _FLOAT_NAMES.get(type) or f"i{type.bits}"
+    """A vector of one lane is its scalar, because LLVM's back ends mishandle `<1 x T>`."""
+    if isinstance(type, DataType) and type.lanes == 1:
+        return _FLOAT_NAMES.get(type.element) or f"i{type.element.bits}"
     if isinstance(type, VectorType):
         return f"<{type.count} x {llvm_type(type.elem)}>"
     if isinstance(type, PtrType | SmemType):
@@ -42,7 +43,7 @@ def llvm_suffix(type: DataType) -> str:
     """How the name of an overloaded intrinsic spells `type`."""
     element = type.element
     scalar = element.name if element.is_float else f"i{element.bits}"
-    return f"v{type.count}{scalar}" if isinstance(type, VectorType) else scalar
+    return f"v{type.lanes}{scalar}" if type.lanes > 1 else scalar
 
 
 @attrs.frozen

@@ -260,6 +260,16 @@ def test_a_true_i1_extends_to_one_or_to_all_ones(device):
     assert (zero_filled.tolist(), sign_filled.tolist()) == ([0, 1], [0, -1])
 
 
+@pytest.mark.parametrize("target", pyir.TARGETS)
+@pytest.mark.parametrize("lanes", [1, 3])
+def test_odd_vector_lengths_compile(target, lanes):
+    b = pyir.IRBuilder("odd")
+    p, t = b.param("p", pyir.PtrType(F16)), b.thread_id_x() * 8
+    v = b.cast(b.global_load_vN(p, t, F16, lanes), F32)
+    b.global_store(p, t, b.cast(b.vec_slice(b.vec_concat(b.exp(v), v * v), 1, lanes), F16))
+    assert pyir.compile(b.kernel, target).report.instructions > 0
+
+
 def test_vector_ops(device):
     x = np.arange(16, dtype=np.int16)
 
