@@ -70,18 +70,21 @@ class Swizzle:
 
     chunks: int
     rows_in_banks: int
+    twisted: bool
 
     @classmethod
     def choose(cls, tile_k: int, target: Target) -> Swizzle:
         chunks, chunks_in_banks = tile_k // CHUNK, 16 if target.has("cdna4") else 8
-        return cls(chunks, max(1, chunks_in_banks // chunks))
+        # CDNA4 serves the middle rows of one chunk with the outer rows of the next, and in short rows those meet.
+        return cls(chunks, max(1, chunks_in_banks // chunks), twisted=target.has("cdna4") and chunks == 4)
 
     @property
     def row_words(self) -> int:
         return self.chunks * CHUNK_WORDS
 
     def of(self, row: Number) -> Number:
-        return (row >> self.rows_in_banks.bit_length() - 1) & self.chunks - 1
+        line = row >> self.rows_in_banks.bit_length() - 1
+        return (line ^ line << 1 if self.twisted else line) & self.chunks - 1
 
     def word(self, row: Value, chunk: Value) -> Value:
         return row * self.row_words | (chunk ^ self.of(row)) * CHUNK_WORDS

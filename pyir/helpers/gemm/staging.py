@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 
@@ -77,9 +78,10 @@ class Panel:
         stride = matrix.row_stride
         self.base_is_shared = not matrix.preshuffle or stride % self.tile_k == 0 or self.tile_k % stride == 0
         thread, rows_at_once = b.thread_id_x(), b.kernel.threads(target) // swizzle.chunks
-        # Where there are more threads than chunks, the spare ones repeat the work of others.
+        # Where there are more threads than chunks, the spare ones may repeat the work of others.
         lds_row, chunk = (thread >> swizzle.chunks.bit_length() - 1) & rows - 1, thread & swizzle.chunks - 1
         word, row = swizzle.word(lds_row, chunk), move_bits(b, lds_row, order.moves)
+        self.is_needed = thread < rows * swizzle.chunks if rows < rows_at_once else None
         self.column = chunk * CHUNK
         self.base = b.cast(first_row, I64) * matrix.row_stride
         self.places: list[Place] = []
@@ -164,9 +166,10 @@ class AsyncCopy(RegisterCopy):
             return super().begin(first_column, columns, stage)
         for panel in self.panels:
             indices = panel.indices(first_column, panel.column)
-            for (word, words_on), (base, offset) in zip(panel.places, indices, strict=True):
-                source = base + self.b.cast(offset, I64)
-                self.b.nvvm.cp_async(self.lds, stage + word + words_on, panel.matrix.ptr, source)
+            with contextlib.nullcontext() if panel.is_needed is None else self.b.scf_if(panel.is_needed):
+                for (word, words_on), (base, offset) in zip(panel.places, indices, strict=True):
+                    source = base + self.b.cast(offset, I64)
+                    self.b.nvvm.cp_async(self.lds, stage + word + words_on, panel.matrix.ptr, source)
         self.b.nvvm.cp_async_commit(self.lds)
         return []
 

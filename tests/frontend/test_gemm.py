@@ -1,0 +1,116 @@
+import attrs
+import numpy as np
+import pytest
+
+import pyir
+from pyir import BF16, F16, F32, I32, PtrType
+from pyir.helpers import fuse
+from pyir.helpers.preshuffle import PreshuffleBSpec, preshuffle
+from pyir.kernels import gemm
+from tests.support import assert_same_bits
+
+A, B = np.ones((3, 8), np.float16), np.ones((4, 8), np.float16)
+
+
+def random(*shape, dtype=F16):
+    return np.random.default_rng(shape).standard_normal(shape).astype(dtype.dtype)
+
+
+def product(a, b):
+    return a.astype(np.float64) @ b.astype(np.float64).T
+
+
+@pytest.mark.parametrize(("dtype", "epsilon"), [(F16, 2**-10), (BF16, 2**-7)], ids=str)
+def test_real_numbers_round_once(each_target, dtype, epsilon):
+    a, b = random(37, 200, dtype=dtype), random(44, 200, dtype=dtype)
+    c = gemm(a, b, **each_target.options)
+    assert c.dtype == dtype.dtype
+    np.testing.assert_allclose(c.astype(np.float64), product(a, b), rtol=epsilon / 2, atol=1e-4)
+
+
+@pytest.mark.parametrize("n", [33, 34, 36, 40])
+def test_the_three_load_kinds_give_the_same_bits(each_wave_size, n):
+    a, b = random(19, 40), random(n, 40)
+    operands = {"bias": random(n, dtype=F32), "gate": random(19, n, dtype=BF16), "residual": random(19, n, dtype=F32)}
+    ops = [fuse.BiasAdd(dtype=F32), fuse.ReLU(F32), fuse.ResidualMul("gate", BF16), fuse.ResidualAdd(dtype=F32)]
+    chains = [fuse.MultiDEpilogue.from_ops(ops, F32, load_kind=kind) for kind in ("stock", "tiled", "vector")]
+    first, *others = (gemm(a, b, chain, **operands, **each_wave_size.options) for chain in chains)
+    gated = np.maximum(product(a, b) + operands["bias"], 0) * operands["gate"].astype(np.float64)
+    np.testing.assert_allclose(first - operands["residual"], gated, rtol=2**-7, atol=1e-5)
+    for other in others:
+        assert_same_bits(other, first)
+
+
+@attrs.frozen
+class ScaleAndCount(fuse.EpilogueOp):
+    def declare_params(self, b):
+        return {"alpha": b.param("alpha", F32), "visits": b.param("visits", PtrType(I32))}
+
+    def apply_element(self, b, v, *, m, n, elem_idx, params):
+        b.global_atomic_add(params["visits"], m * params["__N"] + n + elem_idx, 1)
+        return v * params["alpha"]
+
+
+def test_a_users_op_sees_each_f32_sum_exactly_once(device):
+    a, b, visits = np.full((5, 65), 33, np.float16), np.full((6, 65), 33, np.float16), np.zeros((5, 6), np.int32)
+    c = gemm(a, b, fuse.FusedEpilogue([ScaleAndCount()], F32), alpha=0.5, visits=visits, **device.options)
+    np.testing.assert_array_equal(c, product(a, b) / 2)
+    np.testing.assert_array_equal(visits, 1)
+
+
+def test_no_stale_kernel_for_an_op_that_reads_a_variable():
+    factor = 2.0
+
+    class Times(fuse.SliceOp):
+        def apply_slice(self, b, v, at):
+            return v * factor
+
+    assert gemm(A, B, [Times()])[0, 0] == 16
+    factor = 3.0
+    assert gemm(A, B, [Times()])[0, 0] == 24
+    assert [np.signbit(gemm(A, B, [fuse.Scale(zero)])[0, 0]) for zero in (0.0, -0.0)] == [False, True]
+
+
+def test_preshuffled_weights_and_strided_views(each_wave_size):
+    a, b, spec = random(64, 10).T, random(48, 128)[:, ::2], PreshuffleBSpec(16, 32, 2)
+    plain = gemm(a, b, **each_wave_size.options)
+    np.testing.assert_allclose(plain, product(a, b), rtol=2**-11, atol=1e-4)
+    assert_same_bits(gemm(a, preshuffle(b, spec), preshuffle=spec, **each_wave_size.options), plain)
+
+
+def test_empty_sides(each_wave_size):
+    assert gemm(A[:0], B, **each_wave_size.options).shape == (0, 4)
+    assert gemm(A, B[:0], **each_wave_size.options).shape == (3, 0)
+    biased = gemm(A[:, :0], B[:, :0], [fuse.BiasAdd()], bias=B[:, 0], **each_wave_size.options)
+    np.testing.assert_array_equal(biased, np.ones((3, 4)))
+
+
+def test_torch_in_torch_out():
+    torch = pytest.importorskip("torch")
+    a, b, spec = torch.arange(24.0).reshape(3, 8).bfloat16(), torch.eye(8).flip(0).bfloat16(), PreshuffleBSpec(4, 4, 2)
+    assert torch.equal(gemm(a, preshuffle(b, spec), preshuffle=spec), a.flip(1))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: gemm(A, B.T), r"got \(3, 8\) and \(8, 4\)"),
+        (lambda: gemm(A[0], B), r"a must be \(M, K\)"),
+        (lambda: gemm(A, B.astype(BF16.dtype)), "got f16 and bf16"),
+        (lambda: gemm(A.astype(np.float32), B.astype(np.float32)), "both f16 or both bf16"),
+        (lambda: gemm([[1.0]], B), "a must be a NumPy array"),
+        (lambda: gemm(A, preshuffle(B, PreshuffleBSpec(4, 4, 2))), "pass its spec"),
+        (lambda: gemm(A, B, preshuffle=PreshuffleBSpec(4, 4, 2)), r"\(k_tiles, n_tiles, 4, 4\)"),
+        (lambda: gemm(A, B, [fuse.BiasAdd()]), "needs its operand 'bias'"),
+        (lambda: gemm(A, B, [fuse.BiasAdd()], bais=B[:, 0]), "did you mean 'bias'"),
+        (lambda: gemm(A, B, [fuse.BiasAdd()], bias=A[:, 0]), r"bias must be f16 of shape \(4,\), got f16 of shape"),
+        (lambda: gemm(A, B, [fuse.ResidualAdd(dtype=F32)], residual=A[:, :4]), "residual must be f32"),
+        (lambda: gemm(A, B, [fuse.BiasAdd("tile")]), "cannot be called 'tile'"),
+        (lambda: gemm(A, B, taget="gfx942"), "did you mean 'target'"),
+        (lambda: gemm(A, B, target="gfx943"), "unknown target"),
+    ],
+)
+def test_bad_calls_name_the_cause_and_the_line(call, message):
+    with pytest.raises(pyir.UsageError, match=message) as caught:
+        call()
+    assert caught.value.location.file == __file__
