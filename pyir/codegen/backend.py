@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
+import re
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,9 @@ from pyir.ir import CompileError, Target
 _TRIPLES = {"amd": "amdgcn-amd-amdhsa", "nvidia": "nvptx64-nvidia-cuda"}
 _WORKER_SCRIPT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "llvm_worker.py")
 _JOBS_BEFORE_RETIRING = 1000  # llvmlite leaks a little with each
+_FENCED_NARROWING = re.compile(
+    r"%\S+ = call [^@\n]+@llvm\.arithmetic\.fence[\w.]+\((.+)\)\s+(%\S+) = fptrunc .+ to (.+)"
+)
 
 
 class Worker:
@@ -103,6 +107,11 @@ class Job:
             worker.stop()  # an interrupt left it in mid-job
             raise
         _idle.append(worker)
+        if isinstance(reply, str) and "illegal VGPR to SGPR copy" in reply and _FENCED_NARROWING.search(self.text):
+            # LLVM cannot fence a value that it finds the same in all lanes, and only LLVM knows which those are.
+            # Narrowing with a stated rounding mode is as opaque as the fence, but packs less well.
+            stated = r'\2 = call \3 @llvm.fptrunc.round(\1, metadata !"round.tonearest")'
+            return attrs.evolve(self, text=_FENCED_NARROWING.sub(stated, self.text))._run(assembly=assembly)
         if isinstance(reply, str):
             raise CompileError(f"LLVM cannot compile this kernel for {self.target}: {reply.strip()}")
         return reply
