@@ -1,7 +1,7 @@
 """pyir: a compiler framework for GPU kernels."""
 
 from pyir import helpers, kernels, passes, registry, tensor
-from pyir.codegen import Binary, Report, compile
+from pyir.codegen import Binary, Report, compile, compile_many
 from pyir.frontend.jit import jit
 from pyir.helpers import IRBuilder
 from pyir.ir import (
@@ -93,6 +93,7 @@ __all__ = [
     "VerifyError",
     "apply_rules",
     "compile",
+    "compile_many",
     "helpers",
     "jit",
     "kernels",

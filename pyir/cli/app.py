@@ -26,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for _command in (commands.compile, commands.run, commands.verify, commands.opt):
+for _command in (commands.compile, commands.run, commands.verify, commands.opt, commands.view):
     app.command()(_command)
 for _listing in (listings.ops, listings.passes, listings.targets):
     app.command()(_listing)

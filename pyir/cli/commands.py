@@ -30,6 +30,7 @@ from pyir.cli.options import (
     TargetName,
 )
 from pyir.cli.sources import read_source
+from pyir.cli.view import render_page
 from pyir.ir import TARGETS, Error, UsageError, VerifyError, get_target
 from pyir.ir.errors import unknown_name
 from pyir.ir.limits import MAX_SIMULATED_STEPS
@@ -60,7 +61,7 @@ _SUFFIXES = {".co": "hsaco", ".s": "asm", ".ll": "llvm", ".pyir": "ir", ".txt": 
 
 
 def _write(path: str, content: str | bytes) -> None:
-    data = content.encode() if isinstance(content, str) else content
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     if path != "-":
         write_whole(path, data)
     elif isinstance(content, bytes) and sys.stdout.isatty():
@@ -214,3 +215,26 @@ def opt(
         error.add_note("the passes made the kernel invalid; --verify-each finds which")
         raise
     _write(output, pyir.to_text(kernel, locations=locations))
+
+
+def view(
+    source: SourcePath,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="By default the source's name with .html.")
+    ] = None,
+    target: TargetName = None,
+    pipeline: Passes = None,
+    fast_math: FastMath = False,
+    define: Defines = None,
+    load: Load = None,
+) -> None:
+    """Write one HTML page: the IR after each pass, the dataflow graph, the assembly and the report."""
+    found = read_source(source, define or ())
+    chosen = found.target(target) or get_target(DEFAULT_TARGET)
+    page, failure = render_page(found.kernel, chosen, found.pipeline(pipeline), fast_math=fast_math)
+    path = output or ("-" if source == "-" else f"{Path(source).stem}.html")
+    _write(path, page)
+    if path != "-":
+        print(f"wrote {path}")
+    if failure is not None:
+        raise failure

@@ -91,15 +91,23 @@ def compile(
     """
     for name in unknown:
         raise unknown_name("option", name, ("target", "pipeline", "fast_math"))
-    target = get_target(target)
+    binary = build_binary(kernel, get_target(target), pipeline, fast_math)
+    warn_of_spills(binary)
+    return binary
+
+
+def build_binary(kernel: Kernel, target: Target, pipeline: Steps | None, fast_math: bool) -> Binary:
     lowered = prepare(kernel, target, pipeline, until="lower", fast_math=fast_math)
     module = emit_module(lowered, target, fast_math=fast_math)
     job = Job(module.text, target)
     if target.vendor == "nvidia":
         return Binary(lowered, job.assembly().encode(), module, job)
-    binary = Binary(lowered, link(job.object_code()), module, job)
+    return Binary(lowered, link(job.object_code()), module, job)
+
+
+def warn_of_spills(binary: Binary) -> None:
+    kernel, target = binary.kernel, binary.target
     if binary.report.spills:
         where = caller_location()
         message = f"{kernel.name} spills {binary.report.spills} registers on {target}; give each thread less to hold"
         warnings.warn_explicit(message, SpillWarning, where.file, where.line)
-    return binary

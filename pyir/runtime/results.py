@@ -65,14 +65,18 @@ class CompareResults(Observer):
     def __init__(self, args: Arguments, grid: int | Sequence[int] = 1, *, rtol: float = 0, atol: float = 0) -> None:
         self._args, self._grid, self._tolerance = args, grid, (rtol, atol)
         self._expected: dict[str, Array] = {}
+        self._text = ""  # of the kernel last simulated
 
     def _simulate(self, kernel: Kernel, target: Target | None) -> dict[str, Array]:
         return results_of(kernel, self._args, self._grid, device="sim", target=target)
 
     def start(self, kernel: Kernel, target: Target | None) -> None:
-        self._expected = self._simulate(kernel, target)
+        self._expected, self._text = self._simulate(kernel, target), str(kernel)
 
     def after(self, step: Pass, kernel: Kernel, target: Target | None, stats: PassStats) -> None:
+        previous, self._text = self._text, str(kernel)
+        if self._text == previous:
+            return
         try:
             found = difference(self._simulate(kernel, target), self._expected, *self._tolerance)
         except (SimulationError, VerifyError) as error:
