@@ -20,12 +20,6 @@ def _grid(rows_a_block: int, blocks_a_row: int, rows: int) -> tuple[int, int, in
     return -(-rows // rows_a_block) * blocks_a_row, 1, 1
 
 
-def _is_flat(group: Group) -> bool:
-    """Whether rows do not matter, as every array has the full shape or one element."""
-    whole = all(operand.frame == group.shape or set(operand.frame) == {1} for operand in group.operands)
-    return whole and not group.reductions and all(group.frames[value] == group.shape for value in group.outputs)
-
-
 class _Generator:
     def __init__(self, name: str, group: Group, target: Target, tiling: Tiling) -> None:
         tiling.check(target)
@@ -43,18 +37,18 @@ class _Generator:
 
     def flat(self) -> Stage:
         """The arrays as rows of one block's worth, the last of them short."""
-        b, group, tiling = self.b, self.group, self.tiling
+        b, tiling = self.b, self.tiling
         length = tiling.lanes * tiling.width * _FLAT_CHUNKS
-        left = self.parameters.count(group.shape, "count") - self.block * length
-        row = Row(b, self.parameters, group.shape, length, tiling, self.block)
-        sweeper = Sweeper(b, group, row)
+        left = self.parameters.count(self.group.shape, "count") - self.block * length
+        rows = self.group.cut_into(length)
+        row = Row(b, self.parameters, rows.shape[:-1], length, tiling, self.block)
+        sweeper = Sweeper(b, rows, row)
         with b.scf_if_else(left >= length) as (whole, last):
             with whole:
                 sweeper.in_registers(row.rest())
             with last, b.scf_for(row.lane, b.cast(left, row.column_type), tiling.lanes) as column:
                 sweeper.in_registers([Piece(column, 1, None, column)])
-        sweeper.store_shared()
-        return self.stage(group.shape, f"element-wise, {length} elements a block", rows_a_block=length)
+        return self.stage(self.group.shape, f"element-wise, {length} elements a block", rows_a_block=length)
 
     def split(self, length: int) -> Stage:
         """Nothing is reduced, so a long row can be shared by blocks."""
@@ -94,7 +88,7 @@ def row_kernel(
     name: str, group: Group, target: Target, *, tiling: Tiling | None = None, lds_bytes: int | None = None
 ) -> Stage:
     """The kernel for a group without a matrix product. `lds_bytes` lowers the target's limit for a block."""
-    if _is_flat(group):
+    if group.is_flat:
         return _Generator(name, group, target, Tiling(_FLAT_LANES, widest_access(group))).flat()
     length = group.length
     if isinstance(length, str):

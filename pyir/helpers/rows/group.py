@@ -66,6 +66,26 @@ class Group:
         """Whether it changes along a row."""
         return self.frame(source)[-1] != 1
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether rows do not matter, as every array has the full shape or one element."""
+        whole = all(operand.frame == self.shape or set(operand.frame) == {1} for operand in self.operands)
+        return whole and not self.reductions and all(self.frames[value] == self.shape for value in self.outputs)
+
+    def cut_into(self, length: int) -> Group:
+        """A flat group as rows of `length`."""
+        shape = ("blocks", length)
+
+        def cut(value: Value, frame: Shape) -> Shape:
+            return shape if frame == self.shape and isinstance(value.type, TensorType) else (1, 1)
+
+        sources = {
+            op: [Operand(x.value, cut(x.value, x.frame)) if isinstance(x, Operand) else x for x in sources]
+            for op, sources in self.sources.items()
+        }
+        frames = {value: cut(value, frame) for value, frame in self.frames.items()}
+        return attrs.evolve(self, shape=shape, frames=frames, sources=sources)
+
     @staticmethod
     def of(ops: Sequence[Op]) -> Group:
         """Lay out `ops`, which must be in the kernel's order, or raise NotOneKernel."""
@@ -83,6 +103,9 @@ class Group:
 
         def padded(frame: Shape) -> Shape:
             return (1,) * (len(shape) - len(frame)) + frame
+
+        if shape not in map(padded, (*frames.values(), *rows)):
+            raise NotOneKernel("each row's reduction would be repeated for many other rows")
 
         def source(op: Op, value: Value) -> Value | Operand:
             if value.op in members:

@@ -23,26 +23,31 @@ from pyir.registry import Builder
 
 @attrs.frozen
 class Sweep:
-    """What one pass over the row reduces, stores and, for that, reads."""
+    """What one pass over the row reduces, stores and, for that, reads; and the shared values that then follow."""
 
     reductions: list[Op]
     stores: list[Value]
     reads: list[Operand]
+    unlocks: list[Value]
 
 
-def plan_sweeps(group: Group) -> list[Sweep]:
+def plan_sweeps(group: Group) -> tuple[list[Source], list[Sweep]]:
+    """What the row shares from the start, and the sweeps."""
     depth: dict[Source, int] = {}  # how many sweeps must have ended before a value is known
     for op in group.ops:
         ready = max((depth.get(source, 0) for source in group.sources[op]), default=0)
         depth[op.result] = ready + (op.definition is tensor.reduce)
+    shared = [value for value in group.frames if not group.varies(value)]
     sweeps = []
     for level in range(max(depth.values()) + 1):
         reductions = [op for op in group.reductions if depth[op.result] == level + 1]
         stores = [value for value in group.outputs if group.varies(value) and depth[value] == level]
         needed = needed_for(group, [*stores, *[group.sources[op][0] for op in reductions]], group.varies)
+        reads = [source for source in needed if isinstance(source, Operand)]
         if reductions or stores:
-            sweeps.append(Sweep(reductions, stores, [source for source in needed if isinstance(source, Operand)]))
-    return sweeps
+            sweeps.append(Sweep(reductions, stores, reads, [value for value in shared if depth[value] == level + 1]))
+    given = [operand for operand in group.operands if not group.varies(operand)]
+    return [*given, *[value for value in shared if not depth[value]]], sweeps
 
 
 class Sweeper:
@@ -50,20 +55,19 @@ class Sweeper:
 
     def __init__(self, b: IRBuilder, group: Group, row: Row) -> None:
         self._b, self._group, self._row = b, group, row
-        self.sweeps = plan_sweeps(group)
+        shared, self.sweeps = plan_sweeps(group)
         self._reducers = {op: reducer_for(op, row.length) for op in group.reductions}
         self._shared = Scope(b, group, 1, row.load_shared, {})
         self._kept: dict[Operand, Value] = {}
         self.kept_trips = 0
         row.locate(group)
-        self._shared.compute(*[operand for operand in group.operands if not group.varies(operand)])
+        self._shared.compute(*shared)
 
     def in_registers(self, pieces: Sequence[Piece]) -> None:
         """Load everything first, weights too, so that no barrier is followed by a wait for memory."""
         reads = list(dict.fromkeys(operand for sweep in self.sweeps for operand in sweep.reads))
         scopes = self._load(reads, pieces)
         for sweep in self.sweeps:
-            self._prepare(sweep)
             self._finish(sweep, self._visit(sweep, scopes))
 
     def streaming(self) -> None:
@@ -71,7 +75,6 @@ class Sweeper:
         self._allocate_kept()
         waiting: set[Operand] = set()
         for sweep in self.sweeps:
-            self._prepare(sweep)
             state: State = [part for op in sweep.reductions for part in self._reducers[op].identity(self._b)]
             state = self._loop(sweep, state, range(self.kept_trips), functools.partial(self._through_lds, waiting))
             state = self._loop(sweep, state, range(self.kept_trips, self._row.trips), self._from_memory)
@@ -83,13 +86,6 @@ class Sweeper:
         for value in self._group.outputs:
             if not self._group.varies(value):
                 self._row.store_shared(value, self._group.frames[value], self._shared.compute(value)[0], first)
-
-    def _prepare(self, sweep: Sweep) -> None:
-        """Compute once what the sweep needs of the values that the row shares."""
-        group, known = self._group, self._shared.known
-        wanted = [*sweep.stores, *[group.sources[op][0] for op in sweep.reductions]]
-        needed = needed_for(group, wanted, lambda source: source not in known)
-        self._shared.compute(*[source for source in needed if not group.varies(source)])
 
     def _scope(self, piece: Piece) -> Scope:
         return Scope(self._b, self._group, piece.width, lambda operand: self._row.load(operand, piece), {})
@@ -188,6 +184,7 @@ class Sweeper:
                 state = fold_wave(b, state, merge, lanes)
             for op, part in zip(sweep.reductions, self._split(sweep, state), strict=True):
                 known[op.result] = self._reducers[op].finish(b, part)
+        self._shared.compute(*sweep.unlocks)
 
 
 def _fold_lanes(b: IRBuilder, reducer: Reducer, state: State) -> State:
