@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -19,17 +18,17 @@ __all__ = ["PreshuffleBSpec", "emit_preshuffleb_offset", "host_preshuffle_layout
 Shape = tuple[int, int, int, int]
 
 
-def _size(name: str) -> Callable[[int], int]:
-    return lambda value: whole_number(value, name, 1, 2**31 - 1)
-
-
 @attrs.frozen
 class PreshuffleBSpec:
     """B, N by K, is stored as row-major tiles of `block_n` by `block_k`, with K tiles outermost."""
 
-    block_n: int = attrs.field(converter=_size("block_n"))
-    block_k: int = attrs.field(converter=_size("block_k"))
-    elem_bytes: int = attrs.field(default=1, converter=_size("elem_bytes"))
+    block_n: int
+    block_k: int
+    elem_bytes: int = 1
+
+    def __attrs_post_init__(self) -> None:
+        for name, size in attrs.asdict(self).items():
+            object.__setattr__(self, name, whole_number(size, name, 1, 2**31 - 1))
 
     @property
     def tile_bytes(self) -> int:

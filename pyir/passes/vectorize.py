@@ -118,8 +118,7 @@ def _runs(group: _Group, max_bytes: int) -> Iterator[list[_Member]]:
 
 def _merge_loads(b: IRBuilder, run: list[_Member]) -> None:
     lane, first = min(enumerate(run), key=lambda pair: pair[1].position)
-    memory, index, mask, other = first.op.spread(first.op.operands)
-    assert index is not None
+    (memory, index), mask, other = first.op.operands[:2], first.op.operand("mask"), first.op.operand("other")
     type = VectorType(first.op.result.type.element, len(run))
     b.at(first.op)
     fill = None if other is None else b.vec_splat(other, len(run))
@@ -130,9 +129,10 @@ def _merge_loads(b: IRBuilder, run: list[_Member]) -> None:
 
 def _merge_stores(b: IRBuilder, run: list[_Member]) -> None:
     lowest = run[0].op
+    memory, index = lowest.operands[:2]
     b.at(max(run, key=lambda member: member.position).op)
     vector = b.vec_pack([member.op.operands[2] for member in run])
-    b.memref.store(*lowest.operands[:2], vector, lowest.operand("mask"), any_wins=lowest.attrs["any_wins"])
+    b.memref.store(memory, index, vector, lowest.operand("mask"), any_wins=lowest.attrs["any_wins"])
     for member in run:
         member.op.erase()
 

@@ -78,6 +78,12 @@ def test_preshuffled_weights_and_strided_views(each_wave_size):
     assert_same_bits(gemm(a, preshuffle(b, spec), preshuffle=spec, **each_wave_size.options), plain)
 
 
+def test_a_row_has_the_same_bits_whatever_rows_come_with_it(each_wave_size):
+    a, b, chain = random(300, 136), random(4096, 136), fuse.FusedEpilogue([], F32)
+    many, few = (gemm(rows, b, chain, **each_wave_size.options) for rows in (a, a[:3]))
+    assert_same_bits(few, many[:3])
+
+
 def test_empty_sides(each_wave_size):
     assert gemm(A[:0], B, **each_wave_size.options).shape == (0, 4)
     assert gemm(A, B[:0], **each_wave_size.options).shape == (3, 0)

@@ -58,6 +58,17 @@ def test_tiles(device, tile):
     check(device, 150, 88, 328, tile=tile)
 
 
+@pytest.mark.parametrize("n", [7, 43, 94, 127, 133])
+def test_a_rows_tail_can_fall_in_any_slice(device, n):
+    check(device, 3, n, 8, tile=(32, 128, 32))
+
+
+def test_default_tiles_shrink_with_the_problem():
+    sizes = [(4096, 4096, 4096), (1024, 1024, 1024), (16, 2**16, 4096), (1, 1, 1)]
+    tiles = [str(gemm.default_tile("gfx942", m=m, n=n, k=k)) for m, n, k in sizes]
+    assert tiles == ["128x128x64", "128x64x64", "32x128x64", "32x32x32"]
+
+
 def test_no_columns_to_sum_gives_zeros(each_wave_size):
     check(each_wave_size, 3, 5, 0)
 

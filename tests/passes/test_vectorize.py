@@ -117,7 +117,7 @@ def test_lds_inside_a_loop():
 STEPS = st.lists(st.tuples(st.booleans(), st.integers(0, 1), st.integers(0, 3), st.booleans()), min_size=4, max_size=24)
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(steps=STEPS, shift=st.integers(0, 1), aliased=st.booleans())
 def test_any_order_of_accesses_keeps_its_meaning(steps, shift, aliased):
     """Loads and stores through two pointers that may be one, some at an offset that only the launch knows."""

@@ -14,7 +14,7 @@ from pyir.helpers.fuse import EpilogueOp, FusedEpilogue, MultiDEpilogue
 from pyir.helpers.gemm.layout import CHUNK, Order
 from pyir.helpers.gemm.staging import AsyncCopy, Matrix, Panel, RegisterCopy
 from pyir.helpers.gemm.tile import Tile, TileLike, as_tile, complete, default_tile
-from pyir.helpers.gemm.wave import Wave, gather
+from pyir.helpers.gemm.wave import Lane, Wave, gather
 from pyir.helpers.preshuffle import PreshuffleBSpec, check_spec, host_preshuffle_layout
 from pyir.ir import F32, I32, I64, Kernel, PtrType, ScalarType, Target, UsageError, Value, get_target
 from pyir.ir.limits import MAX_NAME_LENGTH
@@ -65,7 +65,7 @@ def build(
     """Generate C = epilogue(A · Bᵀ) for A and B of `dtype`, f16 or bf16. M is a parameter of the kernel.
 
     The epilogue's first op gets the f32 sums, and C has the epilogue's dtype; for a plain list of ops that is
-    `dtype`. It runs once for each element of C and never outside it, on aligned slices of up to 8 columns.
+    `dtype`. It runs once for each element of C and never outside it, on slices of 1, 4 or 8 columns.
     """
     n, k = whole_number(n, "N", 1, MAX_SIZE), whole_number(k, "K", 0, MAX_SIZE)
     element, target = float_type(dtype), get_target(target)
@@ -173,15 +173,26 @@ class _Block:
         return loop.results[len(rotating) :]
 
     def store(self, sums: Sequence[Value], chain: FusedEpilogue) -> None:
-        b, n = self.b, self.n
+        """Aligned slices where N allows wide ones; else misaligned chunks, and single elements at a row's end."""
+        b, divisor = self.b, math.gcd(self.n, CHUNK)
         row_in_tile, column_in_tile = self.wave.origin()
         first_row, first_column = self.first_m + row_in_tile, self.first_n + column_in_tile
-        for row, runs in self.wave.results(sums, math.gcd(n, CHUNK)).items():
-            m = first_row + row
+        for row, runs in self.wave.results(sums, divisor if 2 * divisor >= CHUNK else CHUNK).items():
+            m, width = first_row + row, len(runs[0])
+            tail, offset_bits = self.n % width, max(runs)
+            end = self.n - tail
             with b.scf_if(m < self.m):
-                start = b.cast(m, I64) * n
                 for offset, lanes in runs.items():
                     column = b.add(first_column, offset, no_overflow=True)
-                    with b.scf_if(column < n) if n % self.tile.n else contextlib.nullcontext():
-                        values = chain.apply_vec(b, gather(b, lanes), m, column, n_elems=len(lanes), aligned=True)
-                        b.global_store(b.get_param("C"), start + b.cast(column, I64), values)
+                    with b.scf_if(column < end) if self.n % self.tile.n else contextlib.nullcontext():
+                        self._store_slice(chain, lanes, m, column)
+                    if tail and offset == end & offset_bits:
+                        with b.scf_if(b.cmp_eq(column, end)):
+                            for i in range(tail):
+                                self._store_slice(chain, lanes[i : i + 1], m, column + i)
+
+    def _store_slice(self, chain: FusedEpilogue, lanes: Sequence[Lane], m: Value, column: Value) -> None:
+        b, divisor = self.b, math.gcd(self.n, len(lanes))
+        values = chain.apply_vec(b, gather(b, lanes), m, column, n_elems=len(lanes), aligned=divisor == len(lanes))
+        index = b.cast(m, I64) * self.n + b.cast(column, I64)
+        b.global_store(b.get_param("C"), index, values, align=min(divisor * chain.dtype.nbytes, 16))

@@ -86,10 +86,12 @@ class Panel:
         self.base = b.cast(first_row, I64) * matrix.row_stride
         self.places: list[Place] = []
         self.row_offsets: list[Value] = []
+        self.row_exists: list[Value | None] = []
         for step in range(0, rows, rows_at_once):
             moved, offset = swizzle.moved(word, step)
             self.places.append((moved, first_word + offset))
             wanted = row + order.of(step)
+            self.row_exists.append(None if rows_left is None else wanted < rows_left)
             inside = wanted if rows_left is None else b.smin(wanted, rows_left - 1)
             self.row_offsets.append(b.cast(inside, self.offset_type) * matrix.row_stride)
 
@@ -159,7 +161,7 @@ class RegisterCopy:
 
 @attrs.frozen
 class AsyncCopy(RegisterCopy):
-    """Sends whole, aligned tiles straight to LDS."""
+    """Sends whole, aligned tiles straight to LDS. It skips repeated rows, which would all queue at L2."""
 
     def begin(self, first_column: Value, columns: int, stage: Value) -> list[tuple[Value, Value]]:
         if columns < self.panels[0].tile_k:
@@ -167,9 +169,11 @@ class AsyncCopy(RegisterCopy):
         for panel in self.panels:
             indices = panel.indices(first_column, panel.column)
             with contextlib.nullcontext() if panel.is_needed is None else self.b.scf_if(panel.is_needed):
-                for (word, words_on), (base, offset) in zip(panel.places, indices, strict=True):
+                for (word, words_on), (base, offset), exists in zip(
+                    panel.places, indices, panel.row_exists, strict=True
+                ):
                     source = base + self.b.cast(offset, I64)
-                    self.b.nvvm.cp_async(self.lds, stage + word + words_on, panel.matrix.ptr, source)
+                    self.b.nvvm.cp_async(self.lds, stage + word + words_on, panel.matrix.ptr, source, exists)
         self.b.nvvm.cp_async_commit(self.lds)
         return []
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -14,15 +14,22 @@ from pyir.ir.types import whole_number
 from pyir.ops.primitives.matrix import Atom, atoms_for, get_atom
 
 _MOST_SUMS_A_THREAD = 256
+_SHORTEST = 32
+_BLOCKS_TO_FILL = 128
 
 
-def _power_of_two(name: str, low: int, high: int) -> Callable[[int], int]:
-    def check(value: int) -> int:
-        if whole_number(value, f"a tile's {name}", low, high) & value - 1:
-            raise UsageError(f"a tile's {name} must be a power of two, got {value}")
-        return int(value)
+def _power_of_two(value: int, what: str, low: int, high: int) -> int:
+    if whole_number(value, what, low, high) & value - 1:
+        raise UsageError(f"{what} must be a power of two, got {value}")
+    return int(value)
 
-    return check
+
+def _side(size: int) -> int:
+    return _power_of_two(size, "a tile's m or n", 16, 512)
+
+
+def _depth(size: int) -> int:
+    return _power_of_two(size, "a tile's k", 16, 256)
 
 
 def _waves(waves: Sequence[int] | None) -> tuple[int, int] | None:
@@ -30,8 +37,8 @@ def _waves(waves: Sequence[int] | None) -> tuple[int, int] | None:
         return None
     if not isinstance(waves, list | tuple) or len(waves) != 2:
         raise UsageError(f"a tile's waves are a pair (along M, along N), got {waves!r}")
-    check = _power_of_two("wave count", 1, 32)
-    return check(waves[0]), check(waves[1])
+    along_m, along_n = (_power_of_two(count, "a tile's count of waves", 1, 32) for count in waves)
+    return along_m, along_n
 
 
 def _stages(stages: int | None) -> int | None:
@@ -46,9 +53,9 @@ class Tile:
     are used only by asynchronous copies. `atom` is the matrix instruction, or its name.
     """
 
-    m: int = attrs.field(converter=_power_of_two("m", 16, 512))
-    n: int = attrs.field(converter=_power_of_two("n", 16, 512))
-    k: int = attrs.field(converter=_power_of_two("k", 16, 256))
+    m: int = attrs.field(converter=_side)
+    n: int = attrs.field(converter=_side)
+    k: int = attrs.field(converter=_depth)
     waves: tuple[int, int] | None = attrs.field(default=None, converter=_waves)
     stages: int | None = attrs.field(default=None, converter=_stages)
     atom: Atom | None = attrs.field(default=None, converter=attrs.converters.optional(get_atom))
@@ -73,28 +80,34 @@ def as_tile(tile: Any) -> Tile:
 
 
 def default_tile(target: str | Target, *, m: int | None = None, n: int | None = None, k: int | None = None) -> Tile:
-    """A tile for large problems, shrunk to whichever sizes are given."""
+    """A tile for large problems, shrunk to whichever sizes are given, and until M by N has blocks to fill a GPU.
+
+    M changes neither its K nor its atom, so a row of C has the same bits whatever rows come with it.
+    """
     target = get_target(target)
     largest = (128, 128, 32) if target.has("rdna") else (128, 128, 64)
-    sizes = (
-        most if size is None else min(most, max(32, 1 << (whole_number(size, name, 0, 2**63) - 1).bit_length()))
+    rows, columns, depth = (
+        most if size is None else min(most, max(_SHORTEST, 1 << (whole_number(size, name, 0, 2**63) - 1).bit_length()))
         for name, size, most in zip("mnk", (m, n, k), largest, strict=True)
     )
-    return Tile(*sizes)
+    while m and n and -(-m // rows) * -(-n // columns) < _BLOCKS_TO_FILL and max(rows, columns) > _SHORTEST:
+        rows, columns = (rows // 2, columns) if rows > columns else (rows, columns // 2)
+    return Tile(rows, columns, depth)
 
 
 def _default_waves(tile: Tile, target: Target) -> tuple[int, int]:
     """Halve a wave's longer side until its sums fit in registers and, if the tile allows, each SIMD has a wave."""
-    most_sums = 128 if target.vendor == "nvidia" else 64
+    most_sums = target.wave_size * (128 if target.vendor == "nvidia" else 64)
+    fewest_sums = 32 * 32 if target.has("cdna") else 16 * 16
     m, n = tile.m, tile.n
-    while m * n > most_sums * target.wave_size or (4 * m * n > tile.m * tile.n and m * n > 256):
+    while m * n > max(fewest_sums, min(most_sums, tile.m * tile.n // target.simds_per_lds)):
         m, n = (m // 2, n) if m >= n else (m, n // 2)
     return tile.m // m, tile.n // n
 
 
 def _default_stages(tile: Tile, target: Target) -> int:
     """As many as are useful while two blocks still share an LDS."""
-    useful = 3 if target.vendor == "nvidia" else 2
+    useful = 4 if target.vendor == "nvidia" else 2
     lds_bytes = target.shared_lds_bytes or target.lds_bytes
     return max(1, min(useful, lds_bytes // 2 // tile.stage_bytes))
 

@@ -38,7 +38,7 @@ Lower: TypeAlias = Callable[[Emitter, LLVMValue, LLVMValue, LLVMValue], LLVMValu
 def _sums(steps: Sequence[Step]) -> Array:
     """For each number of `len(steps)` bits, the sum of the steps of its set bits."""
     bits = np.arange(1 << len(steps))[:, None] >> np.arange(len(steps)) & 1
-    return bits @ np.array(steps)
+    return np.asarray(bits @ np.array(steps))
 
 
 @attrs.frozen
@@ -81,7 +81,7 @@ class Fragment:
 
     def gather(self, fragments: Array) -> Array:
         """From (..., lanes, slots) to (..., rows, columns)."""
-        return fragments.reshape(*fragments.shape[:-2], -1).take(self._holders, axis=-1)
+        return np.asarray(fragments.reshape(*fragments.shape[:-2], -1).take(self._holders, axis=-1))
 
 
 @attrs.frozen(repr=False)

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from pyir.ir import I32, Array, DeduceError, ScalarType, SmemType, Trait, Type, Uniformity, VectorType
+from pyir.ir import I1, I32, Array, DeduceError, ScalarType, SmemType, Trait, Type, Uniformity, VectorType
 from pyir.ops.primitives.lanes import require_whole_waves
 from pyir.ops.primitives.matrix import vector_of_struct
 from pyir.registry import INDEX, REGISTER_OP, Arg, Attr, Constraint, Emitter, LLVMValue, Machine
@@ -35,8 +35,9 @@ class _InFlight:
 _in_flight: weakref.WeakKeyDictionary[Any, list[_InFlight]] = weakref.WeakKeyDictionary()
 
 
-def _load_bytes(sim: Machine, memory: Any, index: Array, element: ScalarType) -> Array:
-    return np.ascontiguousarray(sim.load(memory, index, VectorType(element, COPY_BYTES // element.nbytes), COPY_BYTES))
+def _load_bytes(sim: Machine, memory: Any, index: Array, element: ScalarType, mask: Array | None = None) -> Array:
+    type = VectorType(element, COPY_BYTES // element.nbytes)
+    return np.ascontiguousarray(sim.load(memory, index, type, COPY_BYTES, mask))
 
 
 @define(
@@ -46,27 +47,32 @@ def _load_bytes(sim: Machine, memory: Any, index: Array, element: ScalarType) ->
         Arg("dst_index", "Counts elements of dst", INDEX),
         Arg("src", "The array", POINTER),
         Arg("src_index", "Counts elements of src", INDEX),
+        Arg("mask", "Threads where it is false read nothing and write zeros", I1, optional=True),
     ],
     reads="src",
     traits=[Trait.MAY_FAULT],
 )
-def cp_async(dst: Type, dst_index: Type, src: Type, src_index: Type) -> None:
+def cp_async(dst: Type, dst_index: Type, src: Type, src_index: Type, mask: Type | None) -> None:
     """Begin to copy 16 aligned bytes. Until a wait covers the copy they are undefined: all ones, in the simulator."""
 
 
 @cp_async.evaluate
-def _(sim: Machine, dst: Any, dst_index: Array, src: Any, src_index: Array) -> None:
+def _(sim: Machine, dst: Any, dst_index: Array, src: Any, src_index: Array, mask: Array | None) -> None:
     to, source = (sim.op.operands[position].type.element for position in (0, 2))
-    data = _load_bytes(sim, src, src_index, source).view(f"i{to.nbytes}")
+    data = _load_bytes(sim, src, src_index, source, mask).view(f"i{to.nbytes}")
+    data = data if mask is None else data * mask[..., None]
     sim.store(dst, dst_index, np.full_like(data, -1), COPY_BYTES)
     _in_flight.setdefault(dst, []).append(_InFlight(dst_index, data, sim.active, np.zeros((1, 1), np.int32)))
 
 
 @cp_async.lower
-def _(llvm: Emitter, dst: LLVMValue, dst_index: LLVMValue, src: LLVMValue, src_index: LLVMValue) -> None:
+def _(
+    llvm: Emitter, dst: LLVMValue, dst_index: LLVMValue, src: LLVMValue, src_index: LLVMValue, mask: LLVMValue | None
+) -> None:
     operands = llvm.op.operands
-    addresses = [llvm.address(memory, index, memory.type.element) for memory, index in (operands[:2], operands[2:])]
-    llvm.call_void("llvm.nvvm.cp.async.cg.shared.global.16", *addresses)
+    addresses = [llvm.address(memory, index, memory.type.element) for memory, index in (operands[:2], operands[2:4])]
+    size = [] if mask is None else [llvm.emit(I32, f"select {mask}, i32 {COPY_BYTES}, i32 0")]
+    llvm.call_void(f"llvm.nvvm.cp.async.cg.shared.global.16{'.s' if size else ''}", *addresses, *size)
 
 
 @define("nvvm.cp_async_commit", args=[BUFFER])
