@@ -16,6 +16,7 @@ from pyir.ir import Kernel, SpillWarning, Target, UsageError, get_target
 from pyir.ir.errors import unknown_name
 from pyir.ir.location import caller_location
 from pyir.ir.targets import DEFAULT_TARGET
+from pyir.passes.analysis import written_params
 from pyir.passes.pipeline import Steps
 from pyir.passes.prepare import prepare
 
@@ -64,6 +65,11 @@ class Binary:
     def asm(self) -> str:
         """The assembly. On AMD, asking runs LLVM a second time."""
         return self._job.assembly() if self.target.vendor == "amd" else self.ptx
+
+    @functools.cached_property
+    def written(self) -> tuple[bool, ...]:
+        """For each parameter, whether the kernel may write through it."""
+        return tuple(written_params(self.kernel))
 
     @functools.cached_property
     def report(self) -> Report:

@@ -114,7 +114,7 @@ def launch(
     else:
         binary = binary or compiled(kernel, target, pipeline, fast_math)
         kernel = binary.kernel
-    arguments = bind(kernel, args, written_params(kernel))
+    arguments = bind(kernel, args, written_params(kernel) if binary is None else binary.written)
     if math.prod(sizes) == 0:
         return
     if gpu is None or binary is None:
