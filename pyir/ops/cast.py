@@ -91,6 +91,16 @@ def _lower_round_to_odd(llvm: Emitter, x: LLVMValue, single: LLVMValue) -> LLVMV
     return llvm.convert("bitcast", odd, single.type)
 
 
+def _widen_bf16_pairs(llvm: Emitter, x: LLVMValue, count: int) -> LLVMValue:
+    """A shift or a mask for each lane. Left to itself, NVPTX first takes each word apart."""
+    words = llvm.convert("bitcast", x, VectorType(I32, count // 2))
+    low = llvm.emit(words.type, f"shl {words}, splat (i32 16)")
+    high = llvm.emit(words.type, f"and {words}, splat (i32 -65536)")
+    order = ", ".join(f"i32 {lane // 2 + lane % 2 * count // 2}" for lane in range(count))
+    bits = llvm.emit(VectorType(I32, count), f"shufflevector {low}, {high}, <{count} x i32> <{order}>")
+    return llvm.convert("bitcast", bits, VectorType(F32, count))
+
+
 @cast.lower
 def _(llvm: Emitter, x: LLVMValue, *, to: ScalarType) -> LLVMValue:
     source, type = x.type.element, data_type(x).of(to)
@@ -100,6 +110,8 @@ def _(llvm: Emitter, x: LLVMValue, *, to: ScalarType) -> LLVMValue:
         if source.is_float:
             return _float_to_int(llvm, x, type)
         return llvm.convert("trunc" if to.bits < source.bits else "sext" if source.is_signed else "zext", x, type)
+    if source is BF16 and to is F32 and llvm.target.vendor == "nvidia" and type.lanes % 2 == 0:
+        return _widen_bf16_pairs(llvm, x, type.lanes)
     single = llvm.convert("fpext" if source.is_float else "sitofp" if source.is_signed else "uitofp", x, type.of(F32))
     if _rounds_twice(source, to):
         single = _lower_round_to_odd(llvm, x, single)
