@@ -25,11 +25,15 @@ from pyir.ir import (
     Value,
 )
 from pyir.ir.constant import Number
-from pyir.passes.analysis import UniformityAnalysis, is_convergent
+from pyir.passes.analysis import UniformityAnalysis, is_convergent, may_alias, own_accesses
 from pyir.registry import LLVMValue, llvm_type
 from pyir.registry.definition import as_tuple
 
 LDS_SYMBOL = "@lds$"  # no kernel's symbol holds a dollar sign
+
+
+def _is_lds(memory: Value | None) -> bool:
+    return memory is not None and isinstance(memory.type, SmemType)
 
 
 class BodyEmitter:
@@ -53,6 +57,14 @@ class BodyEmitter:
     @functools.cached_property
     def uniformity(self) -> UniformityAnalysis:
         return UniformityAnalysis(self.kernel)
+
+    @functools.cached_property
+    def _reads_what_it_writes(self) -> bool:
+        """Whether the kernel may read global memory that it also writes."""
+        touched = {(access.memory, access.writes) for op in self.kernel.walk() for access in own_accesses(op)}
+        arrays = [(memory, writes) for memory, writes in touched if not _is_lds(memory)]
+        written = [memory for memory, writes in arrays if writes]
+        return any(may_alias(memory, other) for memory, writes in arrays if not writes for other in written)
 
     def text(self) -> str:
         return "\n".join("\n  ".join([f"{label}:", *phis, *lines]) for label, (phis, lines) in self._blocks.items())
@@ -135,10 +147,17 @@ class BodyEmitter:
         for op in region:
             if not op.has(Trait.YIELD):
                 values.update(zip(op.results, self._lower(op), strict=True))
+                self._hide_from_scalar_loads(op)
         self.members = outer
         if region.owner is not None:
             self.op = region.owner
         return None if region.exits else [values[value] for value in region.yielded]
+
+    def _hide_from_scalar_loads(self, op: Op) -> None:
+        """AMD's scalar cache misses other waves' stores, and LLVM would use it after a barrier all the same."""
+        is_block_barrier = op.definition.effects.barrier and not op.has(Trait.WAVE_FENCE)
+        if is_block_barrier and self.target.vendor == "amd" and self._reads_what_it_writes:
+            self.statement('call void asm sideeffect "", "~{memory}"()')
 
     def _lower(self, op: Op) -> tuple[LLVMValue, ...]:
         self.op = op

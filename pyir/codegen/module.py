@@ -9,6 +9,7 @@ import attrs
 from pyir.codegen.emitter import LDS_SYMBOL, BodyEmitter
 from pyir.ir import I1, Kernel, Param, PtrType, ScalarType, SmemType, Target
 from pyir.ir.types import INT_OF_BITS
+from pyir.passes.analysis import written_params
 from pyir.registry import LLVMValue, llvm_type
 
 _STATIC_LDS_LIMIT = 48 << 10  # NVIDIA gives more only as dynamic shared memory
@@ -31,6 +32,17 @@ def symbol_for(name: str) -> str:
     """A kernel's name as an identifier that LLVM, ELF and PTX all take."""
     symbol = re.sub(r"\W", lambda match: f"_{ord(match[0]):x}_", name, flags=re.ASCII)
     return f"k_{symbol}" if symbol[0].isdigit() or symbol in _RESERVED_IN_PTX else symbol
+
+
+def _promised(kernel: Kernel) -> list[Param]:
+    """The parameters, with only those promises that hold in LLVM's sense.
+
+    To LLVM, `noalias` also says that no other thread writes the array, and so that a barrier cannot change it.
+    """
+    if not any(op.definition.effects.barrier for op in kernel.walk()):
+        return kernel.params
+    pairs = zip(kernel.params, written_params(kernel), strict=True)
+    return [attrs.evolve(param, noalias=False) if written else param for param, written in pairs]
 
 
 def _parameter(param: Param, number: int, body: BodyEmitter) -> tuple[str, LLVMValue]:
@@ -62,7 +74,7 @@ def emit_module(kernel: Kernel, target: Target, *, fast_math: bool) -> Module:
     lds_bytes = sum(type.footprint for type in types if isinstance(type, SmemType))
     pooled = target.vendor == "nvidia" and lds_bytes > _STATIC_LDS_LIMIT
     body = BodyEmitter(kernel, target, fast_math=fast_math, pooled_lds=pooled)
-    parameters = [_parameter(param, number, body) for number, param in enumerate(kernel.params)]
+    parameters = [_parameter(param, number, body) for number, param in enumerate(_promised(kernel))]
     if body.region(kernel.body, [value for _, value in parameters], body.members) is not None:
         body.statement("ret void")
 

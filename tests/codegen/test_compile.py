@@ -121,3 +121,30 @@ def test_importing_pyir_loads_no_heavy_library():
         "import sys, pyir; print([m for m in ('llvmlite', 'networkx', 'typer', 'rich', 'torch') if m in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == "[]\n"
+
+
+def handing_on(**promises):
+    """Each wave reads its cell, writes the next wave's, and reads its own again."""
+    b = IRBuilder("hand_on", waves=4)
+    cells = b.param("cells", PtrType(I32), **promises)
+    out, wave = b.param("out", PtrType(I32), noalias=True), b.wave_id()
+    before = b.global_load(cells, wave)
+    b.sync()
+    b.global_store(cells, wave + 1, before + 10, mask=b.cmp_eq(b.lane_id(), 0))
+    b.sync()
+    b.global_store(out, wave, before * 100 + b.global_load(cells, wave), mask=b.cmp_eq(b.lane_id(), 0))
+    return b.kernel
+
+
+@pytest.mark.parametrize("noalias", [False, True])
+def test_a_barrier_shows_what_other_waves_wrote_to_global_memory(device, noalias):
+    out = np.zeros(4, np.int32)
+    device.launch(handing_on(noalias=noalias), 1, [np.arange(1, 6, dtype=np.int32), out])
+    assert out.tolist() == [101, 211, 312, 413]
+
+
+@pytest.mark.parametrize("noalias", [False, True])
+@pytest.mark.parametrize(("target", "load"), [("sm_90", "ld.global.b32"), ("gfx942", "global_load")])
+def test_a_load_after_a_barrier_is_neither_reused_nor_served_by_the_scalar_cache(target, load, noalias):
+    assembly = pyir.compile(handing_on(noalias=noalias), target).asm
+    assert load in re.split(r"bar\.sync|s_barrier", assembly)[-1]
