@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ml_dtypes
-
 from pyir.ir import F16, F32, DeduceError, ScalarType, Type, Value
 from pyir.ops.vf.define import check_choice, lowering, same_width, vf_op
 from pyir.ops.vf.rounding import NEAREST, TO_WHOLE, convert
@@ -19,7 +17,7 @@ _LAYOUT_TEXT = "Which of the narrow lanes that share a wide lane's bytes is mean
 def _is_exact(source: ScalarType, to: ScalarType) -> bool:
     if source.is_float:
         return to is F32
-    return not to.is_float or source.bits <= int(ml_dtypes.finfo(to.dtype).nmant) + 1
+    return not to.is_float or source.bits < to.bits  # a significand holds any integer half the float's width
 
 
 def _round_modes(source: ScalarType, to: ScalarType) -> list[str]:

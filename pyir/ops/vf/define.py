@@ -41,7 +41,7 @@ def vf_op(
     reads = [
         arg.name for arg in args if arg.type not in (SCALAR, WHOLE_NUMBER) and (may_keep or arg.name not in writes)
     ]
-    effects = {} if "pure" in options else {"reads": reads, "writes": writes}
+    effects: dict[str, Any] = {} if "pure" in options else {"reads": reads, "writes": writes}
 
     def register(deduce: Callable[..., Any]) -> OpDef:
         definition = REGISTER_OP(

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from pyir.ir import I32, I64, U8, U16, DeduceError, ScalarType, Type, Value
+from pyir.ops.combine import fold_pairs
 from pyir.ops.vf.define import ACTIVE, distinct, lowering, same_dtype, same_width, vf_op
 from pyir.ops.vf.shares import Conditions, Shares, always, negated
 from pyir.ops.vf.types import INTS, REGISTER, REGISTER_OR_MASK, UNSIGNED, MaskType, lane_count, lane_dtype
@@ -150,7 +151,7 @@ def _gaps_before(shares: Shares, active: Conditions) -> Value:
     b = shares.b
     gaps = [shares.as_value(negated(condition)) for condition in active]
     lower_threads = ~(-1 << b.cast(shares.thread, I64))
-    counts = [sum(b.cast(b.popcount(b.ballot(gap) & lower_threads), I32) for gap in gaps)]
+    counts = [fold_pairs(b.add, [b.cast(b.popcount(b.ballot(gap) & lower_threads), I32) for gap in gaps])]
     for gap in gaps[:-1]:
         counts.append(counts[-1] + b.cast(gap, I32))
     return shares.join(counts)

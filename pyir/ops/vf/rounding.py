@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
 import numpy as np
 
 from pyir.ir import F16, F32, I16, I32, U32, ScalarType, Value
@@ -35,7 +34,7 @@ def convert(b: Builder, x: Value, to: ScalarType, mode: str, *, saturate: bool) 
 
 
 def _finite(b: Builder, x: Value) -> Value:
-    largest = float(ml_dtypes.finfo(x.type.element.dtype).max)
+    largest = float(np.nextafter(*np.array([math.inf, 0], x.type.element.dtype)))
     return b.select(b.fcmp("uno", x, x), 0.0, b.fmin(b.fmax(x, -largest), largest))
 
 

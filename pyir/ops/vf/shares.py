@@ -14,7 +14,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from pyir.ir import I1, U8, U32, DataType, ScalarType, Value, VectorType
-from pyir.ops.vf.types import BLOCK_BYTES, REGISTER_BYTES, SIGNED
+from pyir.ops.vf.types import BLOCK_BYTES, REGISTER_BYTES, SIGNED, UNSIGNED
 from pyir.registry import Builder
 
 Condition: TypeAlias = Value | bool
@@ -54,11 +54,11 @@ def differ(first: Condition, second: Condition) -> Condition:
 
 
 def all_of(conditions: Iterable[Condition]) -> Condition:
-    return functools.reduce(both, dict.fromkeys(conditions), True)
+    return functools.reduce(both, dict.fromkeys(conditions))
 
 
 def any_of(conditions: Iterable[Condition]) -> Condition:
-    return functools.reduce(either, dict.fromkeys(conditions), False)
+    return functools.reduce(either, dict.fromkeys(conditions))
 
 
 def always(conditions: Iterable[Condition]) -> bool:
@@ -109,11 +109,9 @@ class Shares:
 
     def spaced(self, share: Value, first: int, step: int) -> Value:
         """The inverse of `strided`, with zeros between."""
-        if step == 1:
-            return share
-        count = data_type(share).lanes
-        lanes = [i // step if i % step == first else count for i in range(count * step)]
-        return self.pick(share, lanes, self.b.const(0, share.type))
+        dtype = share.type.element
+        wide = self.b.cast(self.view(share, UNSIGNED[dtype.nbytes]), SIGNED[dtype.nbytes * step])
+        return self.view(wide << first * dtype.bits, dtype)
 
     def zipped(self, first: Value, second: Value) -> Value:
         count = data_type(first).lanes

@@ -116,10 +116,10 @@ class _Fuser:
         tile, changed = _variable(load, "tile"), set[Value]()
         for store in _before(load):
             if store.definition is store_align and _is_plain(store) and _variable(store, "tile") is tile:
-                gap = _offset(store).plus(_offset(load).times(-1))
-                if not gap.terms and gap.offset == 0:
+                distance = _distance(store, load)
+                if distance == 0:
                     return self._forward(store, load, changed)
-                if not gap.terms and abs(gap.offset) * tile.type.element.nbytes >= REGISTER_BYTES:
+                if distance is not None and distance * tile.type.element.nbytes >= REGISTER_BYTES:
                     continue
             changed |= _written(store)
             if tile in changed or _may_write(store, tile_of(tile)):
@@ -147,9 +147,15 @@ def _is_plain(access: Op) -> bool:
     return distribution(attrs["dist"], type.dtype) == ("NORM", type.dtype)
 
 
-def _offset(access: Op) -> Linear:
-    offset = access.operand("offset")
-    return Linear({}) if offset is None else linear_form(offset, exact=True)
+def _distance(first: Op, second: Op) -> int | None:
+    """How many elements apart two accesses start at least, if their offsets differ by a constant."""
+    offsets = [access.operand("offset") for access in (first, second)]
+    types = {offset.type.element for offset in offsets if offset is not None}
+    if len(types) > 1:
+        return None
+    one, other = (Linear({}) if offset is None else linear_form(offset) for offset in offsets)
+    gap, modulus = one.plus(other.times(-1)), 1 << (types.pop().bits if types else 0)
+    return None if gap.terms else min(gap.offset % modulus, -gap.offset % modulus)
 
 
 def _may_write(op: Op, memory: Value) -> bool:
