@@ -19,7 +19,7 @@ from pyir.ir.location import caller_location
 from pyir.ir.targets import DEFAULT_TARGET
 from pyir.passes.definition import PASSES
 from pyir.passes.pipeline import Pipeline, Steps
-from pyir.passes.verifier import require_kernel
+from pyir.ir.kernel import require_kernel
 from pyir.registry.plugins import LOADED_FILES, described, load_file, load_plugins
 from pyir.registry.table import OPS
 
@@ -172,7 +172,7 @@ def compile_many(
     named = targets if isinstance(targets, Iterable) and not isinstance(targets, str) else [targets]
     chosen, steps = [get_target(target) for target in named], None if pipeline is None else Pipeline(pipeline)
     load_plugins()
-    origins, jobs, outcomes = _origins(), {}, dict[int, Binary | Error]()
+    origins, jobs, outcomes = _origins(), dict[int, tuple[Any, ...]](), dict[int, Binary | Error]()
     for row, kernel in enumerate(listed):
         numbered = dict(enumerate(chosen, row * len(chosen)))
         try:

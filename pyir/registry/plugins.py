@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import linecache
 import os
 import sys
 import threading
@@ -75,6 +76,7 @@ def load_file(path: str | os.PathLike[str]) -> types.ModuleType:
         raise UsageError(f"cannot read {given}: {error.strerror}") from None
     if os.path.dirname(real) not in sys.path:
         sys.path.append(os.path.dirname(real))
+    linecache.cache.pop(given, None)  # errors must quote this file, not an earlier one of its name
     module = types.ModuleType(_module_name(real))
     module.__file__ = real
     sys.modules[module.__name__] = module
