@@ -5,14 +5,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pyir import registry
-from pyir.helpers.control import Branch, Loop, Side
+from pyir.helpers.control import Branch, Loop, PlainLoop, Side
 from pyir.helpers.memory_calls import Index, MemoryCalls, Operand
+from pyir.helpers.methods import OpMethods
 from pyir.helpers.operators import apply_operator
 from pyir.helpers.value_calls import ValueCalls
 from pyir.helpers.vf import VFDialect
@@ -22,7 +22,7 @@ from pyir.ir.location import caller_location
 from pyir.ops.primitives.matrix import Atom, get_atom
 
 
-class IRBuilder(ValueCalls, MemoryCalls):
+class IRBuilder(ValueCalls, MemoryCalls, OpMethods):
     """Builds `self.kernel`, whose blocks have `block_size` threads (256 by default) or `waves` waves.
 
     Every registered op is a method: `b.op("my.softplus", x)` or `b.my.softplus(x)`.
@@ -85,11 +85,9 @@ class IRBuilder(ValueCalls, MemoryCalls):
     def scf_if_else(self, cond: Value) -> Branch:
         return Branch(self, self.create(registry.get("scf.if"), (cond,)))
 
-    @contextlib.contextmanager
-    def scf_for(self, lower: Index, upper: Index, step: Index = 1, iv_name: str | None = None) -> Iterator[Value]:
+    def scf_for(self, lower: Index, upper: Index, step: Index = 1, iv_name: str | None = None) -> PlainLoop:
         """`with b.scf_for(lower, upper, step) as i:`"""
-        with self.scf_for_iter(lower, upper, step, [], iv_name) as (index, _):
-            yield index
+        return PlainLoop(self.scf_for_iter(lower, upper, step, [], iv_name))
 
     def scf_for_iter(
         self,
