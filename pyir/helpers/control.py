@@ -4,13 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NoReturn
 
 from pyir.ir import Op, Region, UsageError, Value
+from pyir.ir.errors import SymbolicValueError
 from pyir.registry import Builder
 
 
-class Branch:
+class _Block:
+    """Under Python's `if`, the body would be built outside the branch and always run."""
+
+    def _refuse(self) -> NoReturn:
+        raise SymbolicValueError("a kernel's branch or loop is a with block: write `with`, not `if` or `for`")
+
+    __bool__ = __iter__ = _refuse
+
+
+class Branch(_Block):
     """`with branch as (then, other):`, then `with then:` and `with other:`. `results` holds what they yield."""
 
     def __init__(self, b: Builder, op: Op) -> None:
@@ -36,7 +46,7 @@ class Branch:
         return self.op.results
 
 
-class Side:
+class Side(_Block):
     """A region that one `with` block fills."""
 
     def __init__(self, b: Builder, region: Region) -> None:
@@ -54,7 +64,7 @@ class Side:
         self._inside.__exit__(None, None, None)
 
 
-class Loop:
+class Loop(_Block):
     """`with loop as (index, carried):`, ending in `b.scf_yield(...)`. `results` holds the last values."""
 
     def __init__(self, b: Builder, op: Op, index_name: str | None, names: Sequence[str]) -> None:
@@ -76,3 +86,16 @@ class Loop:
     @property
     def results(self) -> tuple[Value, ...]:
         return self.op.results
+
+
+class PlainLoop(_Block):
+    """`with loop as index:`, for a loop that carries nothing."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+
+    def __enter__(self) -> Value:
+        return self._loop.__enter__()[0]
+
+    def __exit__(self, *details: Any) -> None:
+        self._loop.__exit__(*details)

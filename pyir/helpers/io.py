@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pyir.helpers.builder import IRBuilder
 from pyir.helpers.dtypes import float_type
-from pyir.helpers.memory_calls import Index, Operand, type_of
+from pyir.helpers.memory_calls import Index, Operand, require_builder, type_of
 from pyir.ir import ScalarType, UsageError, Value
 from pyir.ir.types import INT_OF_BITS, whole_number
 
@@ -40,27 +40,35 @@ def _stored_type(ptr: Value, dtype: object) -> ScalarType:
     return type
 
 
+def _index(index: Index, what: str) -> Index:
+    return index if isinstance(index, Value) else whole_number(index, what, -(2**63), 2**63 - 1)
+
+
 def _check_width(n: int) -> None:
     if n not in _VECTOR_WIDTHS:
         raise UsageError(f"n must be 2, 4 or 8, got {n!r}")
 
 
 def load_scalar(b: IRBuilder, ptr: Value, idx: Index, *, dtype: object) -> Value:
+    require_builder(b)
     return b.global_load(ptr, idx, _stored_type(ptr, dtype))
 
 
 def load_scalar_as_f32(b: IRBuilder, ptr: Value, idx: Index, *, dtype: object) -> Value:
-    return b.cast_to_f32(load_scalar(b, ptr, idx, dtype=dtype))
+    stored = load_scalar(b, ptr, idx, dtype=dtype)
+    return b.cast_to_f32(stored)
 
 
 def load_vec(b: IRBuilder, ptr: Value, idx: Index, *, dtype: object, n: int) -> Value:
     """One aligned load of `n` elements."""
+    require_builder(b)
     _check_width(n)
     return b.global_load_vN(ptr, idx, _stored_type(ptr, dtype), n)
 
 
 def load_vec_as_f32(b: IRBuilder, ptr: Value, idx: Index, *, dtype: object, n: int) -> list[Value]:
-    return b.vec_unpack(b.cast_to_f32(load_vec(b, ptr, idx, dtype=dtype, n=n)))
+    stored = load_vec(b, ptr, idx, dtype=dtype, n=n)
+    return b.vec_unpack(b.cast_to_f32(stored))
 
 
 def load_lane_slice_f32(
@@ -68,13 +76,14 @@ def load_lane_slice_f32(
 ) -> list[Value]:
     """`ept` elements from `row_base + lane_d_base`: one aligned load when `ept` is 2, 4 or 8, else scalars."""
     whole_number(ept, "ept", 1, 4096)
-    start = row_base + lane_d_base
+    start = _index(row_base, "row_base") + _index(lane_d_base, "lane_d_base")
     if ept in _VECTOR_WIDTHS:
         return load_vec_as_f32(b, ptr, start, dtype=dtype, n=ept)
     return [load_scalar_as_f32(b, ptr, start + i, dtype=dtype) for i in range(ept)]
 
 
 def store_scalar(b: IRBuilder, ptr: Value, idx: Index, value: Operand, *, dtype: object) -> None:
+    require_builder(b)
     type = _stored_type(ptr, dtype)
     if isinstance(value, Value) and value.type != type:
         raise UsageError(f"the value is {value.type}, not {type}; store_scalar_from_f32 narrows an f32")
@@ -82,11 +91,13 @@ def store_scalar(b: IRBuilder, ptr: Value, idx: Index, value: Operand, *, dtype:
 
 
 def store_scalar_from_f32(b: IRBuilder, ptr: Value, idx: Index, value: Operand, *, dtype: object) -> None:
+    require_builder(b)
     store_scalar(b, ptr, idx, b.cast_f32_to(value, float_type(dtype)), dtype=dtype)
 
 
 def store_vec(b: IRBuilder, ptr: Value, idx: Index, value: Value, *, n: int) -> None:
     """One aligned store of `n` elements."""
+    require_builder(b)
     _check_width(n)
     if type_of(value, "value").element.is_float:
         _stored_type(ptr, value.type.element)
@@ -95,6 +106,7 @@ def store_vec(b: IRBuilder, ptr: Value, idx: Index, value: Value, *, n: int) -> 
 
 def pack_f32_to(b: IRBuilder, scalars_f32: Sequence[Operand], *, dtype: object) -> Value:
     """Narrow each f32 and pack them into a vector."""
+    require_builder(b)
     return b.cast(b.vec_pack(scalars_f32, float_type("f32")), float_type(dtype))
 
 
@@ -110,6 +122,8 @@ def vector_row_copy(
     vec_bytes: int = 16,
 ) -> None:
     """This thread copies `H` elements bit for bit, in chunks of `vec_bytes` and then a scalar tail."""
+    require_builder(b)
+    src_base, dst_base = _index(src_base, "src_base"), _index(dst_base, "dst_base")
     if vec_bytes not in (4, 8, 16):
         raise UsageError(f"vec_bytes must be 4, 8 or 16, got {vec_bytes!r}")
     _stored_type(src, dtype)

@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from functools import partialmethod
 from typing import TypeAlias
 
+import numpy as np
+
 from pyir.ir import BF16, F16, F32, I32, I64, ScalarType, SmemType, Type, UsageError, Value, VectorType
+from pyir.ir.kernel import check_alignment
 from pyir.registry import Builder
 
 Operand: TypeAlias = Value | int | float
@@ -17,6 +20,11 @@ def type_of(value: object, what: str) -> Type:
     if not isinstance(value, Value):
         raise UsageError(f"{what} must be a value that a builder made, got {value!r}")
     return value.type
+
+
+def require_builder(b: object) -> None:
+    if not isinstance(b, Builder):
+        raise UsageError(f"the first argument must be the builder, got {b!r:.80}")
 
 
 def _check_lanes(value: Operand, n: int) -> None:
@@ -79,8 +87,12 @@ class MemoryCalls(Builder):
         _check_lanes(value, n)
         self.global_store(ptr, idx, value, align=align, mask=mask)
 
-    def global_atomic_add(self, ptr: Value, idx: Index, value: Operand, *, mask: Value | None = None) -> Value:
-        """Add atomically; gives the old value."""
+    def global_atomic_add(
+        self, ptr: Value, idx: Index, value: Operand, *, align: int | None = None, mask: Value | None = None
+    ) -> Value:
+        """Add atomically; gives the old value. It needs its element's alignment, and gains nothing from more."""
+        if align is not None and check_alignment(align) < type_of(ptr, "ptr").element.nbytes:
+            raise UsageError(f"align={align} is less than the size of one {ptr.type.element}")
         old: Value = self.atomic_add(ptr, idx, value, mask)
         return old
 
@@ -97,7 +109,7 @@ class MemoryCalls(Builder):
             raise UsageError(f"{type} takes a list of {len(type.shape)} indices, got {indices!r}")
         flat: Index = indices[0]
         for size, index in zip(type.shape[1:], indices[1:], strict=True):
-            if isinstance(index, int) and not 0 <= index < size:
+            if isinstance(index, int | np.integer) and not 0 <= index < size:
                 raise UsageError(f"index {index} is outside a dimension of {size} in {type}")
             flat = self.add(self.mul(flat, size, no_overflow=True), index, no_overflow=True)
         return flat

@@ -15,6 +15,7 @@ _METHODS = {
     "truediv": (None, "fdiv"),
     "floordiv": ("div", None),
     "mod": ("mod", None),
+    "pow": (None, None),
     "and": ("land", None),
     "or": ("lor", None),
     "xor": ("xor", None),
@@ -24,6 +25,7 @@ _METHODS = {
     "neg": ("neg", "fneg"),
     "abs": ("abs", "fabs"),
 }
+_HINTS = {"truediv": "; use // for integers", "pow": "; multiply, or use b.exp2 and b.log2"}
 
 
 def apply_operator(name: str, *operands: Any) -> Any:
@@ -38,6 +40,5 @@ def apply_operator(name: str, *operands: Any) -> Any:
         return b.fcmp(f"o{name}", *operands) if element.is_float else b.cmp(*operands, pred=name)
     method = "lshr" if name == "rshift" and element.kind == "unsigned" else _METHODS[name][element.is_float]
     if method is None:
-        hint = "; use // for integers" if name == "truediv" else ""
-        raise UsageError(f"the operator {name} does not apply to {value.type}{hint}")
+        raise UsageError(f"the operator {name} does not apply to {value.type}{_HINTS.get(name, '')}")
     return getattr(b, method)(*operands)

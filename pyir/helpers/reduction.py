@@ -6,11 +6,12 @@ ends in a barrier, which the default pipeline removes when nothing needs it. `ti
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from pyir.helpers.builder import IRBuilder
-from pyir.helpers.memory_calls import type_of
+from pyir.helpers.memory_calls import require_builder, type_of
 from pyir.ir import F32, I32, SmemType, Type, UsageError, Value
 from pyir.ir.errors import unknown_name
 from pyir.ir.limits import MAX_BLOCK_SIZE
@@ -34,13 +35,16 @@ _COMBINES = ("sum", "max", "min", "prod")
 
 def row_norm_needs_two_pass(elems_per_thread: int, *, max_cached: int = 64) -> bool:
     """Whether a thread's share of a row is too large to keep in registers."""
-    return elems_per_thread > max_cached
+    elements = whole_number(elems_per_thread, "elems_per_thread", 0, sys.maxsize)
+    return elements > whole_number(max_cached, "max_cached", 0, sys.maxsize)
 
 
 def tree_reduce(b: IRBuilder, combine: Callable[[T, T], T], xs: Sequence[T]) -> T:
     """Fold one thread's values: adjacent pairs, round by round, an odd last one carried over."""
     if not callable(combine):
         raise UsageError(f"combine must take two values, as b.fadd does; got {combine!r}")
+    if not isinstance(xs, Iterable):
+        raise UsageError(f"xs must be a list of values, such as b.vec_unpack gives; got {xs!r}")
     return fold_pairs(combine, xs)
 
 
@@ -64,6 +68,7 @@ def _checked(
     slots: int = 1,
 ) -> Value:
     """`val`, tied to a check of the block's shape that runs once the target is known."""
+    require_builder(b)
     _check_type(val, "the value", F32)
     _check_type(tid, "tid", I32)
     whole_number(block_size, "block_size", 1, MAX_BLOCK_SIZE)

@@ -10,7 +10,8 @@ from functools import partialmethod
 
 from pyir.helpers.memory_calls import Operand, type_of
 from pyir.ir import BF16, F16, F32, I1, I32, I64, DataType, ScalarType, Type, UsageError, Value, VectorType
-from pyir.ir.types import SCALAR_TYPES
+from pyir.ir.limits import MAX_VECTOR_LENGTH
+from pyir.ir.types import SCALAR_TYPES, whole_number
 from pyir.registry import Builder
 
 
@@ -50,8 +51,10 @@ class ValueCalls(Builder):
         return self.sub(0, v)
 
     def abs(self, v: Value) -> Value:
-        """An integer's magnitude; the most negative one wraps to itself."""
-        return self.smax(v, self.neg(v)) if type_of(v, "v").element.is_signed else v
+        """A number's magnitude; the most negative integer wraps to itself."""
+        if type_of(v, "v").element.is_float:
+            return self.fabs(v)
+        return self.smax(v, self.neg(v)) if v.type.element.is_signed else v
 
     def cast(self, v: Operand, type: Type) -> Value:
         """Convert each lane to `type`; nothing is built if `v` has it already."""
@@ -123,10 +126,12 @@ class ValueCalls(Builder):
         return [self.vec_extract(v, i) for i in range(_lane_count(v))]
 
     def vec_splat(self, scalar: Operand, n: int) -> Value:
-        return self.vector.pack(*[scalar] * n)
+        return self.vector.pack(*[scalar] * whole_number(n, "n", 1, MAX_VECTOR_LENGTH))
 
     def vec_slice(self, v: Value, start: int, n: int) -> Value:
-        return self.vector.shuffle(v, lanes=tuple(range(start, start + n)))
+        start = whole_number(start, "start", 0, _lane_count(v) - 1)
+        lanes = range(start, start + whole_number(n, "n", 1, _lane_count(v) - start))
+        return self.vector.shuffle(v, lanes=tuple(lanes))
 
     def vec_concat(self, a: Value, b: Value) -> Value:
         if _lane_count(a) != _lane_count(b):

@@ -40,6 +40,7 @@ class Trait(enum.StrEnum):
     DIFFERENCE = "difference"
     PRODUCT = "product"
     LEFT_SHIFT = "left_shift"
+    BY_VALUE = "by_value"  # its integers' signs matter, so a Python number must not wrap to become an operand
     CONVERSION = "conversion"  # keeps its operand's value wherever the new type can hold it
     THREAD_INDEX = "thread_index"  # its result is below the block size
     RAW_BITS = "raw_bits"  # can show a NaN's sign or payload, which arithmetic does not fix

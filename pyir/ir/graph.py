@@ -114,6 +114,9 @@ class Value:
             f"{self!r} is known only when the kernel runs, so it is no Python number; loop with b.scf_for"
         )
 
+    def __pos__(self) -> Value:
+        return self
+
     __array_ufunc__ = None  # makes NumPy scalars defer to the reflected operators
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
@@ -121,6 +124,7 @@ class Value:
     __truediv__, __rtruediv__ = _operator("truediv"), _operator("truediv", reflected=True)
     __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", reflected=True)
     __mod__, __rmod__ = _operator("mod"), _operator("mod", reflected=True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", reflected=True)
     __and__, __rand__ = _operator("and"), _operator("and", reflected=True)
     __or__, __ror__ = _operator("or"), _operator("or", reflected=True)
     __xor__, __rxor__ = _operator("xor"), _operator("xor", reflected=True)

@@ -157,6 +157,11 @@ class Kernel:
         return _unpickle, (header, self.params, _to_rows(self.body, {}))
 
 
+def require_kernel(kernel: object) -> None:
+    if not isinstance(kernel, Kernel):
+        raise UsageError(f"expected a kernel, such as b.kernel or what pyir.parse gives, got {kernel!r:.80}")
+
+
 def _to_rows(region: Region, numbers: dict[Value, int]) -> tuple[Any, ...]:
     def declare(values: Any) -> list[tuple[Type, str | None]]:
         for value in values:

@@ -96,7 +96,7 @@ def _(llvm: Emitter, cond: LLVMValue, *, types: tuple[Type, ...]) -> Sequence[LL
     ],
     regions=["do"],
     pure=True,
-    traits=[Trait.LOOP],
+    traits=[Trait.LOOP, Trait.BY_VALUE],
 )
 def for_(lower: Type, upper: Type, step: Type, *initial: Type) -> tuple[Type, ...]:
     """A counted loop that gives the last values of its carried variables. The index never overflows."""

@@ -16,6 +16,7 @@ from pyir.registry import BITS, INTEGER, REGISTER_OP, Arg, Attr, Emitter, LLVMVa
 define = functools.partial(elementwise, category="Integer")
 COMMUTATIVE = [Trait.COMMUTATIVE]
 MAY_FAULT = [Trait.MAY_FAULT]
+DIVIDES = [Trait.BY_VALUE, *MAY_FAULT]
 NO_OVERFLOW = Attr("no_overflow", bool, False, "A promise that the result fits its type", promise=True)
 
 
@@ -51,14 +52,14 @@ def _remainder(sim: Machine, a: Array, b: Array) -> tuple[Array, Array]:
     return np.fmod(a, divisor), divisor
 
 
-div = define("arith.div", "a / b, rounded toward zero.", 2, INTEGER, llvm=instruction("sdiv", "udiv"), traits=MAY_FAULT)
+div = define("arith.div", "a / b, rounded toward zero.", 2, INTEGER, llvm=instruction("sdiv", "udiv"), traits=DIVIDES)
 mod = define(
     "arith.mod",
     "The remainder of div, with the sign of a.",
     2,
     INTEGER,
     llvm=instruction("srem", "urem"),
-    traits=MAY_FAULT,
+    traits=DIVIDES,
 )
 mod.evaluate(lambda sim, a, b: _remainder(sim, a, b)[0])
 
@@ -88,7 +89,7 @@ for _name, _text, _numpy, _llvm in (
     ("smax", "The larger of a and b.", np.maximum, intrinsic("smax", "umax")),
     ("smin", "The smaller of a and b.", np.minimum, intrinsic("smin", "umin")),
 ):
-    define(f"arith.{_name}", _text, 2, INTEGER, numpy=_numpy, llvm=_llvm, traits=COMMUTATIVE)
+    define(f"arith.{_name}", _text, 2, INTEGER, numpy=_numpy, llvm=_llvm, traits=[Trait.BY_VALUE, *COMMUTATIVE])
 
 define("arith.land", "Bitwise and.", 2, BITS, numpy=np.bitwise_and, llvm=instruction("and"), traits=COMMUTATIVE)
 define("arith.lor", "Bitwise or.", 2, BITS, numpy=np.bitwise_or, llvm=instruction("or"), traits=COMMUTATIVE)
@@ -129,7 +130,7 @@ COMPARISONS = {
     args=[Arg("a", "Left operand", BITS), Arg("b", "Right operand", BITS)],
     attrs=[Attr("pred", str, description="The relation", choices=COMPARISONS)],
     pure=True,
-    traits=[Trait.ELEMENTWISE],
+    traits=[Trait.ELEMENTWISE, Trait.BY_VALUE],
     method="cmp",
 )
 def cmp(a: DataType, b: DataType, *, pred: str) -> DataType:

@@ -13,12 +13,11 @@ import attrs
 from pyir.ir import Error, Kernel, PassError, Target, UsageError, get_target
 from pyir.ir.errors import unknown_name
 from pyir.ir.hooks import hooks
-from pyir.ir.kernel import bulk_allocation
+from pyir.ir.kernel import bulk_allocation, require_kernel
 from pyir.ir.location import raised_at
 from pyir.passes.definition import Pass, PassDef
 from pyir.passes.observers import Observer, PassStats, PrintChanges, PrintStats, VerifyEach
 from pyir.passes.script import parse_script
-from pyir.passes.verifier import require_kernel
 from pyir.text import to_text
 from pyir.text.files import write_whole
 

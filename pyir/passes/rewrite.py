@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from pyir.helpers import IRBuilder
-from pyir.ir import Error, Kernel, Op, PassError, RegistrationError, Target, Value
+from pyir.ir import Error, Kernel, Op, PassError, RegistrationError, Target, UsageError, Value
 from pyir.ir.constant import NUMBER_CLASSES
 from pyir.passes.analysis import is_removable
 from pyir.passes.patterns import Bindings, Call, build, names_in, parse_pattern
@@ -45,6 +45,8 @@ def rule(text: str, *, where: Callable[..., Any] | None = None) -> Any:
     The function gives the replacement, or None to decline. `where(<names>)` is a further test. Both take
     those of the pattern's names that they need, and `op`, the matched op.
     """
+    if not isinstance(text, str):
+        raise RegistrationError(f"a rule is text, such as 'add(x, 0) -> x', got {text!r}")
     left, arrow, right = text.partition("->")
     pattern = parse_pattern(left)
     if not isinstance(pattern, Call):
@@ -159,5 +161,8 @@ def ops_between(previous: Op | None, op: Op) -> list[Op]:
 
 def apply_rules(kernel: Kernel, rules: Iterable[Rewrite], target: Target | None = None) -> int:
     """Rewrite until no rule matches, and give the number of rewrites. Rules that loop are a PassError."""
+    listed = list(rules) if isinstance(rules, Iterable) else None
+    if listed is None or not all(isinstance(item, Rewrite) for item in listed):
+        raise UsageError(f"rules must be a list of what pyir.rule gives, got {rules!r:.80}")
     with IRBuilder.editing(kernel, target) as b:
-        return _Engine(b, rules).run()
+        return _Engine(b, listed).run()

@@ -26,11 +26,11 @@ from pyir.ir import (
     Target,
     Trait,
     Uniformity,
-    UsageError,
     Value,
     VerifyError,
     get_target,
 )
+from pyir.ir.kernel import require_kernel
 from pyir.ir.limits import MAX_BLOCK_SIZE, MAX_NESTING
 from pyir.passes.analysis import UniformityAnalysis, own_accesses
 
@@ -191,11 +191,6 @@ def _target_limits(run: Verification) -> None:
         needed = sum(type.footprint for _, type in buffers[:-1]) + buffers[-1][1].nbytes
         largest = max(buffers, key=lambda buffer: buffer[1].nbytes)[0]
         run.report(largest, f"the kernel needs {needed} bytes of LDS, but {target} has {target.lds_bytes}")
-
-
-def require_kernel(kernel: object) -> None:
-    if not isinstance(kernel, Kernel):
-        raise UsageError(f"expected a kernel, such as b.kernel or what pyir.parse gives, got {kernel!r:.80}")
 
 
 def verify(kernel: Kernel, target: str | Target | None = None) -> None:

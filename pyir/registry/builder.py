@@ -13,7 +13,7 @@ from pyir.ir.constant import NUMBER_CLASSES, Constant, Number
 from pyir.ir.effects import Trait
 from pyir.ir.errors import DeduceError, Error, UsageError, unknown_name
 from pyir.ir.graph import Op, Region, Value
-from pyir.ir.kernel import Kernel
+from pyir.ir.kernel import Kernel, require_kernel
 from pyir.ir.limits import MAX_NESTING
 from pyir.ir.location import Location, caller_location
 from pyir.ir.targets import Target
@@ -41,6 +41,7 @@ class Builder:
     @contextlib.contextmanager
     def editing(cls, kernel: Kernel, target: Target | None = None, *, fast_math: bool = False) -> Iterator[Self]:
         """A builder for a pass: move it with `at(op)`."""
+        require_kernel(kernel)
         previous = kernel.builder
         builder = cls.__new__(cls)
         Builder.__init__(builder, kernel, target, fast_math=fast_math)
@@ -133,7 +134,13 @@ class Builder:
                     "comparisons, so write b.cmp_eq(x, y), or b.const(True, I1) for a constant"
                 )
             elif isinstance(operand, NUMBER_CLASSES):
-                values.append(self.const(operand, _literal_type(definition, arg, operand, operands)))
+                constant = Constant.of(operand, _literal_type(definition, arg, operand, operands))
+                if Trait.BY_VALUE in definition.traits and constant.value != operand:
+                    raise DeduceError(
+                        f"{operand} would wrap to {constant.value} in {constant.type}; widen the other operand, "
+                        "or use b.const for these bits"
+                    )
+                values.append(self.constant(constant))
             elif operand is not None:
                 raise DeduceError(f"operand {arg.name} must be a value or a number, got {operand!r}")
         return values

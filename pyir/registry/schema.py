@@ -60,6 +60,11 @@ def _check_name(schema: object, field: object, name: str) -> None:
         raise RegistrationError(f"an operand's or attribute's name must be an identifier, got {name!r}")
 
 
+def _check_description(schema: Arg, field: object, description: str) -> None:
+    if not isinstance(description, str):
+        raise RegistrationError(f"operand {schema.name!r}: {description!r} is no description; a type goes in type=")
+
+
 @attrs.frozen
 class Arg:
     """One operand.
@@ -70,7 +75,7 @@ class Arg:
     """
 
     name: str = attrs.field(validator=_check_name)
-    description: str = ""
+    description: str = attrs.field(default="", validator=_check_description)
     type: Type | tuple[Type, ...] | Constraint | None = None
     optional: bool = False
     variadic: bool = False

@@ -35,13 +35,14 @@ def REGISTER_OP(
     writes: str | Sequence[str] = (),
     barrier: bool = False,
     convergent: bool = False,
-    traits: Iterable[Trait] = (),
-    regions: Sequence[str] = (),
+    traits: Trait | Iterable[Trait] = (),
+    regions: str | Sequence[str] = (),
     targets: str | Sequence[str] = (),
     ulp: float = 0,
     uniformity: Uniformity | None = None,
     method: str | None = None,
     lowered_by: str | None = None,
+    **unknown: object,
 ) -> Callable[[Callable[..., Any]], OpDef]:
     """Register the op `dialect.name`. Decorates its deduce-type function, whose docstring describes it.
 
@@ -69,8 +70,8 @@ def REGISTER_OP(
             attrs=tuple(attrs),
             deduce=deduce,
             effects=effects,
-            traits=frozenset(traits),
-            regions=tuple(regions),
+            traits=frozenset(map(_trait, _names(traits))),
+            regions=_names(regions),
             targets=_names(targets),
             ulp=ulp,
             uniformity=uniformity,
@@ -90,18 +91,31 @@ def REGISTER_OP(
 
     if not isinstance(name, str) or not _OP_NAME.fullmatch(name):
         raise RegistrationError(f"an op's name must look like 'dialect.name', got {name!r}")
+    for option in unknown:
+        raise unknown_name("option", option, REGISTER_OP.__kwdefaults__ or ())
+    if not isinstance(uniformity, Uniformity | None):
+        raise RegistrationError(f"{name}: uniformity must be a Uniformity, such as Uniformity.WAVE, got {uniformity!r}")
     return register
 
 
-def _names(names: str | Sequence[str]) -> tuple[str, ...]:
+def _names(names: str | Iterable[str]) -> tuple[str, ...]:
+    if not isinstance(names, Iterable):
+        raise RegistrationError(f"expected a name or a list of names, got {names!r}")
     return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _trait(name: str) -> Trait:
+    if name not in list(Trait):
+        raise RegistrationError(f"unknown trait {name!r}{suggestion(name, map(str, Trait))}")
+    return Trait(name)
 
 
 def _check_schema(name: str, args: Sequence[Arg], attrs: Sequence[Attr]) -> None:
     if name in OPS:
         raise RegistrationError(f"the op {name!r} is already registered")
-    if not all(isinstance(arg, Arg) for arg in args) or not all(isinstance(attr, Attr) for attr in attrs):
-        raise RegistrationError(f"{name}: args must be a list of Arg, and attrs a list of Attr")
+    for schemas, kind in ((args, Arg), (attrs, Attr)):
+        if not isinstance(schemas, Sequence) or not all(isinstance(schema, kind) for schema in schemas):
+            raise RegistrationError(f"{name}: args must be a list of Arg, and attrs a list of Attr")
     names = [arg.name for arg in args] + [attr.name for attr in attrs]
     for repeated in (field for field in names if names.count(field) > 1):
         raise RegistrationError(f"{name}: two operands or attributes are called {repeated!r}")

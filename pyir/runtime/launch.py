@@ -5,18 +5,19 @@ from __future__ import annotations
 import math
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 from pyir import passes
 from pyir.codegen import Binary, compile
 from pyir.ir import Kernel, LaunchError, Target, get_target
 from pyir.ir.errors import unknown_name
+from pyir.ir.kernel import require_kernel
 from pyir.ir.limits import MAX_SIMULATED_STEPS
 from pyir.ir.targets import DEFAULT_TARGET, TARGETS
 from pyir.passes.analysis import written_params
 from pyir.passes.pipeline import Steps
 from pyir.passes.prepare import prepare
-from pyir.passes.verifier import require_kernel
 from pyir.runtime.arguments import HostView, bind, check_grid, gpu_of, in_order
 from pyir.runtime.driver import Device, open_device
 from pyir.runtime.gpu import run_on_gpu
@@ -98,6 +99,10 @@ def launch(
     """
     for name in unknown:
         raise unknown_name("option", name, _OPTIONS)
+    if not isinstance(max_steps, Real):
+        raise LaunchError(f"max_steps must be a number, got {max_steps!r}")
+    if not isinstance(stream, Integral | None):
+        raise LaunchError(f"stream must be a raw handle, such as a torch stream's .cuda_stream, got {stream!r}")
     binary = None
     if isinstance(kernel, Binary):
         if pipeline is not None or fast_math or get_target(target or kernel.target) != kernel.target:

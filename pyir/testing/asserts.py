@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 import attrs
 
 from pyir.ir import Error, Kernel, ParseError, PassError, Target, VerifyError
+from pyir.ir.kernel import require_kernel
 from pyir.passes import Pipeline, verify
 from pyir.passes.pipeline import Steps
-from pyir.passes.verifier import require_kernel
 from pyir.registry import Builder
 from pyir.runtime.launch import choose_device, choose_target
 from pyir.runtime.results import Arguments, difference, results_of

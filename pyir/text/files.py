@@ -23,7 +23,13 @@ def decode(data: bytes, file: str) -> str:
     return data.decode("utf-16", "replace") if utf16 else data.decode("utf-8", "surrogateescape")
 
 
+def _check_path(path: object) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"expected the path of a file, got {path!r:.80}")
+
+
 def read_text(path: str | os.PathLike[str]) -> str:
+    _check_path(path)
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_TEXT_BYTES + 1)
@@ -39,6 +45,7 @@ def load(path: str | os.PathLike[str]) -> Kernel:
 
 def write_whole(path: str | os.PathLike[str], data: bytes) -> None:
     """Write a file completely or not at all."""
+    _check_path(path)
     destination = Path(path)
     partial = None
     try:

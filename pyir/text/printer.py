@@ -7,7 +7,7 @@ from typing import Any
 
 from pyir.ir import Kernel, Location, Op, Param, Region, Type, Value
 from pyir.ir.hooks import hooks
-from pyir.ir.kernel import is_identifier
+from pyir.ir.kernel import is_identifier, require_kernel
 
 FORMAT_VERSION = 1
 PARAM_FLAGS = ("noalias", "readonly", "writeonly")
@@ -117,6 +117,7 @@ def _tail(op: Op, has_operands: bool) -> str:
 
 def to_text(kernel: Kernel, *, locations: bool = False, hints: bool = True) -> str:
     """The kernel's text form, with each op's source line if `locations`. Without `hints`, values are numbered."""
+    require_kernel(kernel)
     return Printer(locations=locations, hints=hints).print(kernel)
 
 

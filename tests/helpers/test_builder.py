@@ -7,6 +7,7 @@ import pytest
 import pyir
 from examples import softmax
 from pyir import F16, F32, I32, I64, U32, IRBuilder, PtrType, VectorType
+from pyir.helpers import io, reduction
 
 
 @pytest.mark.parametrize(
@@ -77,6 +78,24 @@ def nest_without_end(b, t):
         (lambda b, t: range(t), "b.scf_for"),
         (lambda b, t: t + 0.5, "0.5 is not a whole number"),
         (lambda b, t: t + 2**32, "does not fit i32"),
+        (lambda b, t: t < 2**31, "would wrap to -2147483648 in i32"),
+        (lambda b, t: b.smin(b.trunc(t, pyir.I8), 200), "would wrap to -56 in i8"),
+        (lambda b, t: b.cast(t, U32) // -1, "would wrap to 4294967295 in u32"),
+        (lambda b, t: b.scf_for(t, 2**31), "would wrap"),
+        (lambda b, t: 1 if b.scf_if(t < 4) else 0, "write `with`"),
+        (lambda b, t: list(b.scf_for(0, 4)), "write `with`"),
+        (lambda b, t: t**2, "multiply"),
+        (lambda b, t: b.vec_splat(t, 2**40), "from 1 to 256"),
+        (lambda b, t: b.vec_slice(b.vec_splat(t, 2), None, 1), "start must be"),
+        (lambda b, t: b.smem_load(b.smem_alloc(F32, [4, 4]), t, np.int64(4)), "outside a dimension"),
+        (lambda b, t: b.global_atomic_add(b.param("p", PtrType(F32)), t, 1, align=2), "less than the size"),
+        (lambda b, t: io.load_vec_as_f32(b.kernel, t, t, dtype="f16", n=4), "must be the builder"),
+        (lambda b, t: io.load_lane_slice_f32(b, t, None, 0, dtype="f16", ept=4), "row_base must be"),
+        (lambda b, t: reduction.block_lds_reduce(t, t, t, t, block_size=256), "must be the builder"),
+        (lambda b, t: reduction.tree_reduce(b, b.add, b.vec_splat(t, 2)), "vec_unpack"),
+        (lambda b, t: reduction.row_norm_needs_two_pass(t), "must be a whole number"),
+        (lambda b, t: pyir.to_text(b), "expected a kernel"),
+        (lambda b, t: pyir.load(b.kernel), "the path of a file"),
         (lambda b, t: t / 2, "use // for integers"),
         (lambda b, t: t + b.const_i64(1), "one type, got i32 and i64"),
         (lambda b, t: b.fadd(t, t), "operand a must be a float"),
@@ -126,3 +145,8 @@ def test_a_copy_is_whole_and_independent(duplicate):
     pyir.Pipeline("expand,fold,cse,dce").run(other, "gfx942")
     assert pyir.to_text(kernel, locations=True) == text
     assert {op.location.file for op in other.walk()} == {softmax.__file__}
+
+
+def test_abs_takes_floats_too(device):
+    x = np.array([-1.5, 2], np.float32)
+    np.testing.assert_array_equal(device.map(lambda b, x: b.abs(+x), x), np.abs(x))

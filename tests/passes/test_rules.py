@@ -119,3 +119,17 @@ def test_a_pass_has_typed_options(scratch_registry):
         Pipeline("note{times=many}")
     with pytest.raises(pyir.RegistrationError, match="already registered"):
         REGISTER_PASS("note")(lambda kernel: 0)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda kernel: rule(storing), "a rule is text"),
+        (lambda kernel: apply_rules(kernel, ["add(x, 0) -> x"]), "a list of what pyir.rule gives"),
+        (lambda kernel: apply_rules(kernel, rule("add(x, 0) -> x")), "a list of what pyir.rule gives"),
+        (lambda kernel: apply_rules(kernel.builder, []), "expected a kernel"),
+    ],
+)
+def test_wrong_arguments(mistake, message):
+    with pytest.raises(pyir.UsageError, match=message):
+        mistake(storing(lambda b, x, y: x))

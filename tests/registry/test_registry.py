@@ -100,6 +100,11 @@ def test_float_attributes_compare_by_bits(softplus):
         (lambda: REGISTER_OP("my.op", attrs=[Attr("n", int)])(no_result).expand(lambda b: None), r"\(b, n=\)"),
         (lambda: REGISTER_OP("my.op", args=[Arg("x")])(no_result).evaluate(lambda x: x), r"\(sim, x\)"),
         (lambda: pyir.registry.get("arith.add").lower(lambda *args, **attrs: None), "already has its lower"),
+        (lambda: REGISTER_OP("my.op", args=Arg("x"))(no_result), "a list of Arg"),
+        (lambda: REGISTER_OP("my.op", reads=True)(no_result), "a name or a list of names"),
+        (lambda: REGISTER_OP("my.op", traits=["comutative"])(no_result), "did you mean 'commutative'"),
+        (lambda: REGISTER_OP("my.op", uniformity="wave"), "Uniformity.WAVE"),
+        (lambda: Arg("x", F32), "a type goes in type="),
         (lambda: Attr("n", dict), "cannot be"),
         (lambda: Attr("n", int, default="one"), "bad default"),
     ],
@@ -136,3 +141,13 @@ def test_an_op_without_hooks_cannot_run():
     b.my.bare()
     with pytest.raises(pyir.CompileError, match="no lower hook and no expansion"):
         pyir.compile(b.kernel)
+
+
+def test_one_trait_or_region_needs_no_list():
+    entry = REGISTER_OP("my.op", traits=pyir.Trait.ANCHORED, regions="body")(no_result)
+    assert (entry.traits, entry.regions) == ({pyir.Trait.ANCHORED}, ("body",))
+
+
+def test_a_misspelt_option_names_the_right_one():
+    with pytest.raises(pyir.Error, match="did you mean 'pure'"):
+        REGISTER_OP("my.op", pur=True)
