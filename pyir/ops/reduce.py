@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from pyir.ir import F32, I32, DeduceError, Op, SmemType, Target, Type, Uniformity, Value, VectorType
+import numpy as np
+
+from pyir.ir import F32, I32, Array, DeduceError, Op, SmemType, Target, Trait, Type, Uniformity, Value, VectorType
 from pyir.ops.combine import SCALAR_COMBINES, Merge, State, best_of, each_by, fold_halves, merge_moments
 from pyir.ops.wave import by_words
-from pyir.registry import NUMERIC, REGISTER_OP, Arg, Attr, Builder, Constraint
+from pyir.registry import NUMERIC, REGISTER_OP, Arg, Attr, Builder, Constraint, Machine
 
 LDS = Constraint("an LDS buffer", lambda type: isinstance(type, SmemType))
 WORD = (F32, I32)
@@ -51,6 +53,31 @@ def _fold_ragged(b: Builder, state: State, merge: Merge, width: int) -> State:
 
 
 @REGISTER_OP(
+    "gpu.block_uniform",
+    category="Reduction",
+    args=[Arg("value", "The same in every thread", NUMERIC)],
+    pure=True,
+    traits=[Trait.MAY_FAULT],
+    uniformity=Uniformity.BLOCK,
+)
+def block_uniform(value: Type) -> Type:
+    """Gives `value`, with a promise that the block agrees on it, so that a barrier may depend on it."""
+    return value
+
+
+@block_uniform.evaluate
+def _(sim: Machine, value: Array) -> Array:
+    if value.shape[1] > 1:
+        first = value[np.arange(len(value)) if len(value) > 1 else 0, sim.active.argmax(axis=1)][:, None]
+        differs = (value != first) & ((value == value) | (first == first))  # any NaN stands for another
+        sim.report(differs, "the value must be the same in every thread of a block, but is {} and {}", first, value)
+    return value
+
+
+block_uniform.lower(lambda llvm, value: value)
+
+
+@REGISTER_OP(
     "gpu.wave_reduce",
     category="Reduction",
     args=[Arg("value", "Each lane's part", NUMERIC)],
@@ -65,8 +92,9 @@ def wave_reduce(value: Type, *, combine: str) -> Type:
 
 
 @wave_reduce.expand
-def _(b: Builder, value: Value, *, combine: str) -> Value:
-    return fold_wave(b, [value], each_by(combine))[0]
+def _(b: Builder, value: Value, *, combine: str) -> Any:
+    (result,) = fold_wave(b, [value], each_by(combine))
+    return b.gpu.block_uniform(result) if b.kernel.waves == 1 else result
 
 
 @REGISTER_OP(
@@ -193,4 +221,4 @@ def _(b: Builder, *operands: Value | None, combine: str) -> State:
     state = fold_block(b, parts, merge, buffers, symmetric=combine != "moments")
     if b.kernel.threads(b.target) > b.target.wave_size:
         b.sync()
-    return state
+    return [b.gpu.block_uniform(value) for value in state]

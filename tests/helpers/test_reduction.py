@@ -157,3 +157,20 @@ def test_wrong_types_and_short_buffers_fail_at_the_call(value, buffer, message):
     b = IRBuilder("wrong", block_size=64)
     with pytest.raises(ValueError, match=message):
         reduction.block_lds_reduce(b, b.const(1, value), b.smem_alloc(*buffer), b.thread_id_x(), block_size=64)
+
+
+@pytest.mark.parametrize("shape", [{"block_size": 32}, {"block_size": 64}, {"block_size": 1024}, {"waves": 1}], ids=str)
+def test_a_barrier_may_depend_on_a_reduction(device, shape):
+    b = IRBuilder("steered", **shape)
+    t, cells, one = b.thread_id_x(), b.smem_alloc(I32, [1024]), b.const_f32(1)
+    if "waves" in shape:
+        total = b.wave_reduce(one)
+    else:
+        total = reduction.block_lds_reduce_with_wave_prologue(b, one, b.smem_alloc(F32, [32]), t, **shape)
+    with b.scf_if(total > 2.0):
+        b.smem_store(cells, [t], t)
+        b.sync()
+        b.global_store(b.param("out", PtrType(I32)), t, b.smem_load(cells, t ^ 1))
+    out = np.zeros(b.kernel.threads(device.target), np.int32)
+    device.launch(b.kernel, 1, [out])
+    np.testing.assert_array_equal(out, np.arange(len(out)) ^ 1)
