@@ -210,7 +210,7 @@ def bind(kernel: Kernel, args: Sequence[Any], written: Sequence[bool]) -> list[A
             gpu = gpu_of(value)
             values.append(_device_array(param, value, gpu, writes) if gpu else _host_array(param, value, writes))
 
-    owners = list(range(len(values)))  # for each host array, the largest one that it is the start of
+    sharing: dict[int, set[int]] = {}  # the host arrays that need one allocation, by where they start
     for i, j in itertools.permutations(range(len(values)), 2):
         if not (written[i] or written[j]) or not _overlap(values[i], values[j]):
             continue
@@ -220,7 +220,12 @@ def bind(kernel: Kernel, args: Sequence[Any], written: Sequence[bool]) -> list[A
         if isinstance(values[i], np.ndarray):
             if not _same_start(values[i], values[j]):
                 raise LaunchError(f"{pair}; host arrays are copied, so pass the same array for both, with an offset")
-            owners[i] = max(owners[i], j, key=lambda k: (values[k].nbytes, k))
+            sharing.setdefault(values[i].ctypes.data, set()).add(i)
+
+    owners = list(range(len(values)))
+    for group in sharing.values():
+        for i in group:
+            owners[i] = max(group, key=lambda k: (values[k].nbytes, k))
 
     hosts: dict[int, HostArray] = {}
     for i, value in enumerate(values):

@@ -117,3 +117,21 @@ def test_gpu_tensors_are_checked_and_use_the_callers_stream(torch_place, each_wa
         pyir.launch(binary, 1, [x, y, 2])
     stream.synchronize()
     np.testing.assert_array_equal(y.cpu().numpy(), EXPECTED.ravel())
+
+
+@pytest.mark.parametrize("layout", ["fortran", "strided"])
+def test_one_array_serves_three_parameters(device, layout):
+    b = IRBuilder("thrice", block_size=12)
+    first, second, third = (b.param(name, PtrType(F32)) for name in ("first", "second", "third"))
+    t = b.thread_id_x()
+    b.global_store(first, t, b.global_load(third, t) + 1.0)
+    b.global_store(first, t, b.global_load(second, t) * 2.0)
+    array = LAYOUTS[layout](X)
+    device.launch(b.kernel, 1, [array] * 3)
+    np.testing.assert_array_equal(array, (X + 1) * 2)
+
+
+@pytest.mark.parametrize("option", ["max_steps", "stream"])
+def test_an_option_of_the_wrong_kind(option):
+    with pytest.raises(pyir.LaunchError, match=f"{option} must be"):
+        pyir.launch(scaling(), 1, [X, X.copy(), 2], **{option: "default"})

@@ -37,6 +37,12 @@ def wave_sync(b, s, t):
     b.wave_sync()
 
 
+def half_wave_sync(b, s, t):
+    with b.scf_if(t < 16):
+        b.wave_sync()
+        b.smem_load(s, t + 16)
+
+
 def divergent_sync(b, p, s, t):
     with b.scf_if(t < 100):
         b.sync()
@@ -70,6 +76,8 @@ FAULTS = {
     "one of many readers": (in_order(write(), sync, read(lambda t: t // 128 + 127), write()), "element 127", 0, 127),
     "two writers": (in_order(write(lambda t: t // 2)), "write of element 0 .* write by thread 1", 0, 0),
     "another wave": (in_order(write(), wave_sync, read(lambda t: t ^ 64)), "race", 0, 0),
+    "a lane that skips the wave barrier": (in_order(write(), half_wave_sync), "write by thread 16", 0, 0),
+    "false uniformity": (lambda b, p, s, t: b.gpu.block_uniform(t // 70), "but is 0 and 1", 0, 70),
     "finer access": (in_order(write(), lambda b, s, t: b.memref.load(s, t * 4 + 5 & 511, type=I8)), "race", 0, 0),
     "another block": (
         lambda b, p, s, t: [b.global_load_i32(p, 0), b.sync(), b.global_store(p, t + b.block_id_x() * 0, t)],

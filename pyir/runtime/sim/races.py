@@ -18,7 +18,7 @@ THREAD_BITS = 10
 
 
 class Clock:
-    """Numbers the accesses, and knows when each running block and wave last passed a barrier."""
+    """Numbers the accesses, and knows when each running block last passed a barrier, and each lane a wave's."""
 
     def __init__(self, wave_size: int, total_blocks: int) -> None:
         self.ops: list[Op] = []
@@ -28,7 +28,7 @@ class Clock:
     def start_batch(self, first_block: int, blocks: int) -> None:
         self._first_id = first_block + 1 << THREAD_BITS
         self._block_synced = np.zeros(blocks, np.int32)
-        self._wave_synced: Array | None = None
+        self._lane_synced: Array | None = None
 
     def tick(self, op: Op) -> int:
         self.ops.append(op)
@@ -37,10 +37,10 @@ class Clock:
     def sync_blocks(self, which: Array) -> None:
         self._block_synced[np.broadcast_to(which, self._block_synced.shape)] = len(self.ops)
 
-    def sync_waves(self, which: Array) -> None:
-        if self._wave_synced is None:
-            self._wave_synced = np.zeros((len(self._block_synced), 1 << THREAD_BITS - self._wave_bits), np.int32)
-        np.copyto(self._wave_synced[:, : which.shape[1]], len(self.ops), where=which)
+    def sync_lanes(self, which: Array) -> None:
+        if self._lane_synced is None:
+            self._lane_synced = np.zeros((len(self._block_synced), 1 << THREAD_BITS), np.int32)
+        np.copyto(self._lane_synced[:, : which.shape[1]], len(self.ops), where=which)
 
     def ordered(self, lowest: Array, highest: Array, time: Array, threads: Array) -> Array:
         """Whether accesses by threads `lowest` to `highest`, the last at `time`, come before one by `threads` now."""
@@ -48,8 +48,11 @@ class Clock:
         local = threads - self._first_id
         result: Array = differing == 0
         result |= (differing >> THREAD_BITS == 0) & (self._block_synced[local >> THREAD_BITS] > time)
-        if self._wave_synced is not None:
-            result |= (differing >> self._wave_bits == 0) & (self._wave_synced.ravel()[local >> self._wave_bits] > time)
+        if self._lane_synced is not None:
+            shared = differing >> self._wave_bits == 0
+            for lane in (lowest, highest, threads):  # a lane that skipped the barrier is not ordered by it
+                shared &= self._lane_synced.take(lane - self._first_id, mode="clip") > time
+            result |= shared
         return result
 
 

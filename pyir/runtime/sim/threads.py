@@ -84,7 +84,7 @@ class Threads:
 
     def barrier(self, *, wave_only: bool = False) -> None:
         if wave_only:
-            self.clock.sync_waves(np.asarray(self.by_wave(self.active).any(axis=2)))
+            self.clock.sync_lanes(self.active)
             return
         reached = np.asarray(self.active.any(axis=1))
         missing = np.broadcast_to(reached[:, None] & self._existing & ~self.active, self.shape)
