@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 
 from pyir.ir import Kernel, Op, Region, Trait
 from pyir.passes.analysis import Access, conflict, own_accesses
@@ -29,26 +29,24 @@ def _after(op: Op) -> Iterator[Op]:
         yield op
 
 
-def _gather(ops: Iterable[Op], found: set[Access], *, forward: bool) -> bool:
-    """Add the accesses up to the first barrier, and say whether there was one."""
+def _gather(ops: Iterable[Op], *, forward: bool) -> Generator[Access, None, bool]:
+    """Yield the accesses up to the first barrier, and say whether there was one."""
     for op in ops:
         if _is_block_barrier(op):
             return True
-        found |= _touched(op)
+        yield from _touched(op)
         for region in op.regions:  # it may be skipped, so a barrier inside does not end the search
-            _gather(region if forward else reversed(region), found, forward=forward)
+            yield from _gather(region if forward else reversed(region), forward=forward)
     return False
 
 
-def _following(barrier: Op) -> set[Access]:
+def _following(barrier: Op) -> Iterator[Access]:
     """The accesses that can come after `barrier` and before the next one, in this trip of a loop or the next."""
-    found: set[Access] = set()
     op: Op | None = barrier
-    while op is not None and not _gather(_after(op), found, forward=True):
+    while op is not None and not (yield from _gather(_after(op), forward=True)):
         region, op = op.region, op.parent
         if op is not None and region is not None and not op.has(Trait.BRANCH):
-            _gather(region, found, forward=True)
-    return found
+            yield from _gather(region, forward=True)
 
 
 def _sweep(region: Region, unordered: set[Access], removed: list[Op]) -> set[Access]:
@@ -56,7 +54,7 @@ def _sweep(region: Region, unordered: set[Access], removed: list[Op]) -> set[Acc
     for op in region:
         if _is_plain_barrier(op):
             later = _following(op) if unordered else ()
-            if not any(conflict(before, after) for before in unordered for after in later):
+            if not any(conflict(before, after) for after in later for before in unordered):
                 removed.append(op)
                 op.erase()
             elif _is_block_barrier(op):
@@ -66,7 +64,7 @@ def _sweep(region: Region, unordered: set[Access], removed: list[Op]) -> set[Acc
         entry = set(unordered)
         for inner in op.regions:
             if not op.has(Trait.BRANCH):
-                _gather(reversed(inner), entry, forward=False)
+                entry.update(_gather(reversed(inner), forward=False))
             unordered = unordered | _sweep(inner, entry, removed)
     return unordered
 

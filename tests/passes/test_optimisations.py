@@ -1,10 +1,13 @@
 """What each pass removes or moves, and what it must leave alone."""
 
+import sys
+
 import numpy as np
 import pytest
 
 import pyir
 from pyir import F32, I32, IRBuilder, Pipeline, PtrType
+from pyir.passes.analysis import own_accesses
 from tests.support import count
 
 
@@ -236,3 +239,16 @@ def test_barriers(script, left):
 
 def test_noalias_frees_a_barrier():
     assert barriers_left("P|q", noalias=True) == 0
+
+
+def test_the_search_for_what_a_barrier_orders_stops_at_the_first_conflict(monkeypatch):
+    module, looked_at = sys.modules["pyir.passes.barriers"], []
+    monkeypatch.setattr(module, "own_accesses", lambda op: looked_at.append(op) or own_accesses(op))
+
+    def body(b, p, q, x):
+        for _ in range(200):
+            b.global_store(p, x, x)
+            b.wave_sync()
+
+    assert count(after("barriers", body), "gpu.wave_barrier") == 199
+    assert len(looked_at) < 1000

@@ -5,12 +5,13 @@ Pointers are never computed, selected or carried, so each access names a paramet
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 
 import attrs
 
 from pyir.ir import DataType, Kernel, MemoryType, Op, PtrType, Trait, Value
-from pyir.passes.analysis.linear import linear_form
+from pyir.passes.analysis.linear import Linear, linear_form
 
 
 @attrs.frozen
@@ -21,6 +22,12 @@ class Access:
     writes: bool
     index: Value | None = None
     type: DataType | None = None
+
+    @functools.cached_property
+    def position(self) -> Linear:
+        """The index as a sum. Kept, since a pass compares each access with many others."""
+        assert self.index is not None
+        return linear_form(self.index)
 
 
 _ANYTHING = (Access(None, writes=True),)
@@ -78,9 +85,11 @@ def _apart(first: Access, second: Access) -> bool:
         return False
     if first.type.element.nbytes != second.type.element.nbytes or first.index.type != second.index.type:
         return False
-    gap = linear_form(second.index).plus(linear_form(first.index).times(-1))
+    if first.position.terms != second.position.terms:
+        return False
     modulus = 1 << first.index.type.element.bits
-    return not gap.terms and first.type.lanes <= gap.offset % modulus <= modulus - second.type.lanes
+    gap = (second.position.offset - first.position.offset) % modulus
+    return first.type.lanes <= gap <= modulus - second.type.lanes
 
 
 def written_params(kernel: Kernel) -> list[bool]:
