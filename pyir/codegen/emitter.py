@@ -59,7 +59,7 @@ class BodyEmitter:
         return UniformityAnalysis(self.kernel)
 
     @functools.cached_property
-    def _reads_what_it_writes(self) -> bool:
+    def reads_what_it_writes(self) -> bool:
         """Whether the kernel may read global memory that it also writes."""
         touched = {(access.memory, access.writes) for op in self.kernel.walk() for access in own_accesses(op)}
         arrays = [(memory, writes) for memory, writes in touched if not _is_lds(memory)]
@@ -156,7 +156,7 @@ class BodyEmitter:
     def _hide_from_scalar_loads(self, op: Op) -> None:
         """AMD's scalar cache misses other waves' stores, and LLVM would use it after a barrier all the same."""
         is_block_barrier = op.definition.effects.barrier and not op.has(Trait.WAVE_FENCE)
-        if is_block_barrier and self.target.vendor == "amd" and self._reads_what_it_writes:
+        if is_block_barrier and self.target.vendor == "amd" and self.reads_what_it_writes:
             self.statement('call void asm sideeffect "", "~{memory}"()')
 
     def _lower(self, op: Op) -> tuple[LLVMValue, ...]:

@@ -34,12 +34,14 @@ def symbol_for(name: str) -> str:
     return f"k_{symbol}" if symbol[0].isdigit() or symbol in _RESERVED_IN_PTX else symbol
 
 
-def _promised(kernel: Kernel) -> list[Param]:
+def _promised(kernel: Kernel, body: BodyEmitter) -> list[Param]:
     """The parameters, with only those promises that hold in LLVM's sense.
 
     To LLVM, `noalias` also says that no other thread writes the array, and so that a barrier cannot change it.
+    AMD's fences hold stores in place regardless.
     """
-    if not any(op.definition.effects.barrier for op in kernel.walk()):
+    at_risk = body.target.vendor == "nvidia" or body.reads_what_it_writes
+    if not (at_risk and any(op.definition.effects.barrier for op in kernel.walk())):
         return kernel.params
     pairs = zip(kernel.params, written_params(kernel), strict=True)
     return [attrs.evolve(param, noalias=False) if written else param for param, written in pairs]
@@ -74,7 +76,7 @@ def emit_module(kernel: Kernel, target: Target, *, fast_math: bool) -> Module:
     lds_bytes = sum(type.footprint for type in types if isinstance(type, SmemType))
     pooled = target.vendor == "nvidia" and lds_bytes > _STATIC_LDS_LIMIT
     body = BodyEmitter(kernel, target, fast_math=fast_math, pooled_lds=pooled)
-    parameters = [_parameter(param, number, body) for number, param in enumerate(_promised(kernel))]
+    parameters = [_parameter(param, number, body) for number, param in enumerate(_promised(kernel, body))]
     if body.region(kernel.body, [value for _, value in parameters], body.members) is not None:
         body.statement("ret void")
 
