@@ -76,10 +76,10 @@ def _mask_bytes(rng, style):
 @attrs.frozen
 class Inputs:
     seed: int
-    picked: list[int]
-    mask_styles: list[str]
+    picked: tuple[int, ...]
+    mask_styles: tuple[str, ...]
 
-    @functools.cache  # noqa: B019
+    @functools.lru_cache(64)  # noqa: B019
     def array(self, name):
         """A row for each case: of masks, of random words, or of a dtype's elements."""
         rng = np.random.default_rng([self.seed, *str(name).encode()])
@@ -112,13 +112,7 @@ class Output:
 
 
 class _IO:
-    """What a program reads and writes through. It is built on the ops that it tests, on both sides."""
-
-    def register(self, dtype, slot=0):
-        return self.vf.LoadAlign(self.vf.RegTensor(dtype=dtype), self.tile(dtype), slot * lanes(dtype))
-
-    def mask(self, slot=0, dtype=F32):
-        return self.vf.LoadAlign(self.vf.MaskReg(dtype=dtype), self._input("masks", U8), 32 * slot)
+    """What a program reads and writes through. Only the kernel needs loads and stores for its variables."""
 
     def tile(self, dtype):
         return self._input(dtype, dtype)
@@ -130,20 +124,18 @@ class _IO:
     def scalar(self, dtype, slot=0):
         return self._element(dtype, dtype, slot)
 
-    def emit(self, label, register, ulp=None):
-        dtype = self._dtype(register)
-        self.vf.StoreAlign(register, self.vf.CreateMask(dtype=U8), self.output(label, dtype, 256, ulp))
-
-    def emit_mask(self, label, mask):
-        self.vf.StoreAlign(mask, None, self.output(label, U8, 32))
-
 
 class _KernelIO(_IO):
     def __init__(self):
         self.b = b = IRBuilder("vf_case", waves=WAVES)
         self.vf, self.case = b.vf, b.block_id_x() * WAVES + b.wave_id()
-        self.out = {}
-        self.inputs, self.outputs, self.out_bytes = {}, [], 0
+        self.inputs, self.out, self.outputs = {}, {}, []
+
+    def build(self, program):
+        with self.vf.scope():
+            self.every = self.vf.CreateMask(dtype=U8)
+            program(self.vf, self)
+        return self.b.kernel
 
     def _param(self, name, dtype):
         if name not in self.inputs:
@@ -157,8 +149,17 @@ class _KernelIO(_IO):
         pointer, row = self._param(name, dtype)
         return self.b.global_load(pointer, row + slot)
 
-    def _dtype(self, register):
-        return register.type.element
+    def register(self, dtype, slot=0):
+        return self.vf.LoadAlign(self.vf.RegTensor(dtype=dtype), self.tile(dtype), slot * lanes(dtype))
+
+    def mask(self, slot=0, dtype=F32):
+        return self.vf.LoadAlign(self.vf.MaskReg(dtype=dtype), self._input("masks", U8), 32 * slot)
+
+    def emit(self, label, register, ulp=None):
+        self.vf.StoreAlign(register, self.every, self.output(label, register.type.element, 256, ulp))
+
+    def emit_mask(self, label, mask):
+        self.vf.StoreAlign(mask, None, self.output(label, U8, 32))
 
     def output(self, label, dtype, nbytes=TILE_BYTES, ulp=None):
         """A cursor at memory of this case's own, all of which is compared."""
@@ -204,12 +205,23 @@ class _ModelIO(_IO):
     def _element(self, name, dtype, slot):
         return self.inputs.array(name)[self.case, slot]
 
-    def _dtype(self, register):
-        return next(dtype for dtype in DTYPES if dtype.dtype == register.dtype)
+    def register(self, dtype, slot=0):
+        return model.Register.of(self.inputs.array(dtype)[self.case].reshape(-1, lanes(dtype))[slot])
+
+    def mask(self, slot=0, dtype=F32):
+        packed = self.inputs.array("masks")[self.case].reshape(-1, 32)[slot]
+        return model.Mask(dtype.dtype).assign(np.unpackbits(packed, bitorder="little"))
+
+    def emit(self, label, register, ulp=None):
+        self.outputs.append(register.lanes)
+
+    def emit_mask(self, label, mask):
+        self.outputs.append(mask.bytes)
 
     def output(self, label, dtype, nbytes=TILE_BYTES, ulp=None):
-        self.outputs.append(model.Tile(np.full(nbytes, UNTOUCHED, np.uint8), dtype.dtype))
-        return model.Cursor(self.outputs[-1])
+        tile = model.Tile(np.full(nbytes, UNTOUCHED, np.uint8), dtype.dtype)
+        self.outputs.append(tile.elements)
+        return model.Cursor(tile)
 
     def repeat(self, count, body):
         for index in range(count):
@@ -238,13 +250,12 @@ class Program:
 
     def __init__(self, device, program):
         self.device, self.program = device, program
-        self.io = io = _KernelIO()
-        with io.vf.scope():
-            program(io.vf, io)
+        self.io = _KernelIO()
+        kernel = self.io.build(program)
         if device.name == "sim":
-            self.lowered = prepare(io.b.kernel, device.target, device.pipeline or "", until="evaluate")
+            self.lowered = prepare(kernel, device.target, device.pipeline or "", until="evaluate")
         else:
-            self.lowered = pyir.compile(io.b.kernel, device.target)
+            self.lowered = pyir.compile(kernel, device.target)
 
     def check(self, inputs):
         io = self.io
@@ -259,7 +270,7 @@ class Program:
             self.program(reference.vf, reference)
         failures = []
         for number, (output, where) in enumerate(io.outputs):
-            expected = np.stack([reference.outputs[number].elements for reference in models])
+            expected = np.stack([reference.outputs[number] for reference in models])
             failures.append(_compare(output, outs[output.dtype][where].reshape(CASES, -1), expected))
         assert failures and not any(failures), "\n".join(filter(None, failures))
 

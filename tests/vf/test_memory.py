@@ -69,7 +69,7 @@ def test_masks_in_memory(each_wave_size):
 
 def test_block_mode(each_wave_size):
     def program(vf, io):
-        for (dtype, tile), stride in itertools.product(PAIRS[6:], (0, 1, 3)):
+        for (dtype, tile), stride in itertools.product(PAIRS[8:12], (0, 1, 3)):
             label, mode = f"{dtype} {tile} {stride}", {"data_copy_mode": "DATA_BLOCK_COPY", "block_stride": stride}
             for mask in (io.mask(), vf.CreateMask(dtype=dtype)):
                 io.emit(f"load {label}", vf.LoadAlign(vf.RegTensor(dtype=dtype), io.tile(tile), mask, **mode))

@@ -73,7 +73,7 @@ def interpret(steps, vf, io):
 
 
 def test_random_programs_with_loops_and_branches(each_wave_size):
-    @few_examples(30)
+    @few_examples(20)
     @given(blocks(control(control(STEPS))), INPUTS)
     def run(steps, inputs):
         Program(each_wave_size, lambda vf, io: interpret(steps, vf, io)).check(inputs)

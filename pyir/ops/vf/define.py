@@ -127,10 +127,18 @@ def operand(op: Op, name: str) -> Value:
     return value
 
 
+def aliased(value: Value) -> Value | None:
+    """The destination that `value` is an alias of, if it is the result of an op that has one."""
+    op = value.op
+    if op is None or not is_vf(op) or op.has(Trait.ALLOCATES):
+        return None
+    return operand(op, op.definition.effects.writes[0])
+
+
 def declared(value: Value) -> Value:
-    """The variable that `value` names: an op's result is an alias of its destination."""
-    while (op := value.op) is not None and is_vf(op) and not op.has(Trait.ALLOCATES):
-        value = operand(op, op.definition.effects.writes[0])
+    """The declaration of the variable that `value` names."""
+    while (earlier := aliased(value)) is not None:
+        value = earlier
     return value
 
 
@@ -150,7 +158,7 @@ def written_variables(op: Op) -> Iterator[Value]:
     """The variables that a VF op changes."""
     for arg, value in op.definition.named_operands(op):
         if is_variable(value) and (_advances_cursor(op) if arg is MEMORY else arg.name in op.definition.effects.writes):
-            yield declared(value)
+            yield value
 
 
 def read_variables(op: Op) -> Iterator[Value]:
@@ -158,7 +166,7 @@ def read_variables(op: Op) -> Iterator[Value]:
     keeps_old = op.definition in _ACCUMULATING or op.attrs.get("mode", "ZEROING") != "ZEROING"
     for arg, value in op.definition.named_operands(op):
         if is_variable(value) and (keeps_old or arg is MEMORY or arg.name not in op.definition.effects.writes):
-            yield declared(value)
+            yield value
 
 
 def same_dtype(**operands: Type | None) -> None:

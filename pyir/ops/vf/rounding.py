@@ -46,7 +46,9 @@ def _low_bits(b: Builder, whole: Value, source: ScalarType, to: ScalarType) -> V
         size = abs(whole)
         remainder = b.cast(b.fma(b.floor(size * 2.0**-32), -(2.0**32), size), U32)
         wrapped = b.select(whole < 0.0, -remainder, remainder)
-    return b.select(abs(whole) < math.inf, b.cast(wrapped, to), b.cast(whole, to))
+    limits, low_bits = np.iinfo(to.dtype), b.cast(wrapped, to)
+    limit = b.select(whole < 0.0, b.const(limits.min, low_bits.type), limits.max)
+    return b.select(b.fcmp("oeq", abs(whole), math.inf), limit, low_bits)
 
 
 def _to_float(b: Builder, x: Value, to: ScalarType, mode: str) -> Value:

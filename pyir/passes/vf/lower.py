@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from pyir.helpers import IRBuilder
 from pyir.ir import Kernel, Op, PassError, Region, Target, Trait, Value
-from pyir.ops.vf.define import LOWERING_PASS, declared, is_variable, is_vf, written_variables
+from pyir.ops.vf.define import LOWERING_PASS, aliased, is_variable, is_vf
 from pyir.ops.vf.wave import Content, Variable, Wave
 from pyir.passes.definition import REGISTER_PASS
 from pyir.passes.expand import MAX_DEPTH, expand_op
+from pyir.passes.vf.uses import Uses
 
 
 class _Carried:
@@ -41,6 +42,7 @@ class _Lowering:
     def __init__(self, b: IRBuilder) -> None:
         self.b = b
         self.wave = Wave(b)
+        self.uses = Uses()
         self.variables: dict[Value, Variable] = {}
 
     def region(self, region: Region) -> None:
@@ -59,14 +61,13 @@ class _Lowering:
         operands = op.spread([variables.get(value, value) for value in op.operands])
         made = op.definition.hooks[LOWERING_PASS](wave, *operands, **op.attrs)
         if op.results:
-            variables[op.result] = made or variables[declared(op.result)]
-
-    def _changed_in(self, op: Op) -> list[Variable]:
-        written = (value for inner in op.walk() if is_vf(inner) for value in written_variables(inner))
-        return [self.variables[value] for value in dict.fromkeys(written) if value in self.variables]
+            destination = aliased(op.result)
+            variables[op.result] = made if destination is None else variables[destination]
 
     def _control(self, op: Op) -> None:
-        carried = _Carried(self.wave, self._changed_in(op))
+        # Those declared inside have not been met yet.
+        changed = [self.variables[value] for value in self.uses.writes(op) if value in self.variables]
+        carried = _Carried(self.wave, changed)
         if not carried.before:
             for region in op.regions:
                 self.region(region)

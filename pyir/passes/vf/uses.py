@@ -1,0 +1,71 @@
+"""Which VF variables each op reads and changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+
+from pyir.ir import Op, Trait, Value
+from pyir.ops.vf.declare import scope_exit
+from pyir.ops.vf.define import aliased, is_variable, is_vf, operand, read_variables, written_variables
+
+
+def _after(op: Op) -> Iterator[Op]:
+    while op.next is not None:
+        op = op.next
+        yield op
+
+
+class Uses:
+    """Answers count the ops nested in an op, name each variable by its declaration, and are remembered."""
+
+    def __init__(self) -> None:
+        self._declarations: dict[Value, Value] = {}
+        self._reads: dict[Op, dict[Value, None]] = {}
+        self._writes: dict[Op, dict[Value, None]] = {}
+
+    def declaration(self, value: Value) -> Value:
+        known, aliases = self._declarations, []
+        while value not in known and (earlier := aliased(value)) is not None:
+            aliases.append(value)
+            value = earlier
+        value = known.get(value, value)
+        known.update(dict.fromkeys(aliases, value))
+        return value
+
+    def variable(self, op: Op, name: str) -> Value:
+        return self.declaration(operand(op, name))
+
+    def _gather(self, op: Op, of_vf_op: Callable[[Op], Iterable[Value]]) -> dict[Value, None]:
+        # Another dialect's op may do anything to the variables that it is given.
+        own = (of_vf_op(inner) if is_vf(inner) else filter(is_variable, inner.operands) for inner in op.walk())
+        return {self.declaration(value): None for values in own for value in values}
+
+    def reads(self, op: Op) -> dict[Value, None]:
+        if op not in self._reads:
+            self._reads[op] = self._gather(op, read_variables)
+        return self._reads[op]
+
+    def writes(self, op: Op) -> dict[Value, None]:
+        if op not in self._writes:
+            self._writes[op] = self._gather(op, written_variables)
+        return self._writes[op]
+
+    def _is_read_in(self, ops: Iterable[Op], register: Value) -> bool | None:
+        """Whether `ops` may read the register before they overwrite it; None if they may do neither."""
+        for op in ops:
+            if register in self.reads(op):
+                return True
+            if op.definition is scope_exit or (register in self.writes(op) and is_vf(op)):
+                return False
+        return None
+
+    def is_read_after(self, op: Op, register: Value) -> bool:
+        """Whether anything may read what the register holds once `op` has run."""
+        while (is_read := self._is_read_in(_after(op), register)) is None:
+            region, owner = op.region, op.parent
+            if region is None or owner is None or region is register.region:
+                return False
+            if not owner.has(Trait.BRANCH) and self._is_read_in(region, register):  # in the loop's next trip
+                return True
+            op = owner
+        return is_read
