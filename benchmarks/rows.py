@@ -174,8 +174,9 @@ def benchmark():
     workers = min(len(cases), os.cpu_count() or 1, torch.cuda.mem_get_info()[0] // (3 << 30) or 1)
     with concurrent.futures.ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         list(pool.map(warm_caches, *zip(*sorted(cases, key=lambda case: -case[1]), strict=True)))
+    versions = f"Triton {triton.__version__}, torch {torch.__version__}"
     return {
-        "title": f"{torch.cuda.get_device_name()}, bf16, 256 MB in; Triton {triton.__version__}, torch {torch.__version__}",
+        "title": f"{torch.cuda.get_device_name()}, bf16, 256 MB in; {versions}",
         "shares": [measure(*case) for case in cases],
         "host": host_microseconds(),
     }

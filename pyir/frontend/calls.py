@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import struct
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+import attrs
 
 from pyir.frontend import arrays
 from pyir.frontend.formula import Formula
 from pyir.helpers.rows import Stage
-from pyir.ir import Constant, PtrType, Target, Value
+from pyir.ir import Constant, Kernel, PtrType, Target, Value
 from pyir.ops.tensor import Shape, shape_of
 from pyir.passes.lower_tensors import results_of
 from pyir.runtime import gpu
@@ -32,127 +35,128 @@ def grid_of(stage: Stage, sizes: Mapping[str, int], target: Target) -> Grid:
     return check_grid(stage.grid(math.prod(actual(stage.rows, sizes))), target, stage.kernel.threads(target))
 
 
+@attrs.frozen
+class Place:
+    """Where a call runs. No `gpu` means the simulator."""
+
+    device: str | None
+    gpu: Device | None
+    target: Target
+
+    @staticmethod
+    def of(given: Sequence[Any], device: str | None, target: str | Target | None) -> Place:
+        found, _ = choose_device(device, given)
+        return Place(device, found, choose_target(found, target))
+
+    @property
+    def lds_bytes(self) -> int | None:
+        """What a block may use, where that is less than the target says."""
+        is_nvidia = self.gpu is not None and self.target.vendor == "nvidia"
+        is_other = self.gpu is not None and self.gpu.architecture not in ("sm_80", "sm_90")
+        return _LDS_OF_ANY_NVIDIA_GPU if is_nvidia and is_other else None
+
+
 class Call:
     """Launches through `pyir.launch`, which takes arrays of any kind and place.
 
     A kernel's arguments are picked from one list: the input arrays, the arrays made here, the scalars, the counts.
     """
 
-    def __init__(
-        self,
-        formula: Formula,
-        sizes: Mapping[str, int],
-        stages: Sequence[Stage],
-        device: str | None,
-        target: Target,
-        fast_math: bool,
-    ) -> None:
-        self.formula, self._device, self._target, self._fast_math = formula, device, target, fast_math
+    def __init__(self, formula: Formula, sizes: Mapping[str, int], place: Place, fast_math: bool) -> None:
+        self.replay, self._formula, self._place, self._fast_math = formula.replay, formula, place, fast_math
+        stages = formula.stages(place.target, place.lds_bytes)
         made = [value for stage in stages for value in stage.group.outputs]
         counts = list(dict.fromkeys(x for stage in stages for x in stage.arguments if not isinstance(x, Value)))
-        places = {source: place for place, source in enumerate([*formula.arrays, *made, *formula.scalars, *counts])}
+        numbers = {source: i for i, source in enumerate([*formula.arrays, *made, *formula.scalars, *counts])}
         self._inputs = list(formula.arrays.values())
         self._made = [(actual(shape_of(value.type), sizes), value.type.element) for value in made]
         self._counts = [math.prod(actual(shape, sizes)) for shape in counts]
-        self._results = [made.index(value) for value in results_of(formula.graph)]
-        self._repeats = len(set(self._results)) < len(self._results)
-        grids = [grid_of(stage, sizes, target) for stage in stages]
+        results = [made.index(value) for value in results_of(formula.graph)]
+        are_results = results == list(range(len(made)))
+        self._returned = formula.wrap if are_results else functools.partial(_picked, formula.wrap, results)
         self._launches = [
-            (stage.kernel, grid, [places[source] for source in stage.arguments])
-            for stage, grid in zip(stages, grids, strict=True)
-            if grid[0]
+            (stage.kernel, grid, operator.itemgetter(*[numbers[source] for source in stage.arguments]))
+            for stage in stages
+            if (grid := grid_of(stage, sizes, place.target))[0]
         ]
 
-    def __call__(self, arguments: Sequence[Any], scalars: list[int]) -> Any:
+    def run(self, arguments: Sequence[Any], scalars: list[int]) -> Any:
         inputs = [arrays.dense(arguments[position]) for position in self._inputs]
         made = [arrays.empty(shape, element, arrays.model_of(inputs)) for shape, element in self._made]
-        types = [value.type.element for value in self.formula.scalars]
+        types = [value.type.element for value in self._formula.scalars]
         numbers = [Constant(type, bits).array()[0, 0] for type, bits in zip(types, scalars, strict=True)]
         known = [*map(arrays.as_stored, [*inputs, *made]), *numbers, *self._counts]
-        for kernel, grid, places in self._launches:
-            picked = [known[place] for place in places]
+        device, target = self._place.device, self._place.target
+        for kernel, grid, pick in self._launches:
             # Every loop here is bounded by a row's length, so the simulator needs no limit.
-            launch(kernel, grid, picked, self._device, self._target, fast_math=self._fast_math, max_steps=sys.maxsize)
+            launch(kernel, grid, pick(known), device, target, fast_math=self._fast_math, max_steps=sys.maxsize)
         return self._returned(made)
 
-    def _returned(self, made: list[Any]) -> Any:
-        results = [made[place] for place in self._results]
-        if self._repeats:  # equal formulas were computed once, but each result is an array of its own
-            results = [
-                arrays.copy(x) if place in self._results[:i] else x
-                for i, (place, x) in enumerate(zip(self._results, results, strict=True))
-            ]
-        return self.formula.wrap(results)
+
+def _picked(wrap: Callable[[list[Any]], Any], results: list[int], made: list[Any]) -> Any:
+    """Equal results were computed once, but each is an array of its own."""
+    return wrap(
+        [arrays.copy(made[number]) if number in results[:i] else made[number] for i, number in enumerate(results)]
+    )
 
 
 class TorchCall(Call):
     """The short way, for torch tensors that all lie on one GPU."""
 
-    def bind(self, device: Device, model: Any) -> None:
-        torch = sys.modules["torch"]
-        self._ordinal, self._empty, self._place = device.ordinal, torch.empty_strided, model.device
-        self._stream = getattr(
+    def __init__(self, formula: Formula, sizes: Mapping[str, int], place: Place, fast_math: bool) -> None:
+        super().__init__(formula, sizes, place, fast_math)
+        assert place.gpu is not None
+        torch, ordinal = sys.modules["torch"], place.gpu.ordinal
+        raw_stream = getattr(
             torch._C, "_cuda_getCurrentRawStream", lambda at: torch.cuda.current_stream(at).cuda_stream
         )
-        self._layouts = [(shape, _strides(shape), arrays.torch_dtype(element)) for shape, element in self._made]
-        self._functions = []
-        for kernel, grid, places in self._launches:
-            function = gpu.load(compiled(kernel, self._target, None, self._fast_math), device)
-            sizes = [8 if isinstance(param.type, PtrType) else param.type.element.nbytes for param in kernel.params]
-            pack = struct.Struct("@" + "".join(_FORMATS[size] for size in sizes)).pack
-            # With one more place, itemgetter gives a tuple even for a kernel of one parameter.
-            self._functions.append((function.launch, grid, pack, operator.itemgetter(*places, 0)))
+        self._stream = functools.partial(raw_stream, ordinal)
+        layouts = [(actual(shape_of(value.type), sizes), value.type.element) for value in formula.arrays]
+        # Torch's cheapest allocation takes a model: each of these is a function and the input to give it.
+        self._allocations = [
+            (torch.empty_like, layouts.index(layout)) if layout in layouts else (_allocator(*layout), 0)
+            for layout in self._made
+        ]
+        self._starts = [
+            (gpu.load(compiled(kernel, place.target, None, fast_math), place.gpu).launch, grid, _packer(kernel), pick)
+            for kernel, grid, pick in self._launches
+        ]
 
-    def __call__(self, arguments: Sequence[Any], scalars: list[int]) -> Any:
-        known, copies, made = [], [], []
+    def run(self, arguments: Sequence[Any], scalars: list[int]) -> Any:
+        known, inputs, made = [], [], []
         for position in self._inputs:
             tensor = arguments[position]
             address = tensor.data_ptr()
             if address % arrays.ALIGN or not tensor.is_contiguous() or tensor.is_neg():
-                copies.append(arrays.dense(tensor))
-                address = copies[-1].data_ptr()
+                tensor = arrays.dense(tensor)
+                address = tensor.data_ptr()
+            inputs.append(tensor)
             known.append(address)
-        for shape, strides, dtype in self._layouts:
-            tensor = self._empty(shape, strides, dtype=dtype, device=self._place)
+        for allocate, model in self._allocations:
+            tensor = allocate(inputs[model])
             made.append(tensor)
             known.append(tensor.data_ptr())
         known += scalars
         known += self._counts
-        stream = self._stream(self._ordinal)
-        for start, grid, pack, pick in self._functions:
-            start(grid, pack(*pick(known)[:-1]), stream)
+        stream = self._stream()
+        for start, grid, pack, pick in self._starts:
+            start(grid, pack(*pick(known)), stream)
         return self._returned(made)
 
 
-def _strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(math.prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape)))
+def _allocator(shape: tuple[int, ...], element: Any) -> Callable[[Any], Any]:
+    strides = tuple(math.prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape)))
+    return operator.methodcaller("new_empty_strided", shape, strides, dtype=arrays.torch_dtype(element))
 
 
-def place_of(
-    given: Sequence[Any], device: str | None, target: str | Target | None
-) -> tuple[Device | None, Target, int | None]:
-    """The GPU for these arrays, its target, and the LDS that a block may use if that is less than the target's."""
-    found, _ = choose_device(device, given)
-    chosen = choose_target(found, target)
-    is_borrowed = found is not None and chosen.vendor == "nvidia" and found.architecture not in ("sm_80", "sm_90")
-    return found, chosen, _LDS_OF_ANY_NVIDIA_GPU if is_borrowed else None
+def _packer(kernel: Kernel) -> Callable[..., bytes]:
+    sizes = [8 if isinstance(param.type, PtrType) else param.type.element.nbytes for param in kernel.params]
+    return struct.Struct("@" + "".join(_FORMATS[size] for size in sizes)).pack
 
 
 def prepare_call(
-    formula: Formula,
-    sizes: Mapping[str, int],
-    given: Sequence[Any],
-    device: str | None,
-    target: str | Target | None,
-    fast_math: bool,
+    formula: Formula, sizes: Mapping[str, int], given: Sequence[Any], place: Place, fast_math: bool
 ) -> Call:
     """`given` holds the arguments that are arrays."""
-    found, target, lds_bytes = place_of(given, device, target)
-    stages = formula.stages(target, lds_bytes)
-    places = [gpu_of(array) for array in given]
-    if found is None or not places or not all(places):
-        on_gpu = next((place[0] for place in places if place), device)
-        return Call(formula, sizes, stages, on_gpu, target, fast_math)
-    call = TorchCall(formula, sizes, stages, device, target, fast_math)
-    call.bind(found, given[0])
-    return call
+    is_resident = bool(given) and all(map(gpu_of, given))
+    return (TorchCall if is_resident else Call)(formula, sizes, place, fast_math)

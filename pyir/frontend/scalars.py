@@ -18,7 +18,7 @@ from pyir.ir import UsageError
 from pyir.ir.constant import NUMBER_CLASSES
 
 
-def _method(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
+def _method(function: Any, *, reflected: bool = False) -> Callable[..., Any]:
     def method(self: Scalar, *others: Any) -> Any:
         return self.recorder.apply(function, *((*others, self) if reflected else (self, *others)))
 
@@ -92,16 +92,16 @@ _UNCHECKED = object()
 
 @attrs.frozen
 class Replay:
-    """Steps of (function, the places of its operands, the result that the trace relied on)."""
+    """Steps of (function, the places of its one or two operands, the result that the trace relied on)."""
 
-    steps: list[tuple[Callable[..., Any], list[int], Any]]
+    steps: list[tuple[Callable[..., Any], int, int | None, Any]]
     wanted: list[int]
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any] | None:
         """The wanted scalars for these arguments; None if the trace does not hold for them."""
         known = list(arguments)
-        for function, places, relied_on in self.steps:
-            result = function(*[known[place] for place in places])
+        for function, first, second, relied_on in self.steps:
+            result = function(known[first]) if second is None else function(known[first], known[second])
             if relied_on is not _UNCHECKED and result != relied_on:
                 return None
             known.append(result)
@@ -124,7 +124,7 @@ class Recorder:
 
     def apply(self, function: Callable[..., Any], *operands: Any) -> Any:
         """`function` of scalars and plain numbers."""
-        if not all(isinstance(operand, (Scalar, *NUMBER_CLASSES)) for operand in operands):
+        if len(operands) > 2 or not all(isinstance(operand, (Scalar, *NUMBER_CLASSES)) for operand in operands):
             return NotImplemented
         result = self.derive(function, *[x if self.owns(x) else self._constant(x) for x in operands])
         if function is operator.pow:  # the one whose type depends on its operands' values
@@ -137,7 +137,7 @@ class Recorder:
         return isinstance(operand, Scalar)
 
     def _constant(self, number: Any) -> Scalar:
-        return self.derive(lambda: number)
+        return self.derive(lambda _: number, self.arguments[0])
 
     def rely_on(self, function: Callable[[Any], Any], scalar: Scalar) -> Any:
         fact = self.derive(function, scalar)
@@ -158,5 +158,6 @@ class Recorder:
         for order, scalar in sorted(needed.items()):
             assert scalar.function is not None
             relied_on = scalar.value if order in self._relied_on else _UNCHECKED
-            steps.append((scalar.function, [places[operand.order] for operand in scalar.operands], relied_on))
+            first, *second = (places[operand.order] for operand in scalar.operands)
+            steps.append((scalar.function, first, second[0] if second else None, relied_on))
         return Replay(steps, [places[scalar.order] for scalar in wanted])

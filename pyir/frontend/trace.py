@@ -23,15 +23,11 @@ from pyir.ops import tensor
 from pyir.ops.tensor import ShapeError, Size, TensorType, shape_of
 from pyir.registry import OpDef
 
-_active: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("trace", default=None)
-
-
-def is_tracing() -> bool:
-    return _active.get() is not None
+ACTIVE: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("trace", default=None)
 
 
 def current() -> Trace:
-    trace = _active.get()
+    trace = ACTIVE.get()
     if trace is None:
         raise UsageError("pyir.tensor works on the arguments of a @pyir.jit function, while that function runs")
     return trace
@@ -54,11 +50,11 @@ class Trace:
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        token = _active.set(self)
+        token = ACTIVE.set(self)
         try:
             yield
         finally:
-            _active.reset(token)
+            ACTIVE.reset(token)
 
     def array(self, position: int, element: ScalarType, rank: int) -> Value:
         argument = self.recorder.arguments[position]

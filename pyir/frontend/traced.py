@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
@@ -63,6 +64,10 @@ class Tensor:
     def shape(self) -> tuple[Any, ...]:
         """Its sizes. One that may differ in the next call acts as an int, without tying the kernel to its value."""
         return tuple(map(current().size, shape_of(value_of(self).type)))
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
 
     @property
     def T(self) -> Transposed:
@@ -230,10 +235,12 @@ def named(name: str, doc: str, function: Callable[..., Tensor], *aliases: str) -
     return public(*aliases)(function)
 
 
-def check_call(name: str, signature: inspect.Signature, args: Any, options: Any) -> inspect.BoundArguments:
+def check_call(
+    name: str, signature: inspect.Signature, args: Any, options: Any, also: Sequence[str] = ()
+) -> inspect.BoundArguments:
     open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values())
     for option in (option for option in options if option not in signature.parameters and not open_ended):
-        raise unknown_name(f"argument of {name}", option, signature.parameters)
+        raise unknown_name(f"argument of {name}", option, [*signature.parameters, *also])
     try:
         return signature.bind(*args, **options)
     except TypeError as error:

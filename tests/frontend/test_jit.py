@@ -269,3 +269,11 @@ def test_arrays_past_two_to_the_31_elements_on_a_gpu(each_wave_size, torch):
     assert pyir.jit(lambda x: x + 1)(x)[-1, 6:9].tolist() == [1, 4, 1]
     assert pyir.jit(lambda x, w: x + w)(x, x[-1])[-2:, 7].tolist() == [3, 6]
     assert kernels.argmax(x.view(-1)).item() == 2**31 + 7
+
+
+def test_fast_math_is_opt_in():
+    def formula(x, y):
+        return x * y + x
+
+    exact, fast = (pyir.jit(formula, fast_math=fast).lower(X, X).compile()[0].asm for fast in (False, True))
+    assert "fma" in fast and "fma" not in exact

@@ -161,13 +161,13 @@ def test_reductions_of_nan_and_infinities(each_wave_size, length):
 
 def test_statistics(each_wave_size):
     def function(x):
-        return x.mean(-1), x.var(-1), x.var(-1, ddof=1, keepdims=True)[...], x.std(-1), x.mean(-1, dtype=np.float32)
+        return x.mean(-1), x.var(-1), x.var(-1, ddof=1, keepdims=True), x.std(-1), x.mean(-1, dtype=np.float32)
 
     x = np.random.default_rng(0).standard_normal((4, 333)).astype(np.float32) + 50
     for result, exact in zip(
         pyir.jit(function)(x, **each_wave_size.options), function(x.astype(np.float64)), strict=True
     ):
-        np.testing.assert_allclose(result, exact, rtol=1e-6, strict=False)
+        np.testing.assert_allclose(result, exact, rtol=1e-6)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, bfloat16])

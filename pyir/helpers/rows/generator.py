@@ -11,7 +11,7 @@ from pyir.helpers.rows.row import Piece, Row
 from pyir.helpers.rows.sweeps import Sweeper
 from pyir.helpers.rows.tiling import Tiling, choose_tiling, widest_access
 from pyir.ir import I64, Target, UsageError
-from pyir.ops.tensor import Shape
+from pyir.ops.tensor import Shape, TensorType
 
 _FLAT_LANES, _FLAT_CHUNKS = 256, 2
 
@@ -27,8 +27,11 @@ class _Generator:
         b.known_target, b.location = target, group.ops[-1].location
         self.group, self.tiling = group, tiling
         self.parameters = Parameters(b, group)
-        for value in (*group.inputs, *group.outputs):
-            self.parameters.of(value)
+        # NVIDIA's assembler moves a load past a barrier if it knows that nothing else can write the array.
+        is_early = target.vendor == "nvidia" and group.reductions and not (tiling.late_weights or tiling.chunks)
+        pinned = {weight.value for weight in group.weights} if is_early else set()
+        for value in sorted((*group.inputs, *group.outputs), key=lambda value: not isinstance(value.type, TensorType)):
+            self.parameters.of(value, noalias=value not in pinned)
         self.block = b.cast(b.block_id_x(), I64)
 
     def stage(self, rows: Shape, description: str, rows_a_block: int = 1, blocks_a_row: int = 1) -> Stage:

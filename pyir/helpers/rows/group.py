@@ -6,6 +6,7 @@ shape (m,) has the frame (m, 1), and a weight of shape (n,) the frame (1, n).
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -44,7 +45,7 @@ class Group:
     def length(self) -> Size:
         return self.shape[-1]
 
-    @property
+    @functools.cached_property
     def operands(self) -> list[Operand]:
         """What the ops read from outside, apart from the factors of a matrix product."""
         found = (source for op in self.ops for source in self.sources[op] if isinstance(source, Operand))
@@ -54,6 +55,11 @@ class Group:
     def inputs(self) -> list[Value]:
         factors = self.product.operands if self.product else ()
         return list(dict.fromkeys([*factors, *[operand.value for operand in self.operands]]))
+
+    @property
+    def weights(self) -> list[Operand]:
+        """The operands that change along a row, and that several rows share."""
+        return [operand for operand in self.operands if self.varies(operand) and operand.frame != self.shape]
 
     @property
     def reductions(self) -> list[Op]:

@@ -46,7 +46,7 @@ class Parameters:
         self._b, self._group = b, group
         self.made: dict[Value | Shape, Value] = {}
 
-    def of(self, value: Value) -> Value:
+    def of(self, value: Value, *, noalias: bool = True) -> Value:
         """A pointer to a tensor, or a scalar itself."""
         if value.constant is not None:
             return self._b.constant(value.constant)
@@ -55,7 +55,7 @@ class Parameters:
             name = self._b.kernel.unused_name(value.name or ("out" if written else "in"))
             if isinstance(value.type, TensorType):
                 pointer = PtrType(stored_type(value.type.elem))
-                self.made[value] = self._b.param(name, pointer, True, not written, written, ACCESS_BYTES)
+                self.made[value] = self._b.param(name, pointer, noalias, not written, written, ACCESS_BYTES)
             else:
                 self.made[value] = self._b.param(name, value.type)
         return self.made[value]

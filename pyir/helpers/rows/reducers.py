@@ -13,7 +13,7 @@ from pyir.helpers.rows.formula import lanes_of
 from pyir.helpers.rows.operands import width_of
 from pyir.ir import F32, I16, I32, I64, U16, U32, DataType, Op, ScalarType, Value, VectorType
 from pyir.ir.types import INT_OF_BITS
-from pyir.ops.combine import State, combine_pair
+from pyir.ops.combine import State, combine_pair, fold_halves
 from pyir.registry import Builder
 
 _FLOAT_COMBINES = {"max": "maximum", "min": "minimum", "nanmax": "max", "nanmin": "min"}
@@ -64,21 +64,13 @@ def _order_key(b: IRBuilder, x: Value, *, largest: bool) -> Value:
         key = key ^ _limits(key.type.element)[0] if type.element in (U16, U32) else key
         return key if largest else ~key
     word = INT_OF_BITS[type.element.bits]
-    bits, highest = b.bitcast(x, type.of(word)), _limits(word)[1]
-    size = bits & highest
+    bits, (lowest, highest) = b.bitcast(x, type.of(word)), _limits(word)
     sign = (bits if largest else ~bits) >> word.bits - 1
-    key = (size ^ sign) - sign
+    key = ((bits & highest) ^ sign) - sign
+    # With the worse infinity moved to the very bottom, the NaNs beyond it wrap round to join those at the top.
     infinity = int(np.array(np.inf, type.element.dtype).view(word.dtype))
-    if word is I32:
-        chosen: Value = b.select(size > infinity, highest, key)
-        return chosen
-    # No comparison, so that two 16-bit lanes share each instruction. The subtraction is negative just for NaN.
-    ceiling: Value = b.smax(key, ((infinity - size) >> 15) ^ ~highest)
-    return ceiling
-
-
-def _columns(b: IRBuilder, first: Value, width: int) -> list[Value]:
-    return [b.add(first, lane, no_overflow=True) for lane in range(width)]
+    capped: Value = b.smin(key + (lowest + infinity), lowest + 2 * infinity + 1)
+    return capped
 
 
 @attrs.frozen
@@ -88,11 +80,14 @@ class PackedArgReducer(Reducer):
     largest: bool
 
     def start(self, b: IRBuilder, x: Value, column: Value) -> State:
-        half, width = INT_OF_BITS[self.accumulator.bits // 2], width_of(x)
-        keys = lanes_of(b, b.cast(_order_key(b, x, largest=self.largest), half), 1)
-        halves = [(b.cast(~at, half), key) for at, key in zip(_columns(b, column, width), keys, strict=True)]
-        packed = [b.bitcast(b.vec_pack(pair), self.accumulator) for pair in halves]
-        return [b.vec_pack(packed) if width > 1 else packed[0]]
+        keys, width = lanes_of(b, _order_key(b, x, largest=self.largest), 1), width_of(x)
+        narrow, half = keys[0].type.element, INT_OF_BITS[self.accumulator.bits // 2]
+        pairs = [b.vec_pack([width - 1 - lane, key], narrow) for lane, key in enumerate(keys)]
+        best = fold_halves(b.smax, [b.bitcast(pair, INT_OF_BITS[2 * narrow.bits]) for pair in pairs])
+        # The halves are widened only now, so that a long row of short keys pays for it once a vector.
+        best = b.bitcast(b.cast(b.bitcast(best, VectorType(narrow, 2)), half), self.accumulator)
+        b.schedule_fence()  # else every vector's keys are made first, in twice the registers
+        return [best + ((1 << half.bits) - width - b.cast(column, self.accumulator))]
 
     def finish(self, b: IRBuilder, state: State) -> Value:
         return b.cast(~state[0] & (1 << self.accumulator.bits // 2) - 1, I64)
@@ -109,7 +104,7 @@ class PairedArgReducer(Reducer):
         return [b.const(limit, I64) for limit in _limits(I64)]
 
     def start(self, b: IRBuilder, x: Value, column: Value) -> State:
-        columns = _columns(b, b.cast(column, I64), width_of(x))
+        columns = [b.cast(column, I64) + lane for lane in range(width_of(x))]
         key = b.cast(_order_key(b, x, largest=self.largest), I64)
         return [key, b.vec_pack(columns) if isinstance(x.type, VectorType) else columns[0]]
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 
 import attrs
 
 from pyir.helpers.builder import IRBuilder
-from pyir.helpers.rows.formula import spread
+from pyir.helpers.rows.formula import Source, spread
 from pyir.helpers.rows.group import Group, Operand
 from pyir.helpers.rows.operands import Parameters
 from pyir.helpers.rows.tiling import Tiling, body_vectors
@@ -16,6 +17,7 @@ from pyir.ir import I32, I64, Value, VectorType
 from pyir.ops.tensor import Shape, TensorType
 
 _LONGEST_WITH_I32 = 2**30
+_REALIGNING_BYTES = 8  # narrower loads strain L1, and wider ones take more registers and selects
 
 
 @attrs.frozen(eq=False)
@@ -63,7 +65,8 @@ class Row:
     def locate(self, group: Group) -> None:
         """Find where the row starts in each array, ahead of any loop or branch."""
         b = self._b
-        for source in (*group.operands, *group.outputs):
+        sources: list[Source] = [*group.operands, *group.outputs]
+        for source in sources:
             frame = group.frame(source)
             row = self._parameters.row_within(frame[: len(self._axes)], self.index, self._axes)
             self._starts[frame] = b.const(0, I64) if row is None else row * (self.length if group.varies(source) else 1)
@@ -129,18 +132,21 @@ class Row:
         return self._parameters.load(value, self._index(frame, piece.column), piece.width, value.type.element.nbytes)
 
     def _realigned(self, pointer: Value, piece: Piece) -> Value:
-        """NVIDIA has no misaligned loads, so load the two vectors around the piece and shift them."""
+        """NVIDIA has no misaligned loads, so load the aligned words around the piece and shift them."""
         b, type = self._b, VectorType(pointer.type.element, piece.width)
         assert self._head is not None
-        if type.nbytes < 4:
-            return b.global_load(pointer, piece.column, type, align=type.element.nbytes)
-        count = type.nbytes // 4
-        around = [b.global_load(pointer, self._sum(piece.unskewed, ahead), type) for ahead in (0, piece.width)]
-        words = [word for vector in around for word in b.vec_unpack(b.bitcast(vector, VectorType(I32, count)))]
-        offset = b.cast(self._head, I32) * type.element.nbytes
-        for step in (count >> power for power in range(1, count.bit_length())):
-            moves = b.cmp_ne(offset & 4 * step, 0)
-            words = [b.select(moves, far, near) for near, far in zip(words, words[step:], strict=False)]
+        unit = VectorType(type.elem, min(_REALIGNING_BYTES, type.nbytes) // type.elem.nbytes)
+        if unit.nbytes < 4:
+            return b.global_load(pointer, piece.column, type, align=type.elem.nbytes)
+        first, count = self._sum(piece.unskewed, self._head & -unit.count), type.nbytes // 4
+        around = [
+            b.global_load(pointer, self._sum(first, ahead), unit) for ahead in range(0, piece.width + 1, unit.count)
+        ]
+        words = [word for part in around for word in b.vec_unpack(b.bitcast(part, VectorType(I32, unit.nbytes // 4)))]
+        offset = b.cast(self._head, I32) * type.elem.nbytes
+        if unit.nbytes > 4:
+            skips = b.cmp_ne(offset & 4, 0)
+            words = [b.select(skips, far, near) for near, far in itertools.pairwise(words)]
         if type.element.nbytes < 4:
             pairs = [b.bitcast(b.vec_pack(words[i : i + 2]), I64) for i in range(count)]
             words = [b.cast(b.lshr(pair, b.cast((offset & 3) * 8, I64)), I32) for pair in pairs]

@@ -65,8 +65,9 @@ class Sweeper:
 
     def in_registers(self, pieces: Sequence[Piece]) -> None:
         """Load everything first, weights too, so that no barrier is followed by a wait for memory."""
-        reads = list(dict.fromkeys(operand for sweep in self.sweeps for operand in sweep.reads))
-        scopes = self._load(reads, pieces)
+        late = self._group.weights if self._row.tiling.late_weights else ()
+        reads = dict.fromkeys(operand for sweep in self.sweeps for operand in sweep.reads if operand not in late)
+        scopes = self._load(list(reads), pieces)
         for sweep in self.sweeps:
             self._finish(sweep, self._visit(sweep, scopes))
 

@@ -11,10 +11,10 @@ from pyir.helpers.rows.operands import ACCESS_BYTES, stored_type
 from pyir.ir import Target, UsageError
 from pyir.ir.limits import MAX_BLOCK_SIZE
 
-_SMALL_BLOCK = 128
 _SHORTEST_SKEWED = 16  # vectors; in a shorter row the ends would cost more than wide accesses save
 _MOST_RESIDENT = 2048  # vectors of a row
 _LDS_RESERVE = 2048  # for the reductions' slots, and what a driver keeps for each block
+_MOST_KEPT = 192 << 10  # on NVIDIA the rest serves as L1, which the loads in flight need
 
 
 @attrs.frozen
@@ -22,7 +22,8 @@ class Tiling:
     """`lanes` threads share a row, and a block has `rows` rows. An access moves `width` elements.
 
     With `chunks` None the row stays in registers. Otherwise each thread takes that many vectors at a time, and
-    up to `lds_bytes` of the row wait in LDS between one reduction and the next.
+    up to `lds_bytes` of the row wait in LDS between one reduction and the next. With `late_weights`, what
+    rows share is loaded where it is used, not at the start.
     """
 
     lanes: int
@@ -30,6 +31,7 @@ class Tiling:
     rows: int = 1
     chunks: int | None = None
     lds_bytes: int = 0
+    late_weights: bool = False
 
     def check(self, target: Target) -> None:
         if min(self.lanes, self.rows, self.width, self.chunks or 1) < 1 or self.width & self.width - 1:
@@ -52,30 +54,38 @@ def body_vectors(length: int, width: int) -> int:
     return length // width if length % width == 0 else max(length // width - 1, 0)
 
 
-def _resident_lanes(vectors: int, target: Target) -> int:
-    """About `preferred` vectors to a thread, leaving as few threads idle as can be."""
-    wave = target.wave_size
-    preferred = 2 if target.vendor == "amd" else 3
+def _resident_lanes(vectors: int, preferred: int, wave: int) -> int:
+    """About `preferred` vectors to a thread, with few threads idle. Powers of two fill a GPU best."""
     choices = [1 << power for power in range(wave.bit_length())] + list(range(2 * wave, MAX_BLOCK_SIZE + 1, wave))
 
     def cost(lanes: int) -> float:
         chunks = max(-(-vectors // lanes), 1)
         idle = lanes * chunks / max(vectors, 1) - 1
-        return 8 * idle + abs(math.log2(chunks / preferred)) + (lanes & lanes - 1 != 0) / 2 + (lanes < min(vectors, 8))
+        return 8 * idle + abs(math.log2(chunks / preferred)) + 0.6 * (lanes.bit_count() > 1)
 
-    return min((lanes for lanes in choices if lanes * 4 >= vectors), key=cost)
+    return min((lanes for lanes in choices if lanes * max(preferred, 4) >= vectors), key=cost)
 
 
 def choose_tiling(group: Group, length: int, target: Target, lds_bytes: int) -> Tiling:
-    """`lds_bytes` is the most that a block may use."""
-    width = widest_access(group)
-    aligned = math.gcd(length, width)
-    if 2 * aligned >= width or length < _SHORTEST_SKEWED * width:
+    """`lds_bytes` is the most that a block may use. The numbers were tuned on Hopper."""
+    width = widest = widest_access(group)
+    aligned = math.gcd(length, widest)
+    if 2 * aligned >= widest or length < _SHORTEST_SKEWED * widest:
         width = aligned
     vectors = body_vectors(length, width)
     if not group.reductions and vectors > _MOST_RESIDENT // 2:
         return Tiling(256, width, chunks=2)
-    if vectors <= _MOST_RESIDENT:
-        lanes = _resident_lanes(vectors, target)
-        return Tiling(lanes, width, rows=max(_SMALL_BLOCK // lanes, 1) if lanes <= target.wave_size else 1)
-    return Tiling(512 if vectors <= 8192 else 1024, width, chunks=4, lds_bytes=lds_bytes - _LDS_RESERVE)
+    if vectors > _MOST_RESIDENT:
+        lanes = MAX_BLOCK_SIZE // 2 if vectors <= 3 * _MOST_RESIDENT else MAX_BLOCK_SIZE
+        # A thread of the largest block has 64 registers on NVIDIA, too few for four vectors of three arrays.
+        crowded = sum(map(group.varies, group.operands)) > (2 if lanes == MAX_BLOCK_SIZE else 4)
+        return Tiling(lanes, width, chunks=2 if crowded else 4, lds_bytes=min(lds_bytes - _LDS_RESERVE, _MOST_KEPT))
+
+    # NVIDIA's assembler widens early weights ahead of the barrier, and two of them then cost half the occupancy.
+    late = target.vendor == "nvidia" and len(group.weights) > 1 and bool(group.reductions)
+    preferred = min((3 if late else 2) * widest // width, 8)
+    lanes = _resident_lanes(vectors, preferred, target.wave_size)
+    if lanes > target.wave_size:
+        return Tiling(lanes, width, late_weights=late)
+    waves = 2 if length >= lanes * widest else 8  # blocks that move only a few bytes cannot be started fast enough
+    return Tiling(lanes, width, rows=waves * target.wave_size // lanes, late_weights=late)
