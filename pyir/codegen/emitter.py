@@ -144,14 +144,40 @@ class BodyEmitter:
         values = self.values
         values.update(zip(region.args, args, strict=True))
         outer, self.members = self.members, members
+        staying = None
         for op in region:
+            if op.has(Trait.EXIT) and self._leaves_cross_lane_loop(op):
+                staying = self._pretend_to_choose()
             if not op.has(Trait.YIELD):
                 values.update(zip(op.results, self._lower(op), strict=True))
                 self._hide_from_scalar_loads(op)
         self.members = outer
         if region.owner is not None:
             self.op = region.owner
+        if staying is not None:
+            self.begin(staying)
+            return [LLVMValue(result.type, "zeroinitializer") for result in self.op.results]
         return None if region.exits else [values[value] for value in region.yielded]
+
+    def _leaves_cross_lane_loop(self, exit: Op) -> bool:
+        """Whether AMD's lanes can reach `exit` in different trips of a loop that holds a cross-lane op."""
+        if self.target.vendor != "amd" or self.uniformity.control(exit)[0] is not Uniformity.VARYING:
+            return False
+        outer = exit.parent
+        while outer is not None and not (outer.has(Trait.LOOP) and is_convergent(outer)):
+            outer = outer.parent
+        return outer is not None
+
+    def _pretend_to_choose(self) -> str:
+        """Branch on a hidden true, and give the label of the side that never runs.
+
+        Code that can only end the thread is outside the loop to LLVM, which runs it once for the lanes of all trips.
+        """
+        leaving, staying = self.label(), self.label()
+        hidden = self.emit(I32, 'call i32 asm sideeffect "", "=s,0"(i32 1)')
+        self.statement(f"br {self.emit(I1, f'icmp ne {hidden}, 0')}, label %{leaving}, label %{staying}")
+        self.begin(leaving)
+        return staying
 
     def _hide_from_scalar_loads(self, op: Op) -> None:
         """AMD's scalar cache misses other waves' stores, and LLVM would use it after a barrier all the same."""

@@ -148,3 +148,29 @@ def test_a_barrier_shows_what_other_waves_wrote_to_global_memory(device, noalias
 def test_a_load_after_a_barrier_is_neither_reused_nor_served_by_the_scalar_cache(target, load, noalias):
     assembly = pyir.compile(handing_on(noalias=noalias), target).asm
     assert load in re.split(r"bar\.sync|s_barrier", assembly)[-1]
+
+
+def leaving_by_turns():
+    """In trip i, the threads with t % 4 == i vote and end."""
+    b = IRBuilder("by_turns", block_size=32)
+    t, out = b.thread_id_x(), b.param("out", PtrType(pyir.I64))
+    loop = b.scf_for_iter(0, b.param("trips", I32), 1, [("turn", 0)])
+    with loop as (_, (turn,)):
+        with b.scf_if(b.cmp_eq(t & 3, turn)):
+            b.global_store(out, t, b.ballot(t >= 0))
+            b.ret()
+        b.scf_yield(turn + 1)
+    return b.kernel
+
+
+def test_lanes_that_end_in_different_trips_vote_apart(device):
+    out = np.zeros(32, np.int64)
+    device.launch(leaving_by_turns(), 1, [out, 4])
+    np.testing.assert_array_equal(out, 0x11111111 << np.arange(32) % 4)
+
+
+@pytest.mark.parametrize("target", AMD)
+def test_code_before_a_return_stays_in_its_loop(target):
+    blocks = re.split(r"^(?=\.LBB|; %bb)", pyir.compile(leaving_by_turns(), target).asm, flags=re.MULTILINE)
+    (storing,) = (block for block in blocks if "global_store" in block)
+    assert "Loop" in storing
