@@ -80,6 +80,9 @@ class Pipeline:
         for name in unknown:
             raise unknown_name("option", name, [*_OPTIONS, "observers"])
         require_kernel(kernel)
+        for file in (print_changes, print_stats):
+            if file and file is not True and not hasattr(file, "write"):
+                raise UsageError(f"print_changes and print_stats take True or an open file, got {file!r}")
         # Printing comes first, so that it shows the IR that a check then refuses.
         watching: list[Observer] = [
             printer(None if file is True else file)

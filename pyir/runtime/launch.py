@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 from pyir import passes
@@ -101,7 +101,7 @@ def launch(
         raise unknown_name("option", name, _OPTIONS)
     if not isinstance(max_steps, Real):
         raise LaunchError(f"max_steps must be a number, got {max_steps!r}")
-    if not isinstance(stream, Integral | None):
+    if not isinstance(stream, int | None):
         raise LaunchError(f"stream must be a raw handle, such as a torch stream's .cuda_stream, got {stream!r}")
     binary = None
     if isinstance(kernel, Binary):

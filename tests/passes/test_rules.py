@@ -127,6 +127,7 @@ def test_a_pass_has_typed_options(scratch_registry):
         (lambda kernel: rule(storing), "a rule is text"),
         (lambda kernel: apply_rules(kernel, ["add(x, 0) -> x"]), "a list of what pyir.rule gives"),
         (lambda kernel: apply_rules(kernel, rule("add(x, 0) -> x")), "a list of what pyir.rule gives"),
+        (lambda kernel: Pipeline("fold").run(kernel, print_changes="log.txt"), "an open file"),
         (lambda kernel: apply_rules(kernel.builder, []), "expected a kernel"),
     ],
 )
