@@ -110,7 +110,9 @@ def _option(pass_name: str, function: Callable[..., Any], parameter: inspect.Par
 
 
 def get_pass(name: str) -> PassDef:
-    if not (name in PASSES or (load_plugins() and name in PASSES)):
+    if name not in PASSES:
+        load_plugins()
+    if name not in PASSES:
         raise unknown_name("pass", name, PASSES)
     return PASSES[name]
 

@@ -5,6 +5,7 @@ from pyir.registry.deduce import comparison, no_result, same_type
 from pyir.registry.definition import OpDef
 from pyir.registry.emitter import Emitter, LLVMValue, llvm_suffix, llvm_type
 from pyir.registry.machine import Machine
+from pyir.registry.plugins import load_plugins
 from pyir.registry.schema import (
     BITS,
     BOOLEAN,
@@ -25,5 +26,6 @@ from pyir.registry.table import REGISTER_OP, get, names, unregister
 __all__ = [
     "BITS", "BOOLEAN", "DATA", "FLOAT", "INDEX", "INTEGER", "MEMORY", "NUMERIC", "REGISTER_OP", "SCALAR", "VECTOR",
     "Arg", "Attr", "Builder", "Constraint", "Emitter", "LLVMValue", "Machine", "OpDef",
-    "comparison", "get", "llvm_suffix", "llvm_type", "names", "no_result", "same_type", "unregister",
+    "comparison", "get", "llvm_suffix", "llvm_type", "load_plugins", "names", "no_result",
+    "same_type", "unregister",
 ]  # fmt: skip

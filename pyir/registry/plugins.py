@@ -21,15 +21,15 @@ _lock = threading.RLock()
 _entry_points_loaded = False
 
 
-def load_plugins() -> bool:
-    """Load the entry points of the group `pyir.plugins`, once. Gives True, to read well in a condition.
+def load_plugins() -> None:
+    """Load the entry points of the group `pyir.plugins`, once.
 
     An entry point names a module that registers on import, or a function that does when called.
     """
     global _entry_points_loaded
     with _lock:
         if _entry_points_loaded or not hasattr(sys.modules["pyir"], "__version__"):  # pyir is still importing
-            return True
+            return
         _entry_points_loaded = True
         from importlib import metadata  # slow to import, and most programs never get here
 
@@ -41,7 +41,6 @@ def load_plugins() -> bool:
             except Exception as error:  # one broken package must not take pyir down with it
                 message = f"the pyir plugin {entry.name!r} ({entry.value}) did not load: {described(error)}"
                 warnings.warn(message, stacklevel=1)
-    return True
 
 
 def described(error: BaseException) -> str:

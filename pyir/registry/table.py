@@ -151,7 +151,9 @@ def _effects(
 
 def get(name: str) -> OpDef:
     """The entry of the op called `name`."""
-    if not isinstance(name, str) or not (name in OPS or (load_plugins() and name in OPS)):
+    if isinstance(name, str) and name not in OPS:
+        load_plugins()
+    if not isinstance(name, str) or name not in OPS:
         if isinstance(name, str) and name in UNSUPPORTED:
             raise UnknownNameError(f"{name}: {UNSUPPORTED[name]}")
         raise unknown_name("op", name, OPS)

@@ -1,4 +1,5 @@
 import json
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -202,3 +203,13 @@ def test_listings(pyir_command):
     assert first_column("targets") == list(pyir.TARGETS)
     assert "nvvm.shfl" in set(first_column("ops", "-t", "sm_90")) - set(first_column("ops", "-t", "gfx942"))
     assert "`until`" in pyir_command("passes", "expand").out
+
+
+def test_the_commands_in_the_manual_work(pyir_command):
+    block = (ROOT / "docs/cli.md").read_text(encoding="utf-8").split("```")[1].removeprefix("sh\n")
+    for line in block.splitlines():
+        piped = ""
+        for command in line.split(" | "):
+            words = [ROOT / word if word.startswith("examples/") else word for word in shlex.split(command)[1:]]
+            piped = pyir_command(*words, stdin=piped).out
+    assert all(Path(name).stat().st_size for name in ("rmsnorm.hsaco", "y.npy", "rmsnorm.pyir", "rmsnorm.html"))
