@@ -6,7 +6,7 @@ from typing import Literal
 
 from pyir.ir import Kernel, Target
 from pyir.passes.expand import expand
-from pyir.passes.pipeline import Pipeline, Steps
+from pyir.passes.pipeline import Pipeline, Repeat, Step, Steps
 from pyir.passes.verifier import verify
 
 DEFAULT_PIPELINE = "fold,cse,dce,vf-fuse,expand,fold,cse,dce,barriers"
@@ -26,8 +26,14 @@ def prepare(
         verify(kernel, target)
     copy = kernel.clone()
     expansion = expand(until=until, fast_math=fast_math)
+
+    def configured(step: Step) -> Step:
+        if isinstance(step, Repeat):
+            return Repeat(*map(configured, step.steps))
+        return expansion if step == expand() else step
+
     steps = Pipeline(DEFAULT_PIPELINE if pipeline is None else pipeline).steps
-    Pipeline([expansion if step == expand() else step for step in steps], expansion).run(copy, target)
+    Pipeline(*map(configured, steps), expansion).run(copy, target)
     if checked:
         verify(copy, target)
     return copy

@@ -94,6 +94,8 @@ class OpDef:
 
     def may_fault(self, op: Op) -> bool:
         """Whether running `op` where the program would not have could change the outcome."""
+        if "evaluate" not in self.hooks:  # its expansion could hold anything
+            return True
         return Trait.MAY_FAULT in self.traits or any(op.attrs[a.name] for a in self.attrs if a.promise)
 
     def arg_at(self, position: int) -> Arg:

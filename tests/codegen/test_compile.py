@@ -174,3 +174,8 @@ def test_code_before_a_return_stays_in_its_loop(target):
     blocks = re.split(r"^(?=\.LBB|; %bb)", pyir.compile(leaving_by_turns(), target).asm, flags=re.MULTILINE)
     (storing,) = (block for block in blocks if "global_store" in block)
     assert "Loop" in storing
+
+
+def test_fast_math_reaches_an_expansion_inside_a_repeat():
+    plain, repeated = (pyir.compile(softmax.build(), pipeline=p, fast_math=True) for p in ("expand", "repeat(expand)"))
+    assert repeated.image == plain.image != pyir.compile(softmax.build(), pipeline="expand").image

@@ -152,6 +152,17 @@ def test_licm_never_speculates_a_fault_or_passes_a_write(known_to_run, promises,
     assert names(after("licm", body, **promises).body.last.regions[0]) == left
 
 
+def test_licm_does_not_speculate_an_expansion(scratch_registry):
+    inverse = pyir.REGISTER_OP("my.inverse", args=[pyir.Arg("x")], pure=True)(lambda x: x)
+    inverse.expand(lambda b, x: 100 // x)
+
+    def body(b, p, q, x):
+        with b.scf_for(0, x, 1) as i:
+            b.global_store(q, i, b.my.inverse(x))
+
+    assert names(after("licm", body).body.last.regions[0]) == ["inverse", "store"]
+
+
 @pytest.mark.parametrize(
     ("options", "loops", "multiplies"),
     [("", 0, 10), ("{max_trips=9}", 1, 1), ("{max_trips=0,factor=4}", 1, 6), ("{max_ops=20}", 1, 1)],
