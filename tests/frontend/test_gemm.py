@@ -5,6 +5,7 @@ import pytest
 import pyir
 from pyir import BF16, F16, F32, I32, PtrType
 from pyir.helpers import fuse
+from pyir.helpers.gemm import default_tile
 from pyir.helpers.preshuffle import PreshuffleBSpec, preshuffle
 from pyir.kernels import gemm
 from tests.support import assert_same_bits
@@ -79,8 +80,9 @@ def test_preshuffled_weights_and_strided_views(each_wave_size):
 
 
 def test_a_row_has_the_same_bits_whatever_rows_come_with_it(each_wave_size):
-    a, b, chain = random(300, 136), random(4096, 136), fuse.FusedEpilogue([], F32)
-    many, few = (gemm(rows, b, chain, **each_wave_size.options) for rows in (a, a[:3]))
+    a, b, chain = random(40, 136), random(128, 136), fuse.FusedEpilogue([], F32)
+    large = default_tile(each_wave_size.target)
+    many, few = (gemm(x, b, chain, tile=tile, **each_wave_size.options) for x, tile in ((a, large), (a[:3], None)))
     assert_same_bits(few, many[:3])
 
 

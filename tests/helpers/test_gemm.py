@@ -49,7 +49,7 @@ def test_every_atom(each_target):
         Tile(16, 16, 32),
         Tile(16, 64, 128, stages=1),
         Tile(128, 16, 32, stages=2),
-        Tile(64, 32, 64, (1, 1), stages=4),
+        Tile(32, 32, 64, (1, 1), stages=4),
         Tile(64, 64, 32, (4, 4), stages=3),
     ],
     ids=str,

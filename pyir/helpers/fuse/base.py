@@ -56,7 +56,7 @@ class Slice:
         b, element = self.b, ptr.type.element
         if self.load_kind != "vector" or self.lanes not in _VECTOR_WIDTHS:
             return b.vec_pack([b.global_load(ptr, start() + lane) for lane in range(self.lanes)])
-        # Without a promise, the vectorize pass raises the alignment as far as it can prove.
+        # Without a promise, LLVM and the vectorize pass raise the alignment as far as they can prove it.
         param = b.kernel.param_of(ptr)
         promised = math.gcd(self.lanes * element.nbytes, param.align or 1) if self.aligned and param else 1
         return b.global_load_vN(ptr, start(), element, self.lanes, align=max(promised, element.nbytes))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Sequence
 
@@ -80,15 +81,15 @@ def build(
 
     name = f"gemm_{element}_n{n}_k{k}_{tile}_{chain.kernel_name_suffix()}"[:MAX_NAME_LENGTH]
     b = IRBuilder(name, block_size=math.prod(tile.waves) * target.wave_size)
-    left = Matrix(b.param("A", PtrType(element), noalias=True, readonly=True, align=16), None, k)
-    right = Matrix(b.param("B", PtrType(element), noalias=True, readonly=True, align=16), n, k, preshuffle)
+    left, right = (b.param(name, PtrType(element), noalias=True, readonly=True, align=16) for name in "AB")
     b.param("C", PtrType(chain.dtype), noalias=True, writeonly=True, align=16)
-    b.param("M", I32)
+    m = b.param("M", I32)
     chain.declare_params(b)
     chain.record_runtime(b, N=n)
 
     block = _Block(b, Wave(b, tile, target), target, n)
-    block.store(block.accumulate(left, right) if k else block.wave.zeros(), chain)
+    sums = block.accumulate(Matrix(left, m, k), Matrix(right, n, k, preshuffle)) if k else block.wave.zeros()
+    block.store(sums, chain)
     return Gemm(b.kernel, target, tile, n)
 
 
@@ -109,28 +110,11 @@ class _Block:
         return (first + place % rows) * tile.m, place // rows * tile.n
 
     def _panels(self, left: Matrix, right: Matrix) -> list[Panel]:
-        b, tile, swizzle = self.b, self.tile, self.wave.swizzle
+        tile, swizzle = self.tile, self.wave.swizzle
+        panel = functools.partial(Panel, self.b, self.target, swizzle)
         return [
-            Panel(
-                b,
-                left,
-                swizzle,
-                Order.plain(tile.m),
-                target=self.target,
-                first_row=self.first_m,
-                rows_left=self.m - self.first_m,
-                first_word=0,
-            ),
-            Panel(
-                b,
-                right,
-                swizzle,
-                self.wave.n_order.widened(tile.n),
-                target=self.target,
-                first_row=self.first_n,
-                rows_left=self.n - self.first_n if self.n % tile.n else None,
-                first_word=tile.m * swizzle.row_words,
-            ),
+            panel(left, self.first_m, Order.plain(tile.m), 0),
+            panel(right, self.first_n, self.wave.n_order.widened(tile.n), tile.m * swizzle.row_words),
         ]
 
     def accumulate(self, left: Matrix, right: Matrix) -> Sequence[Value]:

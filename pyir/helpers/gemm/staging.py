@@ -14,16 +14,13 @@ from pyir.helpers.preshuffle import PreshuffleBSpec, emit_preshuffleb_offset
 from pyir.ir import I32, I64, Target, Value, VectorType
 from pyir.ops.primitives.buffer import BUFFER_BYTES, buffer_load
 
-Place = tuple[Value, int]
-"""A word in a stage: a thread's value, and a constant to add."""
-
 
 @attrs.frozen
 class Matrix:
-    """A or B in global memory. `rows` is None where only the launch knows it."""
+    """A or B in global memory."""
 
     ptr: Value
-    rows: int | None
+    rows: int | Value
     columns: int
     preshuffle: PreshuffleBSpec | None = None
 
@@ -40,7 +37,7 @@ class Matrix:
         """Where a column of row 0 lies, in elements. Preshuffled or not, each further row adds `row_stride`."""
         if self.preshuffle is None:
             return column
-        assert self.rows is not None
+        assert isinstance(self.rows, int)
         spec = attrs.evolve(self.preshuffle, elem_bytes=1)
         k_tile, k_in_tile, count = column // spec.block_k, column % spec.block_k, self.rows // spec.block_n
         return emit_preshuffleb_offset(
@@ -49,8 +46,23 @@ class Matrix:
 
     def span(self, rows: int, columns: int) -> int:
         """A bound on the distance between two elements of a tile."""
-        panels = 0 if self.preshuffle is None else -(-columns // self.row_stride)
-        return (rows + panels * (self.rows or 0)) * self.row_stride + columns
+        if self.preshuffle is not None and isinstance(self.rows, int):
+            rows += -(-columns // self.row_stride) * self.rows
+        return rows * self.row_stride + columns
+
+
+@attrs.frozen
+class Row:
+    """One row of which a thread moves a chunk. `exists` is None if the matrix is sure to have it."""
+
+    offset: Value
+    exists: Value | None
+    word: Value
+    words_on: int
+
+    def place(self, stage: Value) -> Value:
+        """The chunk's word in LDS. The constant comes last, so that it goes into the instruction."""
+        return stage + self.word + self.words_on
 
 
 class Panel:
@@ -60,73 +72,56 @@ class Panel:
     """
 
     def __init__(
-        self,
-        b: IRBuilder,
-        matrix: Matrix,
-        swizzle: Swizzle,
-        order: Order,
-        *,
-        target: Target,
-        first_row: Value,
-        rows_left: Value | None,
-        first_word: int,
+        self, b: IRBuilder, target: Target, swizzle: Swizzle, matrix: Matrix, first_row: Value, order: Order, word: int
     ) -> None:
-        self.b, self.matrix, self.target = b, matrix, target
-        rows, self.tile_k = 1 << len(order.moves), swizzle.chunks * CHUNK
-        self.offset_type = I32 if matrix.span(rows, self.tile_k) < BUFFER_BYTES // 2 else I64
+        """The rows from `first_row` go, in `order`, to a stage's words from `word`."""
+        self.b, self.matrix, self.tile_k = b, matrix, swizzle.chunks * CHUNK
+        height, stride = 1 << len(order.moves), matrix.row_stride
+        self._base = b.cast(first_row, I64) * stride
+        self._offset_type = I32 if matrix.span(height, self.tile_k) < BUFFER_BYTES // 2 else I64
         # Whether a K tile's offset and that of a column within it simply add.
-        stride = matrix.row_stride
-        self.base_is_shared = not matrix.preshuffle or stride % self.tile_k == 0 or self.tile_k % stride == 0
+        self._base_is_shared = not matrix.preshuffle or stride % self.tile_k == 0 or self.tile_k % stride == 0
+        fits_buffer = matrix.alignment == CHUNK and self._base_is_shared and self._offset_type is I32
+        self._uses_buffer = fits_buffer and buffer_load.runs_on(target)
+
         thread, rows_at_once = b.thread_id_x(), b.kernel.threads(target) // swizzle.chunks
         # Where there are more threads than chunks, the spare ones may repeat the work of others.
-        lds_row, chunk = (thread >> swizzle.chunks.bit_length() - 1) & rows - 1, thread & swizzle.chunks - 1
-        word, row = swizzle.word(lds_row, chunk), move_bits(b, lds_row, order.moves)
-        self.is_needed = thread < rows * swizzle.chunks if rows < rows_at_once else None
+        self.is_needed = thread < height * swizzle.chunks if height < rows_at_once else None
+        lds_row, chunk = (thread >> swizzle.chunks.bit_length() - 1) & height - 1, thread & swizzle.chunks - 1
         self.column = chunk * CHUNK
-        self.base = b.cast(first_row, I64) * matrix.row_stride
-        self.places: list[Place] = []
-        self.row_offsets: list[Value] = []
-        self.row_exists: list[Value | None] = []
-        for step in range(0, rows, rows_at_once):
-            moved, offset = swizzle.moved(word, step)
-            self.places.append((moved, first_word + offset))
-            wanted = row + order.of(step)
-            self.row_exists.append(None if rows_left is None else wanted < rows_left)
-            inside = wanted if rows_left is None else b.smin(wanted, rows_left - 1)
-            self.row_offsets.append(b.cast(inside, self.offset_type) * matrix.row_stride)
+        own_word, own_row = swizzle.word(lds_row, chunk), move_bits(b, lds_row, order.moves)
+        is_whole = isinstance(matrix.rows, int) and matrix.rows % height == 0
+        last = None if is_whole else matrix.rows - 1 - first_row
+        self.rows: list[Row] = []
+        for step in range(0, height, rows_at_once):
+            row, (moved, words_on) = own_row + order.of(step), swizzle.moved(own_word, step)
+            row, exists = (row, None) if last is None else (b.smin(row, last), row <= last)
+            self.rows.append(Row(b.cast(row, self._offset_type) * stride, exists, moved, word + words_on))
 
-    def indices(self, first_column: Value, column: Value) -> list[tuple[Value, Value]]:
-        """The index of `first_column + column` in each of this thread's rows, as an i64 base and an offset."""
+    def locate(self, first_column: Value, column: Value) -> tuple[Value, Value | int]:
+        """Where `first_column + column` lies in the panel's first row: an i64 base, and this thread's offset."""
         b, matrix, first = self.b, self.matrix, self.b.cast(first_column, I64)
-        if not self.base_is_shared:
-            base = self.base + matrix.column_offset(b, first + b.cast(column, I64))
-            return [(base, offset) for offset in self.row_offsets]
-        base = self.base + matrix.column_offset(b, first)
-        own = matrix.column_offset(b, b.cast(column, self.offset_type))
-        return [(base, offset + own) for offset in self.row_offsets]
+        if not self._base_is_shared:
+            return self._base + matrix.column_offset(b, first + b.cast(column, I64)), 0
+        return self._base + matrix.column_offset(b, first), matrix.column_offset(b, b.cast(column, self._offset_type))
 
     def _load(self, base: Value, offset: Value, width: int) -> Value:
-        b, ptr, alignment = self.b, self.matrix.ptr, self.matrix.alignment
+        b, ptr = self.b, self.matrix.ptr
         type = VectorType(ptr.type.element, width)
-        if alignment == CHUNK and self.base_is_shared and offset.type is I32 and buffer_load.runs_on(self.target):
-            value: Value = b.amdgcn.buffer_load(ptr, base, offset, type=type)
-            return value
-        return b.global_load(ptr, base + b.cast(offset, I64), type, align=alignment * type.elem.nbytes)
+        if self._uses_buffer:
+            return b.amdgcn.buffer_load(ptr, base, offset, type=type)
+        return b.global_load(ptr, base + b.cast(offset, I64), type, align=self.matrix.alignment * type.elem.nbytes)
 
     def load(self, first_column: Value, columns: int) -> list[Value]:
         """This thread's chunks of a K tile that has `columns` columns. Those after them are zero."""
-        b, matrix = self.b, self.matrix
-        ragged = columns < self.tile_k
-        width = matrix.alignment if ragged or matrix.preshuffle else CHUNK
+        b, ragged = self.b, columns < self.tile_k
+        width = self.matrix.alignment if ragged or self.matrix.preshuffle else CHUNK
         pieces = []
         for start in range(0, CHUNK, width):
             column = self.column + start
-            indices = self.indices(first_column, b.smin(column, columns - width) if ragged else column)
-            loaded = [self._load(base, offset, width) for base, offset in indices]
-            if ragged:
-                inside = column < columns
-                loaded = [b.select(inside, piece, 0.0) for piece in loaded]
-            pieces.append(loaded)
+            base, offset = self.locate(first_column, b.smin(column, columns - width) if ragged else column)
+            loaded = [self._load(base, row.offset + offset, width) for row in self.rows]
+            pieces.append([b.select(column < columns, piece, 0.0) for piece in loaded] if ragged else loaded)
         return [b.bitcast(_joined(b, row), VectorType(I32, CHUNK_WORDS)) for row in zip(*pieces, strict=True)]
 
 
@@ -146,9 +141,9 @@ class RegisterCopy:
 
     def begin(self, first_column: Value, columns: int, stage: Value) -> list[tuple[Value, Value]]:
         return [
-            (stage + word + offset, chunk)
+            (row.place(stage), chunk)
             for panel in self.panels
-            for (word, offset), chunk in zip(panel.places, panel.load(first_column, columns), strict=True)
+            for row, chunk in zip(panel.rows, panel.load(first_column, columns), strict=True)
         ]
 
     def end(self, held: Sequence[tuple[Value, Value]]) -> None:
@@ -167,13 +162,11 @@ class AsyncCopy(RegisterCopy):
         if columns < self.panels[0].tile_k:
             return super().begin(first_column, columns, stage)
         for panel in self.panels:
-            indices = panel.indices(first_column, panel.column)
+            base, offset = panel.locate(first_column, panel.column)
             with contextlib.nullcontext() if panel.is_needed is None else self.b.scf_if(panel.is_needed):
-                for (word, words_on), (base, offset), exists in zip(
-                    panel.places, indices, panel.row_exists, strict=True
-                ):
-                    source = base + self.b.cast(offset, I64)
-                    self.b.nvvm.cp_async(self.lds, stage + word + words_on, panel.matrix.ptr, source, exists)
+                for row in panel.rows:
+                    source = base + self.b.cast(row.offset + offset, I64)
+                    self.b.nvvm.cp_async(self.lds, row.place(stage), panel.matrix.ptr, source, row.exists)
         self.b.nvvm.cp_async_commit(self.lds)
         return []
 
