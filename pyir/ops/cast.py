@@ -110,7 +110,7 @@ def _(llvm: Emitter, x: LLVMValue, *, to: ScalarType) -> LLVMValue:
         if source.is_float:
             return _float_to_int(llvm, x, type)
         return llvm.convert("trunc" if to.bits < source.bits else "sext" if source.is_signed else "zext", x, type)
-    if source is BF16 and to is F32 and llvm.target.vendor == "nvidia" and type.lanes % 2 == 0:
+    if source is BF16 and to is F32 and llvm.target.vendor == "nvidia" and type.lanes % 2 == 0 and type.lanes > 2:
         return _widen_bf16_pairs(llvm, x, type.lanes)
     single = llvm.convert("fpext" if source.is_float else "sitofp" if source.is_signed else "uitofp", x, type.of(F32))
     if _rounds_twice(source, to):

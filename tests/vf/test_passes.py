@@ -7,7 +7,7 @@ import pytest
 
 import pyir
 from examples import vf_layernorm, vf_online_softmax, vf_softmax
-from pyir import F16, F32, I32, U8, IRBuilder, PtrType
+from pyir import BF16, F16, F32, I32, U8, IRBuilder, PtrType
 from tests.support import bits, count
 
 
@@ -241,3 +241,10 @@ def test_cse_and_dce_work_on_lowered_registers():
 def test_the_examples_use_no_scratch_and_no_lds(example, target):
     report = pyir.compile(example.build(), target).report
     assert (report.scratch_bytes, report.spills, report.lds_bytes) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("target", pyir.TARGETS)
+def test_widening_bf16_compiles_whatever_a_thread_holds(target):
+    t = Bench(BF16)
+    kernel = t.close(t.vf.Cast(t.x, t.vf.RegTensor(), t.every, layout="ONE"), t.vf.Sqrt(t.y, t.y, t.every))
+    assert "sqrt" in pyir.compile(kernel, target).asm
