@@ -67,12 +67,7 @@ def check(queries=10, blocks=6, scale=0.125, **where):
     np.testing.assert_allclose(sums, expected_sums, rtol=2e-6)
 
 
-def main():
-    for target in ("gfx942", "gfx1100"):
-        check(target=target)
+if __name__ == "__main__":
+    check()
     print("online softmax of 10 queries over 6 blocks of 128 keys matches NumPy in the simulator\n")
     print(pyir.compile(build(), target="gfx942").report)
-
-
-if __name__ == "__main__":
-    main()

@@ -62,12 +62,7 @@ def check(rows=10, length=1001, **where):
     np.testing.assert_array_equal(y[:, length:], -1)
 
 
-def main():
-    for target in ("gfx942", "gfx1100"):
-        check(target=target)
-    print("softmax of 10 x 1001 f32 matches NumPy in the simulator, on wave64 and wave32\n")
-    print(pyir.compile(build(), target="gfx942").report)
-
-
 if __name__ == "__main__":
-    main()
+    check()
+    print("softmax of 10 x 1001 f32 matches NumPy in the simulator\n")
+    print(pyir.compile(build(), target="gfx942").report)

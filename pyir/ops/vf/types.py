@@ -44,16 +44,20 @@ class VariableType(Type):
     __slots__ = ()
 
 
-@attrs.frozen(cache_hash=True)
-class RegisterType(VariableType):
-    """256 bytes, as lanes of `dtype`."""
-
-    keyword: ClassVar[str] = "vreg"
+@attrs.frozen
+class _WithDtype(VariableType):
     dtype: ScalarType = attrs.field(converter=lane_dtype)
 
     @property
     def element(self) -> ScalarType:
         return self.dtype
+
+
+@attrs.frozen
+class RegisterType(_WithDtype):
+    """256 bytes, as lanes of `dtype`."""
+
+    keyword: ClassVar[str] = "vreg"
 
 
 @attrs.frozen
@@ -67,16 +71,11 @@ class MaskType(VariableType):
         return U16
 
 
-@attrs.frozen(cache_hash=True)
-class CursorType(VariableType):
+@attrs.frozen
+class CursorType(_WithDtype):
     """A place in a tile of `dtype` elements."""
 
     keyword: ClassVar[str] = "vcursor"
-    dtype: ScalarType = attrs.field(converter=lane_dtype)
-
-    @property
-    def element(self) -> ScalarType:
-        return self.dtype
 
 
 @attrs.frozen
