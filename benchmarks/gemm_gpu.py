@@ -17,14 +17,8 @@ from pyir.runtime.launch import choose_device, choose_target
 
 SHAPES = [(4096, 4096, 4096), (8192, 8192, 8192), (2048, 2048, 2048), (1024, 1024, 1024), (2048, 1536, 576)]
 SHAPES += [(2048, 576, 1536), (16, 4096, 4096), (4095, 4095, 4095)]
-SWEEP = [
-    *[Tile(128, 128, k, stages=stages) for k, stages in ((32, 3), (32, 4), (32, 5), (64, 1), (64, 2), (64, 3))],
-    *[Tile(m, n, 64, stages=stages) for m, n in ((128, 256), (256, 128)) for stages in (3, 4)],
-    Tile(128, 128, 64, (2, 4), 3),
-    Tile(128, 64, 64, stages=3),
-    Tile(64, 64, 64, stages=4),
-    Tile(32, 32, 128, stages=4),
-]
+SWEEP = [Tile(128, 128, 64, stages=1), Tile(128, 128, 64, stages=2), Tile(128, 128, 32), Tile(128, 256, 64, stages=3)]
+SWEEP += [Tile(128, 64, 64), Tile(64, 64, 64), Tile(32, 64, 64), Tile(32, 32, 128), Tile(16, 32, 256)]
 
 
 def seconds(*functions, calls=20, rounds=7):

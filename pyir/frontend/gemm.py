@@ -106,6 +106,6 @@ def _operands(plan: Gemm, shapes: Mapping[str, tuple[int, ...]], given: Mapping[
             if dtype is not param.type.pointee or shape != shapes.get(name, shape):
                 wanted = f"{param.type.pointee} of shape {shapes.get(name, shape)}"
                 raise UsageError(f"{name} must be {wanted}, got {dtype} of shape {shape}")
-            value = arrays.dense(value)
+            value = arrays.dense(value) if param.readonly else value  # a copy would lose what the op writes
         values.append(value)
     return values

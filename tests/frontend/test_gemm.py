@@ -53,7 +53,7 @@ class ScaleAndCount(fuse.EpilogueOp):
 
 
 def test_a_users_op_sees_each_f32_sum_exactly_once(device):
-    a, b, visits = np.full((5, 65), 33, np.float16), np.full((6, 65), 33, np.float16), np.zeros((5, 6), np.int32)
+    a, b, visits = np.full((5, 65), 33, np.float16), np.full((6, 65), 33, np.float16), np.zeros((6, 5), np.int32).T
     c = gemm(a, b, fuse.FusedEpilogue([ScaleAndCount()], F32), alpha=0.5, visits=visits, **device.options)
     np.testing.assert_array_equal(c, product(a, b) / 2)
     np.testing.assert_array_equal(visits, 1)

@@ -149,8 +149,8 @@ def test_tags():
 
 
 def test_spellings_and_constants():
-    spellings = ["Half", "torch.bfloat16", np.float32, np.dtype(np.float16), BF16]
-    assert [fuse.dtype_to_ir(spelling) for spelling in spellings] == [F16, BF16, F32, F16, BF16]
+    spellings = ["Half", "torch.bfloat16", np.float32, np.dtype(np.float16), BF16, I32]
+    assert [fuse.dtype_to_ir(spelling) for spelling in spellings] == [F16, BF16, F32, F16, BF16, I32]
     b = IRBuilder("constants")
     # Just above a tie of f16, but exactly on it once rounded to f32.
     assert fuse.ir_dtype_const(b, F16, 1 + 2**-11 + 2**-40).constant.value == 1
@@ -172,6 +172,7 @@ def without_runtime(b):
         (lambda b: MultiDEpilogue.from_ops([], load_kind="vectr"), "did you mean 'vector'"),
         (lambda b: FusedEpilogue([ResidualAdd("r"), ResidualMul("r")]), "two operands .* 'r'"),
         (lambda b: FusedEpilogue([ReLU]), r"such as ReLU\(\)"),
+        (lambda b: BiasAdd(F32), "param_name must be a string, got f32"),
         (lambda b: Clamp(2, 1), "above its hi"),
         (lambda b: Scale("2"), "expected a number"),
         (lambda b: FusedEpilogue([BiasAdd()]).apply_scalar(b, b.const_f32(0), 0, 0), "declare_params"),

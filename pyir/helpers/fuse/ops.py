@@ -31,6 +31,10 @@ class _WithOperand(SliceOp):
     param_name: str
     dtype: ScalarType = attrs.field(default=F16, converter=float_type)
 
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.param_name, str):
+            raise UsageError(f"param_name must be a string, got {self.param_name!r}; the dtype comes second")
+
     def declare_params(self, b: IRBuilder) -> dict[str, Value]:
         return {self.param_name: b.param(self.param_name, PtrType(self.dtype), noalias=True, readonly=True, align=16)}
 

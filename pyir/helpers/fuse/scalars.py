@@ -6,12 +6,12 @@ from pyir.helpers import io
 from pyir.helpers.builder import IRBuilder
 from pyir.helpers.dtypes import float_type
 from pyir.helpers.memory_calls import Index
-from pyir.ir import F32, Constant, ScalarType, Value
+from pyir.ir import F32, Constant, Type, Value
 
 
-def dtype_to_ir(d: object) -> ScalarType:
-    """F16, BF16 or F32, from an IR type, a name such as "fp16" or "torch.bfloat16", or a NumPy or torch dtype."""
-    return float_type(d)
+def dtype_to_ir(d: object) -> Type:
+    """An IR type as it is; F16, BF16 or F32 for a name such as "fp16", or for a NumPy or torch dtype."""
+    return d if isinstance(d, Type) else float_type(d)
 
 
 def through_f32(value: float) -> float:
