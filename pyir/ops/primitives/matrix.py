@@ -77,7 +77,7 @@ class Fragment:
     def scatter(self, matrix: Array) -> Array:
         """From (..., rows, columns) to (..., lanes, slots)."""
         rows, columns = self.coordinates
-        return matrix.reshape(*matrix.shape[:-2], -1).take(rows * self.shape[1] + columns, axis=-1)
+        return np.asarray(matrix.reshape(*matrix.shape[:-2], -1).take(rows * self.shape[1] + columns, axis=-1))
 
     def gather(self, fragments: Array) -> Array:
         """From (..., lanes, slots) to (..., rows, columns)."""
