@@ -149,7 +149,7 @@ def plot(run, path):
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "rows"})
     from matplotlib import pyplot
 
-    figure, panels = pyplot.subplots(1, len(NAMES), figsize=(12, 3.4), sharey=True, layout="constrained")
+    figure, panels = pyplot.subplots(1, len(NAMES), figsize=(14, 3.6), sharey=True, layout="constrained")
     for name, panel in zip(NAMES, panels, strict=True):
         rows = [row for row in run["shares"] if row["kernel"] == name]
         for place, (label, colour) in enumerate(

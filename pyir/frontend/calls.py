@@ -63,7 +63,8 @@ class Call:
     """
 
     def __init__(self, formula: Formula, sizes: Mapping[str, int], place: Place, fast_math: bool) -> None:
-        self.replay, self._formula, self._place, self._fast_math = formula.replay, formula, place, fast_math
+        self._formula, self._place, self._fast_math = formula, place, fast_math
+        self._last: tuple[list[tuple[int, Any]], list[int]] | None = None
         stages = formula.stages(place.target, place.lds_bytes)
         made = [value for stage in stages for value in stage.group.outputs]
         counts = list(dict.fromkeys(x for stage in stages for x in stage.arguments if not isinstance(x, Value)))
@@ -79,6 +80,19 @@ class Call:
             for stage in stages
             if (grid := grid_of(stage, sizes, place.target))[0]
         ]
+
+    def scalars(self, arguments: Sequence[Any]) -> list[int] | None:
+        """The formula's scalars, or None if it does not hold. Most calls pass the very numbers of the last one."""
+        if (last := self._last) is not None:
+            for position, number in last[0]:
+                if arguments[position] is not number:
+                    break
+            else:
+                return last[1]
+        scalars = self._formula.replay(arguments)
+        if scalars is not None:
+            self._last = [(position, arguments[position]) for position in self._formula.numbers], scalars
+        return scalars
 
     def run(self, arguments: Sequence[Any], scalars: list[int]) -> Any:
         inputs = [arrays.dense(arguments[position]) for position in self._inputs]
@@ -127,7 +141,7 @@ class TorchCall(Call):
         for position in self._inputs:
             tensor = arguments[position]
             address = tensor.data_ptr()
-            if address % arrays.ALIGN or not tensor.is_contiguous() or tensor.is_neg():
+            if address % arrays.ALIGN or not tensor.is_contiguous():
                 tensor = arrays.dense(tensor)
                 address = tensor.data_ptr()
             inputs.append(tensor)

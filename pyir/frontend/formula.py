@@ -30,13 +30,14 @@ def is_number(argument: Any) -> bool:
 
 @attrs.frozen(eq=False)
 class Formula:
-    """`arrays` gives each tensor parameter's place among the arguments, and `replay` the bits of `scalars`.
+    """`arrays` gives each tensor parameter's place among the arguments, and `numbers` the places of numbers.
 
-    `wrap` turns the list of results into what the function returned.
+    `replay` gives the bits of the parameters `scalars`. `wrap` turns the list of results into what the function returned.
     """
 
     graph: Kernel
     arrays: dict[Value, int]
+    numbers: list[int]
     scalars: list[Value]
     replay: Replay
     wrap: Callable[[list[Any]], Any]
@@ -81,7 +82,8 @@ def trace(
     graph = recording.b.kernel
     Pipeline("cse,dce,fuse" if fuse else "cse,dce").run(graph)
     replay = recording.recorder.replay(recording.scalars.values())
-    return Formula(graph, recording.arrays, list(recording.scalars), replay, wrap)
+    numbers = [position for position, argument in enumerate(arguments) if is_number(argument)]
+    return Formula(graph, recording.arrays, numbers, list(recording.scalars), replay, wrap)
 
 
 def _flatten(returned: Any, results: list[Any], name: str) -> Callable[[list[Any]], Any]:

@@ -56,7 +56,7 @@ class JitFunction:
         except (KeyError, TypeError, RuntimeError):  # new, or bad, which the long way will say
             pass
         else:
-            if not self._watch.changed() and (scalars := call.replay(arguments)) is not None:
+            if not self._watch.changed() and (scalars := call.scalars(arguments)) is not None:
                 return call.run(arguments, scalars)
         with self._lock:
             formula, sizes = self._formula(spelling, arguments)
@@ -65,7 +65,7 @@ class JitFunction:
             if len(self._calls) >= _CALLS_KEPT:
                 self._calls.clear()
             self._calls[spelling.names, device, target, *[KEY_OF[type(x)](x) for x in arguments]] = call
-        return call.run(arguments, call.replay(arguments) or [])
+        return call.run(arguments, call.scalars(arguments) or [])
 
     def lower(
         self, /, *args: Any, device: str | None = None, target: str | Target | None = None, **named: Any

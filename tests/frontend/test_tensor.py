@@ -67,13 +67,16 @@ def test_dtypes_of_results(first):
 
 @pytest.mark.parametrize("dtype", [np.float16, bfloat16, np.float32])
 def test_float_arithmetic_on_special_values(each_wave_size, dtype):
-    def function(x, y):
+    def arithmetic(x, y):
+        return x + y, x - y, x * y, x / y, -x, abs(x), np.maximum(x, y), np.minimum(x, y), np.sqrt(x), np.square(x)
+
+    def decisions(x, y):
         comparisons = [x < y, x <= y, x > y, x >= y, x == y, x != y, np.isnan(x), np.logical_and(x, y)]
-        rounded = [np.floor(x), np.ceil(x), np.rint(x), np.sqrt(x), np.square(x), x.astype(np.bool_)]
-        return [x + y, x - y, x * y, x / y, -x, abs(x), np.maximum(x, y), np.minimum(x, y), *comparisons, *rounded]
+        return [*comparisons, np.floor(x), np.ceil(x), np.rint(x), x.astype(np.bool_)]
 
     x, y = np.array(list(itertools.product(SPECIAL, repeat=2)), dtype).T
-    assert_as_numpy(each_wave_size, function, x, y, kernels=1)
+    for function in (arithmetic, decisions):
+        assert_as_numpy(each_wave_size, function, x, y, kernels=1)
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.int64])
