@@ -5,7 +5,6 @@ Each wave of the kernel has inputs of its own, drawn by hypothesis.
 
 import functools
 import os
-import warnings
 
 import attrs
 import numpy as np
@@ -256,9 +255,7 @@ class Program:
         if device.name == "sim":
             self.lowered = prepare(kernel, device.target, device.pipeline or "", until="evaluate")
         else:
-            # A program may hold dozens of unrelated cases, whose masks together outnumber the scalar registers.
-            with warnings.catch_warnings(action="ignore", category=pyir.SpillWarning):
-                self.lowered = pyir.compile(kernel, device.target)
+            self.lowered = pyir.compile(kernel, device.target)
 
     def check(self, inputs):
         io = self.io

@@ -104,10 +104,11 @@ def test_shifts(each_wave_size, name):
 
 
 @pytest.mark.parametrize("name", ["Eq", "Ne", "Lt", "Le", "Gt", "Ge"])
-def test_comparisons(each_wave_size, name):
+@pytest.mark.parametrize("first", range(3))  # all dtypes in one kernel would spill their masks
+def test_comparisons(each_wave_size, name, first):
     def program(vf, io):
         compare, mask = getattr(vf, name), io.mask()
-        for dtype, other in zip(DTYPES, DTYPES[4:] + DTYPES[:4], strict=True):
+        for dtype, other in list(zip(DTYPES, DTYPES[4:] + DTYPES[:4], strict=True))[first::3]:
             x, y = io.register(dtype), io.register(dtype, 1)
             io.emit_mask(f"{dtype}", compare(x, y, vf.MaskReg(), mask))
             io.emit_mask(f"{dtype} scalar", compare(x, vf.MaskReg(), mask, io.scalar(dtype)))
