@@ -134,7 +134,7 @@ def run(
 
 
 def verify(
-    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help=SOURCE_HELP)],
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE", help=SOURCE_HELP)],
     targets: Annotated[
         list[str] | None, typer.Option("--target", "-t", metavar="GPU", help="Also check its limits; or all.")
     ] = None,

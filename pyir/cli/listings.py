@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.markdown import Markdown
-from rich.table import Table
-from rich.text import Text
 
 from pyir import registry
 from pyir.cli.options import Load
@@ -20,25 +17,31 @@ from pyir.passes import DEFAULT_PIPELINE, get_pass, pass_names
 
 
 def _print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    console, cells = Console(), [[str(cell) for cell in row] for row in rows]
-    if not console.is_terminal:  # a row to a line, for grep
+    cells = [[str(cell) for cell in row] for row in rows]
+    if not sys.stdout.isatty():  # a row to a line, for grep
         widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
         for row in [header, *cells]:
             print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
         return
+    from rich.console import Console  # slow to import, and no other command needs it
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(*header, box=None, pad_edge=False)
     table.columns[0].no_wrap, table.columns[0].style = True, "cyan"
     for row in cells:
         table.add_row(*map(Text, row))
-    console.print(table)
+    Console().print(table)
 
 
 def _print_entry(markdown: str) -> None:
-    console = Console()
-    if console.is_terminal:
-        console.print(Markdown(markdown))
-    else:
+    if not sys.stdout.isatty():
         print(markdown)
+        return
+    from rich.console import Console
+    from rich.markdown import Markdown
+
+    Console().print(Markdown(markdown))
 
 
 def ops(

@@ -36,7 +36,7 @@ FastMath = Annotated[bool, typer.Option("--fast-math", help="Allow contraction a
 Assignments = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[NAME=VALUE]...",
+        metavar="NAME=VALUE",
         help="A number, FILE, FILE:KEY, or zeros:SHAPE (also ones, arange, random); SHAPE is 8x64 or a parameter.",
     ),
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -32,19 +33,28 @@ class Directive:
     location: Location
     place: str | None = None
 
+    @property
+    def kind(self) -> str:
+        return re.sub(r"-\d+$", "-n", self.name)
+
     def fail(self, message: str) -> AssertionError:
         return AssertionError(str(Diagnostic(message, self.location)))
 
 
 @attrs.frozen
 class Section:
-    """One kernel of a test file. `lines` is blank above it, so that it keeps its line numbers."""
+    """One kernel of a test file."""
 
     file: str
     first_line: int
-    lines: list[str]
+    own_lines: list[str]
     directives: list[Directive]
     settings: dict[str, Directive]
+
+    @functools.cached_property
+    def lines(self) -> list[str]:
+        """Blank above the section, so that it keeps its line numbers."""
+        return [""] * (self.first_line - 1) + self.own_lines
 
     @property
     def has_expectations(self) -> bool:
@@ -71,7 +81,7 @@ class Section:
         __tracebackhide__ = True
         for directive in self.directives:
             known = [*_EXPECTATIONS, "pipeline", "target"]
-            if re.sub(r"-\d+$", "-n", directive.name) not in known:
+            if directive.kind not in known:
                 raise directive.fail(f"unknown directive {directive.name!r}{suggestion(directive.name, known)}")
         pipeline, target = self.pipeline, self.target
         try:
@@ -88,7 +98,7 @@ class Section:
             self._match_output(kernel)
 
     def _named(self, *names: str) -> list[Directive]:
-        return [directive for directive in self.directives if re.sub(r"-\d+$", "-n", directive.name) in names]
+        return [directive for directive in self.directives if directive.kind in names]
 
     def _match_errors(self, found: list[Diagnostic]) -> None:
         __tracebackhide__ = True
@@ -155,7 +165,7 @@ def sections_of(text: str, file: str) -> list[Section]:
     for start, end in zip([0, *[cut + 1 for cut in cuts]], [*cuts, len(lines)], strict=True):
         directives = list(_directives(lines[start:end], start + 1, file))
         settings = settings | {d.name: d for d in directives if d.name in ("pipeline", "target")}
-        sections.append(Section(file, start + 1, [""] * start + lines[start:end], directives, settings))
+        sections.append(Section(file, start + 1, lines[start:end], directives, settings))
     return sections
 
 

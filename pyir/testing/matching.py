@@ -58,7 +58,7 @@ def match_lines(checks: Sequence[tuple[str, str]], text: str) -> tuple[int, str]
             forbidden.append((index, regex))
             continue
         count = kind.removeprefix("CHECK-COUNT-")
-        if count.isdigit() and not int(count):
+        if count.isdigit() and not count.strip("0"):
             return index, "the count must be 1 or more; CHECK-NOT forbids a line"
         for _ in range(int(count) if count.isdigit() else 1):
             candidates = lines[position : position + 1] if kind == "CHECK-NEXT" else lines[position:]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from hypothesis import reject
 from hypothesis import strategies as st
@@ -94,15 +95,6 @@ def programs(
     return st.builds(build, vocabulary, *shape, _steps(kinds, max_depth, max_steps))
 
 
-def kernels(
-    ops: Iterable[str] | str | None = None,
-    *,
-    target: str | Target | None = None,
-    exact: bool = False,
-    memory: bool = True,
-    max_steps: int = 16,
-    max_depth: int = 2,
-) -> st.SearchStrategy[Kernel]:
-    """The kernels of `programs`, alone."""
-    found = programs(ops, target=target, exact=exact, memory=memory, max_steps=max_steps, max_depth=max_depth)
-    return found.map(lambda program: program.kernel)
+def kernels(ops: Iterable[str] | str | None = None, **options: Any) -> st.SearchStrategy[Kernel]:
+    """The kernels of `programs`, alone. It takes the same options."""
+    return programs(ops, **options).map(lambda program: program.kernel)

@@ -7,6 +7,38 @@ from pyir.testing.strategies import kernels, programs
 from tests.support import count
 
 
+def miscompiled_by(passes):
+    def test(program):
+        try:
+            assert_preserves(passes, program.kernel, program.args, program.grid)
+        except AssertionError:
+            return True
+        return False
+
+    return test
+
+
+def drop_barriers(kernel):
+    for op in kernel.walk():
+        if op.name == "gpu.barrier":
+            op.erase()
+
+
+def merge_loads_across_stores(kernel):
+    first = {}
+    for op in kernel.body:
+        if op.name == "memref.load" and first.setdefault((op.operands, op.attrs.key), op) is not op:
+            op.replace_with(first[op.operands, op.attrs.key].result)
+
+
+@pytest.mark.parametrize("unsound", [drop_barriers, merge_loads_across_stores])
+def test_generated_kernels_expose_a_pass_that_misjudges_memory(scratch_registry, unsound):
+    steps = ["cse", pyir.REGISTER_PASS("unsound")(unsound)]
+    unshrunk = settings(max_examples=500, phases=[Phase.generate])
+    found = find(programs("arith.xor", max_depth=0, max_steps=32), miscompiled_by(steps), settings=unshrunk)
+    assert_preserves("cse", found.kernel, found.args, found.grid)
+
+
 def test_a_wrong_rule_on_a_new_op_is_found_and_shrinks_to_a_small_kernel(scratch_registry):
     @pyir.REGISTER_OP("my.average", args=[pyir.Arg("a", type=pyir.I32), pyir.Arg("b", type=pyir.I32)], pure=True)
     def average(a, b):
@@ -15,15 +47,8 @@ def test_a_wrong_rule_on_a_new_op_is_found_and_shrinks_to_a_small_kernel(scratch
     average.expand(lambda builder, a, b: (a + b) >> 1)
     pyir.REGISTER_RULE("my.average(x, x) -> x")  # wrong where the sum wraps
 
-    def is_miscompiled(program):
-        try:
-            assert_preserves("fold", program.kernel, program.args, program.grid)
-        except AssertionError:
-            return True
-        return False
-
     shrinking = settings(phases=[Phase.generate, Phase.shrink])
-    kernel = find(programs("my.*", max_steps=4, max_depth=1), is_miscompiled, settings=shrinking).kernel
+    kernel = find(programs("my.*", max_steps=4, max_depth=1), miscompiled_by("fold"), settings=shrinking).kernel
     assert count(kernel, "my.average") == 1 and len(list(kernel.walk())) <= 8
 
 
