@@ -32,7 +32,8 @@ def is_number(argument: Any) -> bool:
 class Formula:
     """`arrays` gives each tensor parameter's place among the arguments, and `numbers` the places of numbers.
 
-    `replay` gives the bits of the parameters `scalars`. `wrap` turns the list of results into what the function returned.
+    `replay` gives the bits of the parameters `scalars`, and `wrap` turns a list of results into what the function
+    returned.
     """
 
     graph: Kernel

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from pyir.frontend import arrays
 from pyir.frontend.elementwise import astype, sqrt
+from pyir.frontend.scalars import Scalar
 from pyir.frontend.trace import current
 from pyir.frontend.traced import Tensor, Transposed, as_tensor, named, public, value_of
 from pyir.ir import F32, I1, ScalarType, UsageError
@@ -20,7 +22,7 @@ def _reduce(kind: str, x: Any, axis: Any, keepdims: Any) -> Tensor:
     if axis is None and rows.ndim <= 1:
         if rows.ndim == 0:
             rows, keepdims = rows[None], False
-    elif not hasattr(axis, "__index__") or not rows.ndim or operator.index(axis) not in (-1, rows.ndim - 1):
+    elif not isinstance(axis, int | np.integer | Scalar) or not rows.ndim or axis not in (-1, rows.ndim - 1):
         raise UsageError(f"only the last axis can be reduced, so pass axis=-1; got axis={axis} for {rows.ndim} axes")
     return Tensor(current().emit(tensor.reduce, [value_of(rows)], kind=kind, keepdims=bool(keepdims)))
 

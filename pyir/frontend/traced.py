@@ -27,7 +27,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 def _method(name: str, *, reflected: bool = False) -> Callable[..., Tensor]:
     def method(self: Tensor, *args: Any, **options: Any) -> Tensor:
-        result: Tensor = FUNCTIONS[name](*((*args, self) if reflected else (self, *args)), **options)
+        result: Tensor = _function(name)(*((*args, self) if reflected else (self, *args)), **options)
         return result
 
     method.__doc__ = f"See `pyir.tensor.{name}`."
@@ -87,6 +87,10 @@ class Tensor:
     __lt__, __le__, __gt__, __ge__ = map(_method, ("less", "less_equal", "greater", "greater_equal"))
     __eq__, __ne__ = _method("equal"), _method("not_equal")  # type: ignore[assignment]
     __neg__, __pos__, __abs__, __invert__ = map(_method, ("negative", "positive", "abs", "invert"))
+    __lshift__, __rlshift__ = _both_ways("left_shift")  # these four only to say that there is no such function
+    __rshift__, __rrshift__ = _both_ways("right_shift")
+    __divmod__, __rdivmod__ = _both_ways("divmod")
+    __round__ = _method("round")
     astype, clip, any, all = map(_method, ("astype", "clip", "any", "all"))
     sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
     max, min, argmax, argmin = map(_method, ("max", "min", "argmax", "argmin"))

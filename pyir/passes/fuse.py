@@ -8,6 +8,7 @@ from typing import Any
 
 from pyir.helpers.rows import Group, NotOneKernel, is_computation
 from pyir.ir import Kernel, Op, PassError
+from pyir.ops import tensor
 from pyir.ops.tensor import TensorType
 from pyir.passes.definition import REGISTER_PASS
 
@@ -73,8 +74,8 @@ class Partition:
                 readers = {self.leader[user]: user for user in value.users if user in self._position}
                 yield from itertools.combinations(readers.values(), 2)
 
-    def components(self) -> list[set[Op]]:
-        return list(self._networkx.weakly_connected_components(self.graph))
+    def components(self) -> list[list[Op]]:
+        return [list(ops) for ops in self._networkx.weakly_connected_components(self.graph)]
 
     def in_order(self) -> list[list[Op]]:
         """The groups, each after those that it reads from."""
@@ -88,15 +89,30 @@ class Partition:
             raise PassError(f"group {op.attrs['group']} and another each wait for the other", op.location) from None
 
 
+def _with_epilogue(product: Op) -> list[Op]:
+    """A matrix product and the chain of maps that it should take along: up to the last of its narrowest values."""
+    chain = [product]
+    while len(chain[-1].result.users) == 1:
+        (user,) = chain[-1].result.users
+        waits = any(value.op and value.op is not chain[-1] and is_computation(value.op) for value in user.operands)
+        if waits or user.definition is not tensor.map_ or not user.result.type.element.is_float:
+            break
+        chain.append(user)
+    narrowest = min(reversed(chain), key=lambda op: op.result.type.element.bits)
+    return chain[: chain.index(narrowest) + 1]
+
+
 @REGISTER_PASS("fuse")
 def fuse(kernel: Kernel) -> int:
     """Give each tensor op the `group` number of its kernel, in the order in which the kernels run."""
     if not any(map(is_computation, kernel.body)):
         return 0
     partition = Partition(kernel)
-    for component in partition.components():  # most formulas fuse whole, which takes one look
-        if partition.obstacle(*component) is None:
-            partition.merge(component)
+    # Most formulas fuse whole, which takes one look. Where one does not, a product gets first pick of what follows.
+    epilogues = [_with_epilogue(op) for op in kernel.body if op.definition is tensor.matmul]
+    for ops in [*partition.components(), *epilogues]:
+        if partition.obstacle(*ops) is None:
+            partition.merge(ops)
     count = None
     while count != len(partition.members):  # one merge can make way for another
         count = len(partition.members)

@@ -320,6 +320,7 @@ OUTSIDE = np.ones(4, np.float32)
         (lambda x: x.astype("int8") + 300, "300 does not fit i8"),
         (lambda x: x**x, "an exponent must be"),
         (lambda x: x // 2, "only to integers"),
+        (lambda x: x << 1, "unknown tensor function 'left_shift'"),
         (lambda x: x & x, "does not apply to float32"),
         (lambda x: (x > 0) - (x > 1), "does not apply to bool"),
         (lambda x: x.reshape(12), "unknown tensor attribute 'reshape'"),

@@ -35,7 +35,7 @@ def test_each_element_is_taken_once(each_wave_size, length):
 
 
 @pytest.mark.parametrize(
-    ("length", "form"), [(64, "rows a block"), (4099, "in registers.* 8 elements an access"), (131_072, "streaming")]
+    ("length", "form"), [(64, "rows a block"), (4099, "in registers.* accesses of 8"), (131_072, "streaming")]
 )
 def test_the_form_follows_the_length(length, form):
     x = np.empty((2, length), np.float16)

@@ -56,6 +56,12 @@ def test_explain_says_why_ops_stay_apart(function, arguments, number, reason):
         assert max(makers, default=0) <= op.attrs.get("group", number)
 
 
+def test_a_product_takes_its_epilogue_along_even_before_a_reduction():
+    lowered = pyir.jit(lambda x, w, bias: kernels.softmax(tensor.maximum(x @ w.T + bias, 0))).lower(X, SQUARE, ROW)
+    first = [op.attrs.get("op", op.name) for op in lowered.graph.walk() if op.attrs.get("group") == 0]
+    assert first == ["tensor.matmul", "arith.cast", "arith.fadd", "arith.fmaximum"]
+
+
 def test_explain_counts_bytes():
     lowered = pyir.jit(lambda x, w: (x * w).sum(-1)).lower(X, ROW)
     x, w, out = 3 * 8 * 2, 8 * 2, 3 * 2

@@ -4,6 +4,5 @@ from pyir.helpers.rows.epilogue import product_kernel
 from pyir.helpers.rows.generator import row_kernel
 from pyir.helpers.rows.group import Group, NotOneKernel, is_computation
 from pyir.helpers.rows.operands import Stage
-from pyir.helpers.rows.tiling import Tiling
 
-__all__ = ["Group", "NotOneKernel", "Stage", "Tiling", "is_computation", "product_kernel", "row_kernel"]
+__all__ = ["Group", "NotOneKernel", "Stage", "is_computation", "product_kernel", "row_kernel"]

@@ -22,7 +22,6 @@ def _grid(rows_a_block: int, blocks_a_row: int, rows: int) -> tuple[int, int, in
 
 class _Generator:
     def __init__(self, name: str, group: Group, target: Target, tiling: Tiling) -> None:
-        tiling.check(target)
         self.b = b = IRBuilder(name, tiling.lanes * tiling.rows)
         b.known_target, b.location = target, group.ops[-1].location
         self.group, self.tiling = group, tiling
@@ -83,20 +82,20 @@ class _Generator:
             sweeper.in_registers(row.rest())
             form = "the row in registers"
         sweeper.store_shared()
-        sharing = f"{tiling.lanes} threads a row" + (f", {tiling.rows} rows a block" if tiling.rows > 1 else "")
-        return self.stage(axes, f"{form}, {sharing}, {tiling.width} elements an access", rows_a_block=tiling.rows)
+        sharing = f"{tiling.lanes} thread{'s' * (tiling.lanes > 1)} a row" + (
+            f", {tiling.rows} rows a block" if tiling.rows > 1 else ""
+        )
+        return self.stage(axes, f"{form}, {sharing}, accesses of {tiling.width}", rows_a_block=tiling.rows)
 
 
-def row_kernel(
-    name: str, group: Group, target: Target, *, tiling: Tiling | None = None, lds_bytes: int | None = None
-) -> Stage:
+def row_kernel(name: str, group: Group, target: Target, *, lds_bytes: int | None = None) -> Stage:
     """The kernel for a group without a matrix product. `lds_bytes` lowers the target's limit for a block."""
     if group.is_flat:
         return _Generator(name, group, target, Tiling(_FLAT_LANES, widest_access(group))).flat()
     length = group.length
     if isinstance(length, str):
         raise UsageError(f"rows that are broadcast need a known length, got {length!r}", group.ops[-1].location)
-    tiling = tiling or choose_tiling(group, length, target, lds_bytes or target.lds_bytes)
+    tiling = choose_tiling(group, length, target, lds_bytes or target.lds_bytes)
     generator = _Generator(name, group, target, tiling)
-    is_split = tiling.chunks and tiling.rows == 1 and length and not group.reductions
+    is_split = tiling.chunks and not group.reductions
     return generator.split(length) if is_split else generator.whole_rows(length)

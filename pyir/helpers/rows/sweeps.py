@@ -103,7 +103,7 @@ class Sweeper:
         reread = [operand for operand in dict.fromkeys(reads) if reads.count(operand) > 1]
         per_trip = tiling.lanes * tiling.width * (tiling.chunks or 1)
         nbytes = per_trip * sum(stored_type(operand.value.type.element).nbytes for operand in reread)
-        self.kept_trips = min(self._row.trips, tiling.lds_bytes // nbytes) if nbytes and tiling.rows == 1 else 0
+        self.kept_trips = min(self._row.trips, tiling.lds_bytes // nbytes) if nbytes else 0
         for operand in reread if self.kept_trips else ():
             element = stored_type(operand.value.type.element)
             self._kept[operand] = self._b.smem_alloc(element, [self.kept_trips * per_trip], "kept")

@@ -8,7 +8,7 @@ import attrs
 
 from pyir.helpers.rows.group import Group
 from pyir.helpers.rows.operands import ACCESS_BYTES, stored_type
-from pyir.ir import Target, UsageError
+from pyir.ir import Target
 from pyir.ir.limits import MAX_BLOCK_SIZE
 
 _SHORTEST_SKEWED = 16  # vectors; in a shorter row the ends would cost more than wide accesses save
@@ -32,13 +32,6 @@ class Tiling:
     chunks: int | None = None
     lds_bytes: int = 0
     late_weights: bool = False
-
-    def check(self, target: Target) -> None:
-        if min(self.lanes, self.rows, self.width, self.chunks or 1) < 1 or self.width & self.width - 1:
-            raise UsageError(f"{self} needs positive sizes, and a width that is a power of two")
-        within_wave = target.wave_size % self.lanes == 0 and self.lanes * self.rows % target.wave_size == 0
-        if not (within_wave or (self.lanes % target.wave_size == 0 and self.rows == 1)):
-            raise UsageError(f"{self} must fill whole waves of {target.wave_size}, with one row if it spans several")
 
 
 def widest_access(group: Group) -> int:
