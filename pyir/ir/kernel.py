@@ -151,6 +151,9 @@ class Kernel:
     def __repr__(self) -> str:
         return f"<kernel {self.name!r}>"
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))  # how IPython and hypothesis show it
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Flat rows, because pickle would follow the graph's links recursively.
         header = (self.name, self.block_size, self.waves, self.location)

@@ -45,6 +45,9 @@ class Program:
     def __repr__(self) -> str:
         return f"<{self.grid} blocks of\n{self.kernel}>"
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))
+
 
 class Dice:
     def __init__(self, rolls: bytes) -> None:

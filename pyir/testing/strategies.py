@@ -21,7 +21,7 @@ from pyir.testing.signatures import SAMPLE_TYPES
 __all__ = ["Program", "kernels", "programs"]
 
 _DICE = st.binary(min_size=16, max_size=16)
-_BLOCK_SIZES = (1, 64, 128, 65)
+_SHAPES = st.tuples(st.sampled_from((1, 64, 128, 65)), st.integers(1, 2), st.integers(0, 2**16))
 
 
 def _is_usable(definition: OpDef, target: Target | None, exact: bool) -> bool:
@@ -79,8 +79,14 @@ def programs(
     chosen = None if target is None else get_target(target)
     kinds = ["apply"] * 6 + ["again"] + ["memory", "memory", "exchange"] * memory
 
-    def build(vocabulary: list[OpDef], threads: int, blocks: int, seed: int, steps: list[Step]) -> Program:
-        program = Generator(vocabulary, threads, blocks, seed, chosen, exact).program(steps)
+    # A few ops to a kernel, so that the same ones meet often enough to match rules.
+    vocabulary = st.lists(st.sampled_from(_vocabulary(ops, chosen, exact)), min_size=1, max_size=8)
+    steps = _steps(kinds, max_depth, max_steps)
+
+    @st.composite  # with `builds` or `map`, hypothesis would report the ingredients in place of the kernel
+    def drawn(draw: st.DrawFn) -> Program:
+        threads, blocks, seed = draw(_SHAPES)
+        program = Generator(draw(vocabulary), threads, blocks, seed, chosen, exact).program(draw(steps))
         try:
             results_of(program.kernel, program.args, program.grid, target=chosen)
         except SimulationError as error:
@@ -89,12 +95,15 @@ def programs(
             reject()  # an op is undefined for operands that its samples did not include
         return program
 
-    # A few ops to a kernel, so that the same ones meet often enough to match rules.
-    vocabulary = st.lists(st.sampled_from(_vocabulary(ops, chosen, exact)), min_size=1, max_size=8)
-    shape = st.sampled_from(_BLOCK_SIZES), st.integers(1, 2), st.integers(0, 2**16)
-    return st.builds(build, vocabulary, *shape, _steps(kinds, max_depth, max_steps))
+    return drawn()
 
 
 def kernels(ops: Iterable[str] | str | None = None, **options: Any) -> st.SearchStrategy[Kernel]:
     """The kernels of `programs`, alone. It takes the same options."""
-    return programs(ops, **options).map(lambda program: program.kernel)
+    whole = programs(ops, **options)
+
+    @st.composite
+    def drawn(draw: st.DrawFn) -> Kernel:
+        return draw(whole).kernel
+
+    return drawn()

@@ -52,6 +52,18 @@ def test_a_wrong_rule_on_a_new_op_is_found_and_shrinks_to_a_small_kernel(scratch
     assert count(kernel, "my.average") == 1 and len(list(kernel.walk())) <= 8
 
 
+@pytest.mark.parametrize("strategy", [kernels, programs])
+def test_a_failure_is_reported_as_the_kernels_text(strategy):
+    @settings(phases=[Phase.generate])
+    @given(strategy("arith.xor"))
+    def fails(drawn):
+        raise AssertionError
+
+    with pytest.raises(AssertionError) as failure:
+        fails()
+    assert 'kernel "generated"' in "".join(failure.value.__notes__)
+
+
 @settings(max_examples=15)
 @given(kernels(["arith.xor"], memory=False, max_depth=0))
 def test_options_narrow_what_is_drawn(kernel):
