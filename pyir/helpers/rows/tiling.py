@@ -70,8 +70,9 @@ def choose_tiling(group: Group, length: int, target: Target, lds_bytes: int) -> 
         return Tiling(256, width, chunks=2)
     if vectors > _MOST_RESIDENT:
         lanes = MAX_BLOCK_SIZE // 2 if vectors <= 3 * _MOST_RESIDENT else MAX_BLOCK_SIZE
-        # A thread of the largest block has 64 registers on NVIDIA, too few for four vectors of three arrays.
-        crowded = sum(map(group.varies, group.operands)) > (2 if lanes == MAX_BLOCK_SIZE else 4)
+        # Four vectors of three arrays fit the registers only on NVIDIA, and there not in the largest block.
+        has_room = target.vendor == "nvidia" and lanes < MAX_BLOCK_SIZE
+        crowded = sum(map(group.varies, group.operands)) > (4 if has_room else 2)
         return Tiling(lanes, width, chunks=2 if crowded else 4, lds_bytes=min(lds_bytes - _LDS_RESERVE, _MOST_KEPT))
 
     # NVIDIA's assembler widens early weights ahead of the barrier, and two of them then cost half the occupancy.
