@@ -135,6 +135,7 @@ class Sweeper:
         b = self._b
         loop = b.scf_for_iter(trips.start, trips.stop, 1, [("part", part) for part in state], "trip")
         with loop as (number, carried):
+            b.schedule_fence(unique=True)  # unrolled, the sweeps would share values and hold the row in registers
             part = self._visit(sweep, load(sweep, self._row.trip(number)))
             b.scf_yield(*(self._merge(sweep, b, carried, part) if part else ()))
         return loop.results
