@@ -281,3 +281,11 @@ def test_vector_ops(device):
     rows = x.reshape(4, 4)
     expected = np.stack([rows[:, 0], np.full(4, 99), rows[:, 2], rows[:, 3]], axis=1).ravel()
     np.testing.assert_array_equal(device.map(rearrange, x, lanes=4), expected)
+
+
+@pytest.mark.parametrize("type", [F16, BF16], ids=str)
+def test_a_sum_of_widened_products_keeps_its_bits(device, type):
+    """The passes may fuse the product of two f16, which is exact in f32; that of two bf16 can overflow."""
+    x, y, z = samples(type, 3)
+    result = device.map(lambda b, x, y, z: b.cast(x, F32) * b.cast(y, F32) + b.cast(z, F32), x, y, z, lanes=4)
+    assert_same_bits(result, x.astype(np.float32) * y.astype(np.float32) + z.astype(np.float32))
