@@ -87,7 +87,9 @@ def REGISTER_PASS(name: str, *, exact: bool = True) -> Callable[[Callable[..., i
         target = next((parameter for parameter in parameters if parameter.name == "target"), None)
         options = tuple(_option(name, function, parameter) for parameter in parameters[1:] if parameter is not target)
         needs_target = target is not None and target.default is target.empty
-        PASSES[name] = PassDef(name, inspect.getdoc(function) or "", function, options, bool(target), needs_target, exact)
+        PASSES[name] = PassDef(
+            name, inspect.getdoc(function) or "", function, options, bool(target), needs_target, exact
+        )
         return PASSES[name]
 
     if not isinstance(name, str) or not PASS_NAME.fullmatch(name) or name == "repeat":
