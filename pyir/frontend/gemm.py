@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from pyir.codegen import Binary, compile
@@ -39,6 +39,8 @@ def gemm(
     """
     dtype, m, n, k = _problem(a, b, preshuffle)
     chain = as_epilogue(epilogue, dtype)
+    shapes = {name: shape for op in chain.ops for name, shape in op.operand_shapes(m, n).items()}
+    _check_names(shapes)  # before such an operand is read as an option
     inputs = [a, b, *operands.values()]
     gpu, _ = choose_device(device, inputs)
     target = choose_target(gpu, target)
@@ -46,7 +48,6 @@ def gemm(
     # A user's op may read anything while it builds, so only the built-in ones are known to build the same twice.
     is_built_in = all(type(part).__module__.startswith(fuse.__name__) for part in (chain, *chain.ops))
     plan = (_cached_plan if is_built_in else _plan)(max(n, 1), k, dtype, target, chain, preshuffle, tile)
-    shapes = {name: shape for op in chain.ops for name, shape in op.operand_shapes(m, n).items()}
     extra = _operands(plan, shapes, operands)
     c = arrays.empty((m, n), chain.dtype, arrays.model_of(inputs))
     if m and n:
@@ -89,15 +90,19 @@ def _cached_binary(plan: Gemm) -> Binary:
     return compile(plan.kernel, plan.target)
 
 
+def _check_names(names: Iterable[str]) -> None:
+    for name in (name for name in names if name in ("a", "b", *_OPTIONS)):
+        raise UsageError(f"an operand cannot be called {name!r}, which is an argument of gemm; rename it")
+
+
 def _operands(plan: Gemm, shapes: Mapping[str, tuple[int, ...]], given: Mapping[str, Any]) -> list[Any]:
     """The epilogue's arguments in order. A GPU would read past the end of one that is too small."""
     params = {param.name: param for param in plan.kernel.params[_OWN_PARAMS:]}
     for name in (name for name in given if name not in params):
         raise unknown_name("operand or option", name, [*params, *_OPTIONS])
+    _check_names(params)
     values = []
     for name, param in params.items():
-        if name in ("a", "b", *_OPTIONS):
-            raise UsageError(f"an operand cannot be called {name!r}, which is an argument of gemm; rename it")
         if name not in given:
             raise UsageError(f"the epilogue needs its operand {name!r}; pass it as {name}=")
         value = given[name]

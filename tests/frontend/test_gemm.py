@@ -114,6 +114,7 @@ def test_torch_in_torch_out():
         (lambda: gemm(A, B, [fuse.BiasAdd()], bias=A[:, 0]), r"bias must be f16 of shape \(4,\), got f16 of shape"),
         (lambda: gemm(A, B, [fuse.ResidualAdd(dtype=F32)], residual=A[:, :4]), "residual must be f32"),
         (lambda: gemm(A, B, [fuse.BiasAdd("tile")]), "cannot be called 'tile'"),
+        (lambda: gemm(A, B, [fuse.BiasAdd("target")], target=B[:, 0]), "cannot be called 'target'"),
         (lambda: gemm(A, B, taget="gfx942"), "did you mean 'target'"),
         (lambda: gemm(A, B, target="gfx943"), "unknown target"),
     ],

@@ -1,5 +1,6 @@
 import dataclasses
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -139,6 +140,23 @@ def test_users_ops(each_wave_size):
     assert_same_bits(run(each_wave_size, MultiDEpilogue([AddColumn(-1 / 32), TwiceReLU(F32)], F32), x), expected)
 
 
+def test_an_op_may_be_a_plain_class(each_wave_size):
+    class Times(fuse.EpilogueOp):
+        def __init__(self, factor):
+            self.factor = factor
+
+        def apply_element(self, b, v, *, m, n, elem_idx, params):
+            return v * self.factor
+
+    x = np.arange(ROWS * N, dtype=np.float32).reshape(ROWS, N)
+    assert_same_bits(run(each_wave_size, FusedEpilogue([Times(2.0), Times(3.0)], F32), x), x * 6)
+    assert Times(2.0) != Times(3.0)
+
+
+def test_a_constant_may_be_a_bf16_scalar():
+    assert Scale(ml_dtypes.bfloat16(0.5)) == Scale(0.5)
+
+
 def test_tags():
     ops = [BiasAdd(), ResidualAdd(dtype="bf16"), ResidualMul(dtype=F32), ReLU(), GELU(), SiLU()]
     ops += [Scale(0.5), Clamp(-1, 6.0), Cast(F32, BF16)]
@@ -156,6 +174,19 @@ def test_spellings_and_constants():
     assert fuse.ir_dtype_const(b, F16, 1 + 2**-11 + 2**-40).constant.value == 1
     assert fuse.ir_dtype_zero(b, "bf16").constant.bits == 0
     assert fuse.ir_dtype_global_load(b, "fp32", b.param("p", PtrType(F32)), 0).type is F32
+
+
+@dataclasses.dataclass(frozen=True)
+class WeightedResidual(ResidualAdd):
+    weight: float = 2.0
+
+
+class ReturnsNothing(fuse.EpilogueOp):
+    def tag(self):
+        pass
+
+    def declare_params(self, b):
+        b.param("alpha", F32)
 
 
 def without_runtime(b):
@@ -177,6 +208,10 @@ def without_runtime(b):
         (lambda b: Scale("2"), "expected a number"),
         (lambda b: FusedEpilogue([BiasAdd()]).apply_scalar(b, b.const_f32(0), 0, 0), "declare_params"),
         (without_runtime, "record_runtime"),
+        (lambda b: FusedEpilogue([WeightedResidual()]), "does not set its field 'param_name'.*attrs.frozen"),
+        (lambda b: FusedEpilogue([ReturnsNothing()]).declare_params(b), "declare_params must give a dict"),
+        (lambda b: FusedEpilogue([ReturnsNothing()]).kernel_name_suffix(), "tag must give a string"),
+        (lambda b: FusedEpilogue([]).apply_scalar(b, b.const_f32(0), b.const_f32(1.5), 0), "m must be an integer"),
         (lambda b: FusedEpilogue([]).record_runtime(b, N=1.5), "N must be an integer"),
         (lambda b: FusedEpilogue([]).apply_vec(b, b.vec_splat(0.0, 2), 0, 0, n_elems=4), "n_elems is 4"),
         (lambda b: FusedEpilogue([fuse.EpilogueOp()]).apply_scalar(b, b.const_f32(0), 0, 0), "must define"),

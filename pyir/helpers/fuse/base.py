@@ -62,9 +62,10 @@ class Slice:
         return b.global_load_vN(ptr, start(), element, self.lanes, align=max(promised, element.nbytes))
 
 
-@attrs.frozen
 class EpilogueOp:
-    """One step of an epilogue, written for one element. Subclass it as a frozen record."""
+    """One step of an epilogue, written for one element. A subclass may be an attrs record, a dataclass or plain."""
+
+    __slots__ = ()
 
     def tag(self) -> str:
         """A short name, for the kernel's."""
@@ -83,9 +84,10 @@ class EpilogueOp:
         raise UsageError(f"{type(self).__name__} must define apply_element")
 
 
-@attrs.frozen
 class SliceOp(EpilogueOp):
     """An epilogue op written for a whole slice, so that it can load and compute with vectors."""
+
+    __slots__ = ()
 
     def apply_slice(self, b: IRBuilder, v: Value, at: Slice) -> Value:
         """The new values of the slice `at`. `v` and the result are vectors of `at.lanes`, even for one lane."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import typing
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import attrs
@@ -22,10 +22,29 @@ def _ops(ops: Iterable[EpilogueOp]) -> tuple[EpilogueOp, ...]:
     chain = tuple(ops)
     for wrong in (op for op in chain if not isinstance(op, EpilogueOp)):
         raise UsageError(f"an epilogue is made of ops such as ReLU(), got {wrong!r}")
+    for op in chain:
+        _check_fields(op)
     names = [name for op in chain for name in op.operand_shapes(1, 1)]
     for repeated in (name for name in names if names.count(name) > 1):
         raise UsageError(f"two operands of the epilogue are called {repeated!r}; give one another param_name")
     return chain
+
+
+def _check_fields(op: EpilogueOp) -> None:
+    """A dataclass does not see the fields of an attrs base, and leaves them unset."""
+    kind = type(op)
+    if attrs.has(kind) and (unset := [field.name for field in attrs.fields(kind) if not hasattr(op, field.name)]):
+        raise UsageError(
+            f"{kind.__name__} does not set its field {unset[0]!r}; "
+            "to add fields to a built-in op, decorate the subclass with @attrs.frozen"
+        )
+
+
+def _integer(b: IRBuilder, index: Index, name: str) -> Value:
+    value = index if isinstance(index, Value) else b.literal(index)
+    if not isinstance(value.type, ScalarType) or value.type.is_float:
+        raise UsageError(f"{name} must be an integer, got {value.type}")
+    return value
 
 
 def _load_kind(kind: LoadKind) -> LoadKind:
@@ -48,6 +67,8 @@ class FusedEpilogue:
     _key: object = attrs.field(factory=object, init=False, repr=False, eq=False)
 
     def kernel_name_suffix(self) -> str:
+        for op in (op for op in self.ops if not isinstance(op.tag(), str)):
+            raise UsageError(f"{type(op).__name__}.tag must give a string, got {op.tag()!r}")
         return "_".join(op.tag() for op in self.ops) or "id"
 
     def _params(self, b: IRBuilder) -> dict[str, Value]:
@@ -58,7 +79,10 @@ class FusedEpilogue:
         """Add every op's parameters to the kernel, in order, and give them by name."""
         declared: dict[str, Value] = {}
         for op in self.ops:
-            for name, value in op.declare_params(b).items():
+            own = op.declare_params(b)
+            if not isinstance(own, Mapping):
+                raise UsageError(f"{type(op).__name__}.declare_params must give a dict by name, got {own!r}")
+            for name, value in own.items():
                 if declared.setdefault(name, value) is not value:
                     raise UsageError(f"two operands of the epilogue are called {name!r}")
         self._params(b).update(declared)
@@ -70,10 +94,7 @@ class FusedEpilogue:
         params.pop("__stride_m", None)
         for name, size in (("N", N), ("stride_m", stride_m)):
             if size is not None:
-                params[f"__{name}"] = size if isinstance(size, Value) else b.literal(size)
-                type = params[f"__{name}"].type
-                if not isinstance(type, ScalarType) or type.is_float:
-                    raise UsageError(f"{name} must be an integer, got {type}")
+                params[f"__{name}"] = _integer(b, size, name)
 
     def apply_scalar(self, b: IRBuilder, v: Value, m: Index, n: Index) -> Value:
         """The output at row `m`, column `n`."""
@@ -88,6 +109,7 @@ class FusedEpilogue:
             return self.apply_scalar(b, v, m, n)
         if not isinstance(type, VectorType) or type.count != n_elems:
             raise UsageError(f"n_elems is {n_elems!r}, but the value is {type}")
+        m, n = _integer(b, m, "m"), _integer(b, n, "n")
         at = Slice(b, m, n, type.count, self._params(b), self.load_kind, aligned)
         for op in self.ops:
             v = _apply(op, v, at)

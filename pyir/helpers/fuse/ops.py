@@ -7,6 +7,7 @@ import numbers
 from typing import Any
 
 import attrs
+import ml_dtypes
 
 from pyir.helpers.builder import IRBuilder
 from pyir.helpers.dtypes import float_type
@@ -16,7 +17,7 @@ from pyir.ir import F16, F32, PtrType, ScalarType, UsageError, Value
 
 
 def _number(value: Any) -> float:
-    if not isinstance(value, numbers.Real) or math.isnan(value):
+    if not isinstance(value, numbers.Real | ml_dtypes.bfloat16) or math.isnan(value):
         raise UsageError(f"expected a number, got {value!r}")
     return float(value)
 
