@@ -164,7 +164,7 @@ def compile_many(
     for name in unknown:
         raise unknown_name("option", name, ("targets", "executor", "pipeline", "fast_math", "progress"))
     executor = executor.get_executor() if hasattr(executor, "get_executor") else executor
-    if executor is not None and not hasattr(executor, "submit"):
+    if executor is not None and (isinstance(executor, type) or not hasattr(executor, "submit")):
         raise UsageError(f"executor must be a concurrent.futures executor or a Dask client, got {executor!r:.80}")
     listed: list[Any] = list(kernels) if isinstance(kernels, Iterable) else [kernels]
     for kernel in listed:

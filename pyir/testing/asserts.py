@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from pyir.ir import Error, Kernel, ParseError, PassError, Target, VerifyError
+from pyir.ir import Error, Kernel, ParseError, PassError, Target, UsageError, VerifyError
 from pyir.ir.kernel import require_kernel
 from pyir.passes import Pipeline, verify
 from pyir.passes.pipeline import Steps
@@ -46,6 +46,10 @@ def assert_rejects(
     To test what the builder refuses, give a function that builds the kernel. The error is given back.
     """
     __tracebackhide__ = True
+    try:
+        re.compile(match)
+    except re.error as error:
+        raise UsageError(f"match is not a regular expression ({error}); use re.escape for plain text") from None
     if not callable(kernel) and not isinstance(kernel, str):
         kernel = as_kernel(kernel)  # a wrong argument is not a rejection
     try:
@@ -98,6 +102,8 @@ def assert_preserves(
     The kernel and the arrays stay as they are; what the passes made of a copy is given back.
     """
     __tracebackhide__ = True
+    if args is None:  # the pipeline would compare nothing
+        raise UsageError("assert_preserves needs args to run the kernel on")
     copy = as_kernel(kernel).clone()
     try:
         Pipeline(passes).run(copy, target, verify_each=True, args=args, grid=grid, rtol=rtol, atol=atol)

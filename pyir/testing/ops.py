@@ -76,7 +76,7 @@ def check_op(
     floats as float64. Lowered code runs on `device`; for "sim" it runs on the CPU, unless it needs a GPU.
     """
     __tracebackhide__ = True
-    definition = registry.get(name) if isinstance(name, str) else name
+    definition = name if isinstance(name, OpDef) else registry.get(name)
     if device == "sim":
         wanted = [get_target(t) for t in ([targets] if isinstance(targets, str) else targets or TARGETS)]
     else:

@@ -110,6 +110,7 @@ def test_on_a_dask_cluster(shipped_dialect, tmp_path):
         ([["text"]], {}, "expected a kernel"),
         ([[], ["gfx94"]], {}, "did you mean 'gfx942'"),
         ([[], "gfx942", 4], {}, "executor must be"),
+        ([[], "gfx942", ThreadPoolExecutor], {}, "executor must be"),
         ([[]], {"progres": True}, "did you mean 'progress'"),
     ],
 )

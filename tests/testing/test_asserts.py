@@ -56,3 +56,16 @@ def test_assert_preserves(scratch_registry):
         testing.assert_preserves(unsound, kernel, [-y, y])
     with pytest.raises(AssertionError, match="disagrees"):
         testing.assert_agrees(kernel, [-y, y], pipeline=unsound)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: testing.assert_rejects("junk", match="fadd("), "re.escape"),
+        (lambda: testing.assert_preserves("cse", COPY, None), "needs args"),
+        (lambda: testing.check_op(np.exp), "unknown op"),
+    ],
+)
+def test_a_wrong_call_is_a_usage_error(call, message):
+    with pytest.raises(pyir.UsageError, match=message):
+        call()
