@@ -75,7 +75,9 @@ def _holds_every(wide: ScalarType, narrow: ScalarType) -> bool:
 
 def _is_widened_f16(value: Value) -> bool:
     op = value.op
-    return op is not None and op.has(Trait.CONVERSION) and (op.operands[0].type.element, value.type.element) == (F16, F32)
+    return (
+        op is not None and op.has(Trait.CONVERSION) and (op.operands[0].type.element, value.type.element) == (F16, F32)
+    )
 
 
 REGISTER_RULE("arith.cast(x) -> x", where=lambda x, op: x.type == op.result.type)
