@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from importlib.metadata import version
+from statistics import median
 
 from support import machine, table
 
@@ -134,14 +135,17 @@ def measure(framework, ops):
     return result
 
 
-def best_of(runs, framework, ops):
-    command = [sys.executable, __file__, framework, str(ops)]
-    results = [json.loads(subprocess.check_output(command)) for _ in range(runs)]
-    return {key: min(result[key] for result in results) for key in results[0]}
+def medians(*runs, rounds=5):
+    """The runs take turns, so that a machine whose speed drifts treats all alike."""
+    commands = [[sys.executable, __file__, framework, str(ops)] for framework, ops in runs]
+    results = [[json.loads(subprocess.check_output(command)) for command in commands] for _ in range(rounds)]
+    return [
+        {key: median(sample[key] for sample in samples) for key in samples[0]} for samples in zip(*results, strict=True)
+    ]
 
 
 def main():
-    ours, theirs, large = best_of(3, "pyir", 100_000), best_of(3, "xdsl", 100_000), best_of(2, "pyir", 1_000_000)
+    ours, large, theirs = medians(("pyir", 100_000), ("pyir", 1_000_000), ("xdsl", 100_000))
     print(f"{machine()}, xDSL {version('xdsl')}\n")
     rows = [[p, ours[p] * 10, theirs[p] * 10, theirs[p] / ours[p], large[p] / ours[p] / 10] for p in PHASES]
     print(table(["100,000 ops", "pyir µs/op", "xDSL µs/op", "times faster", "cost an op at a million"], rows), "\n")

@@ -60,7 +60,7 @@ def code_size():
 
 
 def compile_time():
-    ours, theirs = median_seconds(lambda: with_pyir(False), lambda: with_triton(False))
+    ours, theirs = median_seconds(lambda: with_pyir(False), lambda: with_triton(False), repeats=51)
     print(f"\nbuild and compile, uncached: pyir {ours * 1e3:.1f} ms, Triton {theirs * 1e3:.1f} ms", end=": ")
     print(f"{theirs / ours:.1f} times faster")
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 import pyir
-from pyir import F32, I1, I64, IRBuilder, PtrType
+from pyir import F32, I64, IRBuilder, PtrType
 from pyir.helpers import io, reduction
 
 
@@ -21,25 +21,26 @@ def build(width=4096, dtype="f16", block_size=256, eps=1e-6):
 
     pieces, squares = [], []
     for start in range(0, width, block_size * n):
-        column, inside = t * n + start, b.const(True, I1)
+        column, inside = t * n + start, None
         if start + block_size * n > width:  # threads past the end read the last piece again, and ignore it
             column, inside = b.smin(column, width - n), column < width
         values = io.load_lane_slice_f32(b, x, row, b.sext(column, I64), dtype=dtype, ept=n)
         pieces.append((column, inside, values))
-        squares += [b.select(inside, value * value, 0.0) for value in values]
+        counted = values if inside is None else [b.select(inside, value, 0.0) for value in values]
+        squares += [value * value for value in counted]
 
     # Even and odd elements are summed apart, so that each packed add does two.
     part = reduction.tree_reduce(b, b.fadd, squares[::2] + squares[1::2])
     slots = b.smem_alloc(F32, [32])
     total = reduction.block_lds_reduce_with_wave_prologue(b, part, slots, t, block_size=block_size)
-    scale = b.rsqrt(total / width + eps)
+    scale = b.vec_splat(b.rsqrt(total / width + eps), n)
 
-    stored = [b.global_load_vN(weight, column, pointer.pointee, n) for column, _, _ in pieces]
-    for (column, inside, values), weights in zip(pieces, stored, strict=True):
-        normed = [value * scale * b.cast_to_f32(w) for value, w in zip(values, b.vec_unpack(weights), strict=True)]
-        packed = io.pack_f32_to(b, normed, dtype=dtype)
-        b.schedule_fence()  # finish one piece before starting the next
-        b.global_store(y, row + b.sext(column, I64), packed, mask=inside)
+    weights = [b.global_load_vN(weight, column, pointer.pointee, n) for column, _, _ in pieces]
+    scaled = [b.vec_pack(values, F32) * scale for _, _, values in pieces]
+    b.schedule_fence()  # scale the row while the weights are on their way
+    for (column, inside, _), values, factors in zip(pieces, scaled, weights, strict=True):
+        normed = b.vec_cast_f32_to(values * b.cast_to_f32(factors), pointer.pointee)
+        b.global_store(y, row + b.sext(column, I64), normed, mask=inside)
     return b.kernel
 
 

@@ -19,6 +19,8 @@ from pyir.ir import CompileError, Target
 _TRIPLES = {"amd": "amdgcn-amd-amdhsa", "nvidia": "nvptx64-nvidia-cuda"}
 _WORKER_SCRIPT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "llvm_worker.py")
 _JOBS_BEFORE_RETIRING = 1000  # llvmlite leaks a little with each
+# Else glibc hands LLVM's memory back after each job, and the next one pays for the page faults.
+_KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(64 << 20), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
 _FENCED_NARROWING = re.compile(
     r"%\S+ = call [^@\n]+@llvm\.arithmetic\.fence[\w.]+\((.+)\)\s+(%\S+) = fptrunc .+ to (.+)"
 )
@@ -31,7 +33,9 @@ class Worker:
         self.jobs = 0
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         command = [sys.executable, "-P", "-S", script]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, env={**_KEEP_HEAP, **os.environ}
+        )
         self.stop = weakref.finalize(self, _stop, self.process, self._log, os.getpid())
         self._greeting = pickle.dumps([str(entry) for entry in sys.path])
 

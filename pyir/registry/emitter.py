@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -26,6 +27,7 @@ class LLVMType(Type):
         return self.text
 
 
+@functools.lru_cache(maxsize=1024)
 def llvm_type(type: Type) -> str:
     """A vector of one lane is its scalar, because LLVM's back ends mishandle `<1 x T>`."""
     if isinstance(type, DataType) and type.lanes == 1:
