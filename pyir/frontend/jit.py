@@ -117,6 +117,11 @@ class JitFunction:
             watch.follow(functools.partial(OPS.get, name))
         self._watch = watch
 
+    def __get__(self, instance: object, owner: type | None = None) -> JitFunction:
+        if instance is not None and "self" in self._signature.parameters:
+            raise UsageError(f"{self._name} is a jit function and cannot take self; make it a @staticmethod")
+        return self
+
     def __reduce__(self) -> str:
         return str(getattr(self, "__qualname__", self._name))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pyir.ir import DataType, UsageError, Value
+from pyir.ir import DataType, MemoryType, UsageError, Value
 
 _RELATIONS = ("lt", "le", "gt", "ge")
 # The builder method for integers, and the one for floats.
@@ -31,7 +31,8 @@ _HINTS = {"truediv": "; use // for integers", "pow": "; multiply, or use b.exp2 
 def apply_operator(name: str, *operands: Any) -> Any:
     value: Value = operands[0] if isinstance(operands[0], Value) else operands[1]
     if not isinstance(value.type, DataType):
-        raise UsageError(f"a value of type {value.type} has no arithmetic; put offsets in the index")
+        advice = "put offsets in the index" if isinstance(value.type, MemoryType) else "use its dialect's ops"
+        raise UsageError(f"a value of type {value.type} has no arithmetic; {advice}")
     b = value.region.kernel.builder if value.region else None
     if b is None:
         raise UsageError(f"no builder is open on {value!r}; use IRBuilder.editing(kernel)")

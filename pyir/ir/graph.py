@@ -114,6 +114,9 @@ class Value:
             f"{self!r} is known only when the kernel runs, so it is no Python number; loop with b.scf_for"
         )
 
+    def __getitem__(self, index: object) -> NoReturn:
+        raise SymbolicValueError(f"{self!r} takes no subscript; use b.global_load, b.vec_extract or an op's offset")
+
     def __pos__(self) -> Value:
         return self
 

@@ -277,3 +277,19 @@ def test_fast_math_is_opt_in():
 
     exact, fast = (pyir.jit(formula, fast_math=fast).lower(X, X).compile()[0].asm for fast in (False, True))
     assert "fma" in fast and "fma" not in exact
+
+
+def test_a_jit_method_must_be_static():
+    class Layer:
+        @pyir.jit
+        def bound(self, x):
+            return x + 1
+
+        @staticmethod
+        @pyir.jit
+        def free(x):
+            return x + 1
+
+    assert Layer().free(np.float32([1])).tolist() == [2]
+    with pytest.raises(pyir.UsageError, match="cannot take self"):
+        Layer().bound(np.float32([1]))

@@ -76,6 +76,7 @@ def nest_without_end(b, t):
         (lambda b, t: b.scf_if(t == 0), r"Python bool False.*b\.cmp_eq"),
         (lambda b, t: 1 if t < 4 else 0, "known only when the kernel runs"),
         (lambda b, t: range(t), "b.scf_for"),
+        (lambda b, t: b.param("p", PtrType(F32))[t], "takes no subscript"),
         (lambda b, t: t + 0.5, "0.5 is not a whole number"),
         (lambda b, t: t + 2**32, "does not fit i32"),
         (lambda b, t: t < 2**31, "would wrap to -2147483648 in i32"),

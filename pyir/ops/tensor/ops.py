@@ -74,7 +74,7 @@ def reduce(x: TensorType, *, kind: str, keepdims: bool, group: int | None) -> Te
         raise DeduceError("a tensor with no axes has none to reduce")
     accumulates = kind in ("sum", "prod")
     if known(x.shape[-1], "the length of a reduced row") == 0 and not accumulates:
-        raise DeduceError(f"an empty row has no {kind}")
+        raise DeduceError(f"an empty row has no {kind.removeprefix('nan')}")
     is_integer = kind.startswith("arg") or (accumulates and not x.elem.is_float)
     return TensorType(I64 if is_integer else x.elem, x.shape[:-1] + (1,) * keepdims)
 
