@@ -2,11 +2,13 @@
 
 Both get the same program: a chain in which a fifth of the ops repeat an earlier one and a fifth add zero or
 multiply by one. Each framework runs in a fresh process, and times are CPU seconds.
+It takes about four minutes.
 """
 
 import gc
 import io
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -135,7 +137,7 @@ def measure(framework, ops):
     return result
 
 
-def medians(*runs, rounds=5):
+def medians(*runs, rounds=3):
     """The runs take turns, so that a machine whose speed drifts treats all alike."""
     commands = [[sys.executable, __file__, framework, str(ops)] for framework, ops in runs]
     results = [[json.loads(subprocess.check_output(command)) for command in commands] for _ in range(rounds)]
@@ -155,6 +157,7 @@ def main():
 
 if __name__ == "__main__":
     if len(sys.argv) == 3:
-        print(json.dumps(measure(sys.argv[1], int(sys.argv[2]))))
+        print(json.dumps(measure(sys.argv[1], int(sys.argv[2]))), flush=True)
+        os._exit(0)  # freeing millions of objects would take longer than the phases
     else:
         main()
