@@ -13,8 +13,8 @@ import atheris
 
 with atheris.instrument_imports(include=["pyir.text", "pyir.ir", "pyir.registry", "pyir.passes.verifier"]):
     import pyir
+    from pyir.ir.types import format_literal
     from pyir.text.files import decode
-    from pyir.text.printer import format_literal
 
 FILES = (Path(__file__).parents[1] / "tests").rglob("*.pyir")
 SEEDS = [re.sub("//.*", "", part) for path in FILES for part in path.read_text().split("// -----")]

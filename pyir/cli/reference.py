@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Sequence
 
+from pyir.ir.types import format_literal
 from pyir.passes.definition import PassDef
 from pyir.registry import Arg, Attr, OpDef
 from pyir.registry.schema import REQUIRED
-from pyir.text.printer import format_literal
 
 
 def summary(description: str) -> str:

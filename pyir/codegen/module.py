@@ -72,8 +72,7 @@ def _function_attributes(target: Target, threads: int, body: BodyEmitter) -> str
 def emit_module(kernel: Kernel, target: Target, *, fast_math: bool) -> Module:
     """LLVM text for a kernel in which every op has a `lower` hook."""
     symbol, threads = symbol_for(kernel.name), kernel.threads(target)
-    types = [value.type for op in kernel.walk() for value in op.results]
-    lds_bytes = sum(type.footprint for type in types if isinstance(type, SmemType))
+    lds_bytes = kernel.lds_bytes()
     pooled = target.vendor == "nvidia" and lds_bytes > _STATIC_LDS_LIMIT
     body = BodyEmitter(kernel, target, fast_math=fast_math, pooled_lds=pooled)
     parameters = [_parameter(param, number, body) for number, param in enumerate(_promised(kernel, body))]

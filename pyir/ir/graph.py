@@ -262,6 +262,13 @@ class Op:
         self.detach()
         anchor.region.insert(self, anchor)
 
+    def following(self) -> Iterator[Op]:
+        """The ops after this one in its region."""
+        op = self
+        while op.next is not None:
+            op = op.next
+            yield op
+
     def walk(self) -> Iterator[Op]:
         """This op, then every op nested in it."""
         yield self

@@ -103,6 +103,10 @@ class Kernel:
         """The number of threads in a block on `target`."""
         return self.block_size or (self.waves or 1) * target.wave_size
 
+    def lds_bytes(self) -> int:
+        """The LDS that a block's buffers take up, each one aligned."""
+        return sum(v.type.footprint for op in self.walk() for v in op.results if isinstance(v.type, SmemType))
+
     def add_param(self, param: Param) -> Value:
         if any(other.name == param.name for other in self.params):
             raise UsageError(f"kernel {self.name!r} already has a parameter {param.name!r}")

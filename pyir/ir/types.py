@@ -35,13 +35,14 @@ class Type:
         raise UsageError(f"{self} has no element type")
 
     def __str__(self) -> str:
-        fields = [_field_text(getattr(self, field.name)) for field in attrs.fields(type(self))]  # type: ignore[arg-type]
+        fields = [format_literal(getattr(self, field.name)) for field in attrs.fields(type(self))]  # type: ignore[arg-type]
         return f"{self.keyword}<{', '.join(fields)}>" if fields else self.keyword
 
 
-def _field_text(field: object) -> str:
+def format_literal(field: object) -> str:
+    """A type's field or an op's attribute, as the text form spells it."""
     if isinstance(field, tuple):
-        return f"[{', '.join(map(_field_text, field))}]"
+        return f"[{', '.join(map(format_literal, field))}]"
     if isinstance(field, str):
         return json.dumps(field)
     return str(field).lower() if field is None or isinstance(field, bool) else str(field)

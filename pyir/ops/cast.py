@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from pyir.ir import BF16, F16, F32, I1, I32, Array, DataType, DeduceError, ScalarType, Trait, VectorType
+from pyir.ir import BF16, F16, F32, I1, I32, Array, DataType, DeduceError, ScalarType, Trait, Value, VectorType
 from pyir.ir.constant import as_bits, round_to_odd
 from pyir.ops.elementwise import data_type
 from pyir.registry import (
@@ -37,6 +37,13 @@ def cast(x: DataType, *, to: ScalarType) -> DataType:
     if to is I1 and x.element.is_float:
         raise DeduceError("a float does not convert to i1; compare it with b.fcmp")
     return x.of(to)
+
+
+def is_widened_f16(value: Value) -> bool:
+    """Whether `value` is an f32 that was converted from an f16."""
+    op = value.op
+    converted = op is not None and op.has(Trait.CONVERSION) and op.operands[0].type.element is F16
+    return converted and value.type.element is F32
 
 
 def _saturated(x: Array, dtype: np.dtype[np.integer]) -> Array:

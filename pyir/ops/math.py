@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from pyir.ir import F16, F32, I32, Array, DataType, Trait, Value
+from pyir.ir import F32, I32, Array, DataType, Value
+from pyir.ops.cast import is_widened_f16
 from pyir.ops.elementwise import elementwise, lower_by_lane
 from pyir.ops.floating import fadd
 from pyir.registry import FLOAT, Builder, Constraint, Emitter, LLVMValue, Machine
@@ -99,7 +100,7 @@ def _never_subnormal(x: Value) -> bool:
     """True of a widened f16, and of a sum with a sizeable constant such as an epsilon: it cancels only to zero."""
     op = x.op
     if op is None or op.definition is not fadd:
-        return op is not None and op.has(Trait.CONVERSION) and op.operands[0].type.element is F16
+        return is_widened_f16(x)
     return any(operand.constant is not None and abs(operand.constant.value) >= 2.0**-100 for operand in op.operands)
 
 

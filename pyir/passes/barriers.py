@@ -23,12 +23,6 @@ def _touched(op: Op) -> set[Access]:
     return {Access(access.memory, access.writes) for access in own_accesses(op)}
 
 
-def _after(op: Op) -> Iterator[Op]:
-    while op.next is not None:
-        op = op.next
-        yield op
-
-
 def _gather(ops: Iterable[Op], *, forward: bool) -> Generator[Access, None, bool]:
     """Yield the accesses up to the first barrier, and say whether there was one."""
     for op in ops:
@@ -43,7 +37,7 @@ def _gather(ops: Iterable[Op], *, forward: bool) -> Generator[Access, None, bool
 def _following(barrier: Op) -> Iterator[Access]:
     """The accesses that can come after `barrier` and before the next one, in this trip of a loop or the next."""
     op: Op | None = barrier
-    while op is not None and not (yield from _gather(_after(op), forward=True)):
+    while op is not None and not (yield from _gather(op.following(), forward=True)):
         region, op = op.region, op.parent
         if op is not None and region is not None and not op.has(Trait.BRANCH):
             yield from _gather(region, forward=True)

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from pyir.helpers import IRBuilder
-from pyir.ir import F16, F32, I1, Constant, Op, Region, ScalarType, Trait, Value, VectorType
+from pyir.ir import I1, Constant, Op, Region, ScalarType, Trait, Value, VectorType
+from pyir.ops.cast import is_widened_f16
 from pyir.passes.analysis import constant_indices
 from pyir.passes.rewrite import ERASE, Rewrite, rule
 
@@ -73,13 +74,6 @@ def _holds_every(wide: ScalarType, narrow: ScalarType) -> bool:
     return wide.is_float == narrow.is_float and wide.bits > narrow.bits and narrow is not I1
 
 
-def _is_widened_f16(value: Value) -> bool:
-    op = value.op
-    return (
-        op is not None and op.has(Trait.CONVERSION) and (op.operands[0].type.element, value.type.element) == (F16, F32)
-    )
-
-
 REGISTER_RULE("arith.cast(x) -> x", where=lambda x, op: x.type == op.result.type)
 REGISTER_RULE("arith.bitcast(x) -> x", where=lambda x, op: x.type == op.result.type)
 REGISTER_RULE("arith.bitcast(arith.bitcast(x), to=t) -> arith.bitcast(x, to=t)")
@@ -102,7 +96,7 @@ def divide_by_power_of_two(b: IRBuilder, x: Value, C: Value) -> Value | None:
     return x * (1 / divisor) if is_power else None
 
 
-@REGISTER_RULE("fadd(fmul(x, y), z)", where=lambda x, y: all(map(_is_widened_f16, (x, y))))
+@REGISTER_RULE("fadd(fmul(x, y), z)", where=lambda x, y: all(map(is_widened_f16, (x, y))))
 def contract_exact_product(b: IRBuilder, x: Value, y: Value, z: Value) -> Any:
     """f32 holds every product of two f16 values, so there is no rounding to lose."""
     return b.fma(x, y, z)

@@ -8,19 +8,10 @@ from typing import Any
 from pyir.ir import Kernel, Location, Op, Param, Region, Type, Value
 from pyir.ir.hooks import hooks
 from pyir.ir.kernel import is_identifier, require_kernel
+from pyir.ir.types import format_literal
 
 FORMAT_VERSION = 1
 PARAM_FLAGS = ("noalias", "readonly", "writeonly")
-
-
-def format_literal(value: Any) -> str:
-    if isinstance(value, tuple):
-        return f"[{', '.join(map(format_literal, value))}]"
-    if isinstance(value, str):
-        return json.dumps(value)
-    if isinstance(value, float):
-        return repr(value)
-    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
 def _format_location(location: Location | None) -> str:

@@ -10,7 +10,8 @@ from html import escape
 import attrs
 
 from pyir.ir import Kernel, Op, Trait, Value
-from pyir.text.printer import Printer, format_literal
+from pyir.ir.types import format_literal
+from pyir.text.printer import Printer
 
 MAX_NODES = 600
 _NODE_HEIGHT, _ROW_PITCH, _GAP, _MARGIN = 38, 64, 14, 26

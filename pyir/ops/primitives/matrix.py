@@ -26,7 +26,7 @@ from pyir.ir import (
 )
 from pyir.ir.constant import as_bits
 from pyir.ir.errors import unknown_name
-from pyir.ops.elementwise import data_type
+from pyir.ops.elementwise import data_type, lower_lane, lower_pack
 from pyir.ops.primitives.lanes import require_whole_waves
 from pyir.registry import REGISTER_OP, Arg, Emitter, LLVMValue, Machine, llvm_suffix
 from pyir.registry.emitter import LLVMType
@@ -189,7 +189,7 @@ def _lower_mma_sync(llvm: Emitter, a: LLVMValue, b: LLVMValue, c: LLVMValue) -> 
     def registers(vector: LLVMValue, type: Type) -> list[LLVMValue]:
         count = data_type(vector).nbytes // 4
         words = llvm.convert("bitcast", vector, VectorType(I32, count))
-        return [llvm.convert("bitcast", llvm.emit(I32, f"extractelement {words}, i32 {i}"), type) for i in range(count)]
+        return [llvm.convert("bitcast", lower_lane(llvm, words, i), type) for i in range(count)]
 
     suffix, pair = ("bf16", I32) if a.type.element is BF16 else ("f32.f32", VectorType(F16, 2))
     operands = [*registers(a, pair), *registers(b, pair), *registers(c, F32)]
@@ -199,11 +199,8 @@ def _lower_mma_sync(llvm: Emitter, a: LLVMValue, b: LLVMValue, c: LLVMValue) -> 
 
 def vector_of_struct(llvm: Emitter, struct: LLVMValue, type: DataType) -> LLVMValue:
     """NVIDIA's intrinsics give several registers as a struct."""
-    vector = LLVMValue(type, "poison")
-    for slot in range(type.lanes):
-        element = llvm.emit(type.element, f"extractvalue {struct}, {slot}")
-        vector = llvm.emit(type, f"insertelement {vector}, {element}, i32 {slot}")
-    return vector
+    fields = [llvm.emit(type.element, f"extractvalue {struct}, {slot}") for slot in range(type.lanes)]
+    return lower_pack(llvm, type, fields)
 
 
 def _rows(first: int, end: int) -> tuple[Step, ...]:

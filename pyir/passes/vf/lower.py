@@ -90,7 +90,7 @@ class _Lowering:
         carried.assign(results)
 
     def _yield(self, region: Region, carried: _Carried) -> None:
-        if region.last is not None and region.last.has(Trait.EXIT):
+        if region.exits:
             return
         own = region.yielded
         if region.terminator is not None:

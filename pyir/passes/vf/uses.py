@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from pyir.ir import Op, Trait, Value
 from pyir.ops.vf.declare import scope_exit
 from pyir.ops.vf.define import aliased, is_variable, is_vf, operand, read_variables, written_variables
-
-
-def _after(op: Op) -> Iterator[Op]:
-    while op.next is not None:
-        op = op.next
-        yield op
 
 
 class Uses:
@@ -61,7 +55,7 @@ class Uses:
 
     def is_read_after(self, op: Op, register: Value) -> bool:
         """Whether anything may read what the register holds once `op` has run."""
-        while (is_read := self._is_read_in(_after(op), register)) is None:
+        while (is_read := self._is_read_in(op.following(), register)) is None:
             region, owner = op.region, op.parent
             if region is None or owner is None or region is register.region:
                 return False

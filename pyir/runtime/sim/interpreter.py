@@ -19,7 +19,6 @@ from pyir.ir import (
     Op,
     Region,
     SimulationError,
-    SmemType,
     Target,
     Trait,
     Value,
@@ -84,8 +83,7 @@ class Simulator(Accesses):
     def execute(self, arguments: Sequence[Argument]) -> None:
         args = self._values_of(arguments)
         body, blocks = self._kernel.body, math.prod(self.grid)
-        lds_bytes = sum(v.type.footprint for op in body.walk() for v in op.results if isinstance(v.type, SmemType))
-        batch = max(1, min(_BATCH_THREADS // self.width, _BATCH_LDS_BYTES // max(lds_bytes, 1)))
+        batch = max(1, min(_BATCH_THREADS // self.width, _BATCH_LDS_BYTES // max(self._kernel.lds_bytes(), 1)))
         self.expect_trips(-(-blocks // batch), body)
         with np.errstate(all="ignore"):
             for first in range(0, blocks, batch):
