@@ -845,7 +845,7 @@ class _TileOps:
 
         x: With one element
         """
-    def load(self, ptr: Operand, other: Operand | None = ..., *window: Operand, shape: Sequence[int], layout: Layout | None = ..., known: Known | None = ...) -> Value:
+    def load(self, ptr: Operand, other: Operand | None = ..., *window: Operand, shape: Sequence[int], layout: Layout | None = ..., known: Known | None = ..., stages: int | None = ...) -> Value:
         """Read the tile that begins at the origin and covers the array's last axes. It may reach outside on any side.
 
         ptr: The array's first element, before which nothing of it lies
@@ -854,6 +854,7 @@ class _TileOps:
         shape: Of the result. Sizes need not be powers of two
         layout: Fixes which thread holds which element; by default the compiler chooses
         known: What the pass tile-accesses has proved, or the author promises
+        stages: In a loop, how many trips' tiles are on their way or in use at once; 1 for no pipelining
         """
     def map(self, *operands: Operand, op: str, options: Sequence[Any] = ...) -> Value:
         """Apply a scalar op to each element.

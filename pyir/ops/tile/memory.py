@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
 
 KNOWN = Attr("known", Known, None, "What the pass tile-accesses has proved, or the author promises", promise=True)
+STAGES = Attr(
+    "stages", int, None, "In a loop, how many trips' tiles are on their way or in use at once; 1 for no pipelining"
+)
 PTR = Arg("ptr", "The array's first element, before which nothing of it lies", MEMORY)
 WINDOW = Arg(
     "window",
@@ -33,6 +36,7 @@ WINDOW = Arg(
 )
 _COALESCED_BYTES = 64
 _LEAST_BUFFER_BYTES = 4
+_MOST_STAGES = 16
 _WINDOW_NAMES = ("origin", "sizes", "strides")
 
 
@@ -95,15 +99,23 @@ class _Coalesced(LayoutRule):
 @define(
     "tile.load",
     args=[PTR, Arg("other", "What lies outside the array; zero by default", SCALAR, optional=True, like="ptr"), WINDOW],
-    attrs=[SHAPE, LAYOUT, KNOWN],
+    attrs=[SHAPE, LAYOUT, KNOWN, STAGES],
     reads="ptr",
     traits=[Trait.MAY_FAULT],
 )
 def load(
-    ptr: MemoryType, other: Type | None, *window: Type, shape: Point, layout: Layout | None, known: Known | None
+    ptr: MemoryType,
+    other: Type | None,
+    *window: Type,
+    shape: Point,
+    layout: Layout | None,
+    known: Known | None,
+    stages: int | None,
 ) -> TileType:
     """Read the tile that begins at the origin and covers the array's last axes. It may reach outside on any side."""
     _check_window(window, shape, known)
+    if stages is not None and not 1 <= stages <= _MOST_STAGES:
+        raise DeduceError(f"stages must be from 1 to {_MOST_STAGES}, got {stages}")
     if other not in (None, ptr.element):
         raise DeduceError(f"other must be {ptr.element}, got {other}")
     return TileType(ptr.element, shape, layout)
@@ -118,6 +130,7 @@ def _(
     shape: Point,
     layout: Layout | None,
     known: Known | None,
+    stages: int | None,
 ) -> Sequence[Value]:
     elem, places = ptr.type.element, Window(b, result_type(b), window, known)
     outside = b.const(0, elem) if other is None else other

@@ -9,6 +9,7 @@ from pyir.passes.expand import expand_where
 from pyir.passes.tile.barriers import tile_barriers
 from pyir.passes.tile.layouts import tile_layouts
 from pyir.passes.tile.lds import tile_lds
+from pyir.passes.tile.pipeline import tile_pipeline
 from pyir.targets import Target
 
 
@@ -18,13 +19,13 @@ def _is_own(op: Op) -> bool:
 
 @REGISTER_PASS(LOWERING)
 def tile_lower(kernel: Kernel, *, target: Target) -> int:
-    """Run `tile-layouts`, `tile-lds` and `tile-barriers`, then rewrite tile ops as what each thread does.
+    """Run `tile-layouts`, `tile-pipeline`, `tile-lds` and `tile-barriers`, then rewrite tile ops for each thread.
 
     `expand` runs this for a kernel that has tile ops. Each step keeps what an earlier run of it has decided, so a
     pipeline may name the first steps, and put passes of its own between them.
     """
     if not any(map(_is_own, kernel.walk())):
         return 0
-    for step in (tile_layouts, tile_lds, tile_barriers):
+    for step in (tile_layouts, tile_pipeline, tile_lds, tile_barriers):
         step().run(kernel, target)
     return expand_where(kernel, target, _is_own)
