@@ -457,10 +457,23 @@ class _GpuOps:
         value: What each lane offers
         lane: The same in every lane
         """
-    def schedule_fence(self, *, unique: bool = ...) -> None:
+    def schedule_fence(self, *, unique: bool = ..., mask: int = ...) -> None:
         """A hint that AMD's scheduler moves no instruction across, which keeps fewer values in registers.
 
         unique: LLVM makes no copy of it either, so it unrolls no loop around it
+        mask: The instructions that may still cross, a sum of 0x1 alu, 0x2 vector alu, 0x4 scalar alu, 0x8 matrix, 0x10 global, 0x20 global read, 0x40 global write, 0x80 lds, 0x100 lds read, 0x200 lds write, 0x400 transcendental
+        """
+    def schedule_group(self, *, mask: int, count: int, group: int = ...) -> None:
+        """A hint that `count` of the instructions above it form a run. AMD's scheduler puts runs in their hints' order.
+
+        mask: The kinds of instruction, as for gpu.schedule_fence
+        count: How many of them
+        group: Only hints with the same number are ordered among themselves
+        """
+    def schedule_strategy(self, *, level: int = ...) -> None:
+        """A hint that AMD's scheduler interleaves the code around it by one of LLVM's `iglp_opt` strategies.
+
+        level: 0 and 1 suit small GEMMs, and 2 and 3 attention
         """
     def shuffle(self, value: Operand, lane: Operand) -> Value:
         """`value` as another lane holds it.
@@ -480,6 +493,11 @@ class _GpuOps:
         """Afterwards each lane of the wave sees what the others wrote before. Other waves do not wait."""
     def wave_id(self) -> Value:
         """This wave's index in its block."""
+    def wave_priority(self, *, level: int) -> None:
+        """A hint that on AMD this wave's instructions go before those of waves with a lower level.
+
+        level: At first 0
+        """
     def wave_reduce(self, value: Operand, *, combine: str = ...) -> Value:
         """Reduce over the wave, all of whose threads must take part. Every lane gets the result.
 
@@ -1857,10 +1875,23 @@ class OpMethods:
 
         x: The operand
         """
-    def schedule_fence(self, *, unique: bool = ...) -> None:
+    def schedule_fence(self, *, unique: bool = ..., mask: int = ...) -> None:
         """A hint that AMD's scheduler moves no instruction across, which keeps fewer values in registers.
 
         unique: LLVM makes no copy of it either, so it unrolls no loop around it
+        mask: The instructions that may still cross, a sum of 0x1 alu, 0x2 vector alu, 0x4 scalar alu, 0x8 matrix, 0x10 global, 0x20 global read, 0x40 global write, 0x80 lds, 0x100 lds read, 0x200 lds write, 0x400 transcendental
+        """
+    def schedule_group(self, *, mask: int, count: int, group: int = ...) -> None:
+        """A hint that `count` of the instructions above it form a run. AMD's scheduler puts runs in their hints' order.
+
+        mask: The kinds of instruction, as for gpu.schedule_fence
+        count: How many of them
+        group: Only hints with the same number are ordered among themselves
+        """
+    def schedule_strategy(self, *, level: int = ...) -> None:
+        """A hint that AMD's scheduler interleaves the code around it by one of LLVM's `iglp_opt` strategies.
+
+        level: 0 and 1 suit small GEMMs, and 2 and 3 attention
         """
     def select(self, cond: Operand, a: Operand, b: Operand) -> Value:
         """`a` where `cond` is true, else `b`.
@@ -1916,6 +1947,11 @@ class OpMethods:
         """
     def wave_id(self) -> Value:
         """This wave's index in its block."""
+    def wave_priority(self, *, level: int) -> None:
+        """A hint that on AMD this wave's instructions go before those of waves with a lower level.
+
+        level: At first 0
+        """
     def wave_size(self) -> Value:
         """The number of lanes in a wave; a constant once the target is known."""
     def wave_sync(self) -> None:

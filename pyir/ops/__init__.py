@@ -13,6 +13,7 @@ from pyir.ops import (  # noqa: F401
     nvidia,
     parts,
     reduce,
+    schedule,
     tensor,
     thread,
     tile,

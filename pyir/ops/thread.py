@@ -148,27 +148,6 @@ def _(b: IRBuilder, value: Value, *, block_size: int | None, wave_size: int | No
     return value
 
 
-@REGISTER_OP(
-    "gpu.schedule_fence",
-    category="Thread",
-    attrs=[Attr("unique", bool, False, "LLVM makes no copy of it either, so it unrolls no loop around it")],
-    pure=True,
-    traits=[Trait.ANCHORED],
-    method="schedule_fence",
-)
-def schedule_fence(*, unique: bool) -> None:
-    """A hint that AMD's scheduler moves no instruction across, which keeps fewer values in registers."""
-
-
-schedule_fence.evaluate(lambda sim, *, unique: None)
-
-
-@schedule_fence.lower
-def _(llvm: Emitter, *, unique: bool) -> None:
-    if fence := llvm.target.intrinsics.schedule_fence:
-        llvm.intrinsic(fence, after=" noduplicate" if unique else "")
-
-
 @REGISTER_OP("gpu.barrier", category="Thread", barrier=True, method="sync")
 def barrier() -> None:
     """Wait for the whole block. Afterwards each thread sees what the others wrote before."""

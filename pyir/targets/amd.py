@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from pyir.ir import F32, I1, I32, I64, Constant
+from pyir.ir import F32, I1, I16, I32, I64
 from pyir.targets.facts import Backend, Defaults, Hardware, Tuning, Workarounds
 from pyir.targets.intrinsics import Intrinsic, Intrinsics
 
@@ -23,7 +23,10 @@ def _intrinsics(wave_size: int) -> Intrinsics:
         barrier=Intrinsic("llvm.amdgcn.s.barrier", None),
         wave_barrier=Intrinsic("llvm.amdgcn.wave.barrier", None),
         ballot=Intrinsic(f"llvm.amdgcn.ballot.i{wave_size}", I64 if wave_size == 64 else I32, I1),
-        schedule_fence=Intrinsic("llvm.amdgcn.sched.barrier", None, Constant.of(0, I32)),
+        schedule_fence=Intrinsic("llvm.amdgcn.sched.barrier", None, I32),
+        schedule_group=Intrinsic("llvm.amdgcn.sched.group.barrier", None, I32, I32, I32),
+        schedule_strategy=Intrinsic("llvm.amdgcn.iglp.opt", None, I32),
+        wave_priority=Intrinsic("llvm.amdgcn.s.setprio", None, I16),
         to_scalar_register=READ_FIRST_LANE,
         exp2=Intrinsic("llvm.amdgcn.exp2.f32", F32, F32),
         rcp=Intrinsic("llvm.amdgcn.rcp.f32", F32, F32),

@@ -62,6 +62,9 @@ class Intrinsics:
     wave_barrier: Intrinsic
     ballot: Intrinsic
     schedule_fence: Intrinsic | None = None
+    schedule_group: Intrinsic | None = None
+    schedule_strategy: Intrinsic | None = None
+    wave_priority: Intrinsic | None = None
     to_scalar_register: Intrinsic | None = None
     # Approximations in one instruction, each of one f32.
     exp2: Intrinsic

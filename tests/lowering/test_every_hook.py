@@ -1,5 +1,6 @@
 """Every built-in `lower` hook runs in a test, for each vendor that it serves."""
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ from tests.lowering import test_primitives as primitives
 from tests.lowering.device import FAMILIES, interpreting, lowered_device
 from tests.ops import test_control_and_memory as control
 from tests.ops import test_matrix as matrix
+from tests.ops import test_schedule_hints as hints
 
 HOOKED = [op for op in map(pyir.registry.get, pyir.registry.names()) if "lower" in op.hooks]
 
@@ -30,6 +32,12 @@ def unmet_requirement(device):
     pyir.launch(b.kernel, 1, **device.options)
 
 
+def all_hints(device):
+    x = np.arange(64, dtype=np.float32)
+    pyir.launch(hints.doubling(lambda b: [hint(b) for hint, _ in hints.HINTS]), 1, [x], **device.options)
+    assert (x == 2 * np.arange(64)).all()
+
+
 # The ops that `check_op` cannot call on sample operands, by the start of their names, and a test that runs each.
 BY_HAND = {
     "scf.for": control.test_nested_loops_with_thread_dependent_bounds,
@@ -38,6 +46,8 @@ BY_HAND = {
     "memref.view": views.test_a_views_offset_counts_elements_of_its_source,
     "parts.": lambda device: views.test_a_lower_hook_takes_and_gives_the_parts_of_a_type(device, None),
     "gpu.return": control.test_return_inside_a_loop_ends_only_that_thread,
+    "gpu.schedule_": all_hints,
+    "gpu.wave_priority": all_hints,
     "memref.alloc": control.test_lds_transpose,
     "amdgcn.buffer_load": primitives.test_buffer_loads_of_each_size,
     "amdgcn.wmma": matrix.test_every_instruction_multiplies_as_its_layout_says,
