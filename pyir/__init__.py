@@ -1,5 +1,6 @@
 """pyir: a compiler framework for GPU kernels."""
 
+import pyir.compat.epilogues as _released_epilogues  # noqa: F401
 import pyir.compat.names as _released_names  # noqa: F401
 import pyir.compat.traits as _released_traits  # noqa: F401
 from pyir import helpers, kernels, passes, registry, tensor, tile

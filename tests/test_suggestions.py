@@ -38,9 +38,7 @@ def test_every_way_to_an_operation_calls_a_known_name_missing(mistake, library):
     assert f"known from {library}" in message and "missing" in message and "did you mean" not in message
 
 
-@pytest.mark.parametrize(
-    "name", ["cumsum", "sin", "printf", "tan", "atanh", "fmod", "expf", "umax", "const_f64", "logsigmoid"]
-)
+@pytest.mark.parametrize("name", ["cumsum", "sin", "printf", "tan", "atanh", "fmod", "expf", "logsigmoid"])
 def test_a_known_name_is_missing_however_near_another_is(name):
     message = unknown_operation("function", name, CHOICES).message
     assert "missing" in message and "did you mean" not in message

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from pyir.helpers.jumps import Jumps, as_while
 from pyir.ir import Op, Region, UsageError, Value
@@ -53,13 +53,16 @@ class Branch(_Block):
             return
         jumps = [jump for loop in self._b.open_loops for jump in loop.jumps]
         sides = [region for region in self.op.regions if not region.exits and region.last not in jumps]
-        has_results = any(side.yielded for side in sides)
+        declared = tuple(result.type for result in self.op.results)
+        has_results = bool(declared) or any(side.yielded for side in sides)
         yields = [side.yielded for side in sides if not (has_results and _close_dead_end(self._b, side))]
         if len({tuple(value.type for value in values) for values in yields}) > 1:
             raise UsageError(
                 f"both sides of a branch must yield the same types, got {' and '.join(map(format_types, yields))}"
             )
-        if yields and yields[0] and (branch := BranchLike.of(self.op)) is not None:
+        if declared and yields and tuple(value.type for value in yields[0]) != declared:
+            raise UsageError(f"result_types is {format_types(declared)}, but the sides yield {format_types(yields[0])}")
+        if not declared and yields and yields[0] and (branch := BranchLike.of(self.op)) is not None:
             branch.add_flows(yields[0])
             self.op.set_attrs()  # refuses what a branch cannot give
 
@@ -92,9 +95,9 @@ class Loop(_Block, abc.ABC):
     def __init__(self, b: ControlCalls, op: Op, names: Sequence[str | None]) -> None:
         self.op = op
         self.jumps: dict[Op, str] = {}  # each with the call that made it
-        self._b, self._body = b, op.regions[0]
-        self._inside = Side(b, self._body)
-        args = [self._body.add_arg(*arg) for arg in zip(op.definition.region_arg_types(op), names, strict=True)]
+        self._b, self.body = b, op.regions[0]
+        self._inside = Side(b, self.body)
+        args = [self.body.add_arg(*arg) for arg in zip(op.definition.region_arg_types(op), names, strict=True)]
         self.carried = args[len(args) - len(op.results) :]
 
     def _enter(self) -> list[Any]:
@@ -104,7 +107,7 @@ class Loop(_Block, abc.ABC):
 
     def __exit__(self, error_type: type[BaseException] | None, *details: Any) -> None:
         if error_type is None and self.carried:
-            _close_dead_end(self._b, self._body)
+            _close_dead_end(self._b, self.body)
         self._b.open_loops.pop()
         self._inside.__exit__(error_type, *details)
         if error_type is None:
@@ -121,15 +124,44 @@ class Loop(_Block, abc.ABC):
         return tuple(map(self._b.shown, self.op.results))
 
 
+class _LoneIndex(Value):
+    """rocke enters a loop that carries nothing `as index`, and pyir `as (index, carried)`. This serves both."""
+
+    __slots__ = ()
+
+    def __iter__(self) -> Iterator[object]:
+        self.__class__ = Value  # type: ignore[assignment]
+        return iter((self, []))
+
+    def __getitem__(self, position: Any) -> Any:
+        return (self, [])[position]
+
+
 class CountedLoop(Loop):
     """`with loop as (index, carried):`. If it holds a break, it ends up as an `scf.while`."""
 
+    @property
+    def iv(self) -> Value:
+        return self.body.args[0]
+
+    @property
+    def iter_vars(self) -> list[Value]:
+        return self.carried
+
     def __enter__(self) -> tuple[Value, list[Any]]:
-        return self._body.args[0], self._enter()
+        carried = self._enter()
+        if carried:
+            return self.iv, carried
+        self.iv.__class__ = _LoneIndex
+        return cast(tuple[Value, list[Any]], self.iv)
+
+    def __exit__(self, error_type: type[BaseException] | None, *details: Any) -> None:
+        self.iv.__class__ = Value
+        super().__exit__(error_type, *details)
 
     def _close(self) -> None:
         breaks = "scf_break" in self.jumps.values()
-        if self.jumps or (self.carried and self._body.terminator is None):
+        if self.jumps or (self.carried and self.body.terminator is None):
             self._remove_jumps(keep_flag=breaks)
         if breaks:
             self.op = as_while(self._b, self.op)
@@ -151,10 +183,11 @@ class PlainLoop(_Block):
     """`with loop as index:`, for a loop that carries nothing."""
 
     def __init__(self, loop: CountedLoop) -> None:
-        self._loop = loop
+        self._loop, self.iv, self.body = loop, loop.iv, loop.body
 
     def __enter__(self) -> Value:
-        return self._loop.__enter__()[0]
+        index, _ = self._loop.__enter__()
+        return index
 
     def __exit__(self, *details: Any) -> None:
         self._loop.__exit__(*details)

@@ -35,17 +35,27 @@ class ControlCalls(ValueCalls):
         """`with b.scf_if(cond):`"""
         return Side(self, self.create(control.if_, (cond,)).regions[0])
 
-    def scf_if_else(self, cond: Value) -> Branch:
-        return Branch(self, self.create(control.if_, (cond,)))
+    def scf_if_else(self, cond: Value, result_types: Sequence[Type] = ()) -> Branch:
+        """Without `result_types`, the first side that yields sets them."""
+        if not isinstance(result_types, list | tuple):
+            raise UsageError(f"result_types is a list of types, got {result_types!r:.80}")
+        return Branch(self, self.create(control.if_, (cond,), {"types": tuple(result_types)} if result_types else {}))
 
     def scf_for(self, lower: Index, upper: Index, step: Index = 1, iv_name: str | None = None) -> PlainLoop:
         """`with b.scf_for(lower, upper, step) as i:`"""
         return PlainLoop(self.scf_for_iter(lower, upper, step, [], iv_name))
 
     def scf_for_iter(
-        self, lower: Index, upper: Index, step: Index, iter_args: Carried, iv_name: str | None = None
+        self,
+        lower: Index,
+        upper: Index,
+        step: Index,
+        iter_args: Carried,
+        iv_name: str | None = None,
+        unroll: bool = False,
+        elide_trailing_barrier: bool = True,
     ) -> CountedLoop:
-        """A loop that carries the variables `[(name, initial), ...]`."""
+        """A loop that carries the variables `[(name, initial), ...]`. rocke's two hints change nothing."""
         op = self.create(control.for_, (lower, upper, step, *self._initial(iter_args)))
         return CountedLoop(self, op, [iv_name, *[name for name, _ in iter_args]])
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pyir.helpers.hints import TemporalHint, is_streaming
 from pyir.helpers.methods import OpMethods
 from pyir.helpers.presets import GlobalLoad, Index, Operand, SmemStore, SmemVectorLoad, SmemVectorStore, preset
 from pyir.ir import (
@@ -55,12 +56,19 @@ def _refuse_missing_cast(ptr: object, value: object) -> None:
             )
 
 
+def _at_least_one_element(align: int | None, type: Type) -> int | None:
+    """rocke writes `align=1` for no promise. An element is always aligned to its size."""
+    has_elements = isinstance(type, DataType | MemoryType)
+    return max(check_alignment(align), type.element.nbytes) if align is not None and has_elements else align
+
+
 class MemoryCalls(Builder, OpMethods):
     """Indices count elements of the accessed scalar type. `align` is by default the access's size, at most 16."""
 
     def global_load(self, ptr: Value, idx: Index, dtype: Type | None = None, *, align: int | None = None) -> Value:
         """Load `dtype`, by default the pointer's own."""
-        return self.memref.load(ptr, idx, type=dtype or type_of(ptr, "ptr").element, align=align)
+        dtype = dtype or type_of(ptr, "ptr").element
+        return self.memref.load(ptr, idx, type=dtype, align=_at_least_one_element(align, dtype))
 
     global_load_f16: GlobalLoad = preset(global_load, dtype=F16)
     global_load_bf16: GlobalLoad = preset(global_load, dtype=BF16)
@@ -68,7 +76,17 @@ class MemoryCalls(Builder, OpMethods):
     global_load_i32: GlobalLoad = preset(global_load, dtype=I32)
     global_load_i64: GlobalLoad = preset(global_load, dtype=I64)
 
-    def global_load_vN(self, ptr: Value, idx: Index, dtype: ScalarType, n: int, *, align: int | None = None) -> Value:
+    def global_load_vN(
+        self,
+        ptr: Value,
+        idx: Index,
+        dtype: ScalarType,
+        n: int,
+        *,
+        align: int | None = None,
+        temporal_hint: TemporalHint = TemporalHint.DEFAULT,
+    ) -> Value:
+        is_streaming(temporal_hint)
         return self.global_load(ptr, idx, VectorType(dtype, n), align=align)
 
     def global_load_vN_f16(self, ptr: Value, idx: Index, n: int, *, align: int | None = None) -> Value:
@@ -87,7 +105,7 @@ class MemoryCalls(Builder, OpMethods):
         """Load where `mask` holds; other threads touch no memory and get `other`."""
         if other is not None and not isinstance(other, Value):
             other = self.const(other, dtype)
-        return self.memref.load(ptr, idx, mask, other, type=dtype, align=align)
+        return self.memref.load(ptr, idx, mask, other, type=dtype, align=_at_least_one_element(align, dtype))
 
     def global_store(
         self,
@@ -100,6 +118,7 @@ class MemoryCalls(Builder, OpMethods):
         any_wins: bool = False,
     ) -> None:
         _refuse_missing_cast(ptr, value)
+        align = _at_least_one_element(align, value.type if isinstance(value, Value) else type_of(ptr, "ptr"))
         self.memref.store(ptr, idx, value, mask, align=align, any_wins=any_wins)
 
     def global_store_vN(
@@ -111,8 +130,10 @@ class MemoryCalls(Builder, OpMethods):
         *,
         align: int | None = None,
         mask: Value | None = None,
+        temporal_hint: TemporalHint = TemporalHint.DEFAULT,
     ) -> None:
         _check_lanes(value, n)
+        is_streaming(temporal_hint)
         self.global_store(ptr, idx, value, align=align, mask=mask)
 
     def global_atomic_add(
@@ -124,9 +145,15 @@ class MemoryCalls(Builder, OpMethods):
         return self.atomic_add(ptr, idx, value, mask)
 
     def smem_alloc(
-        self, elem: ScalarType, shape: Sequence[int], name_hint: str | None = None, *, align: int = SmemType.ALIGN
+        self,
+        elem: ScalarType,
+        shape: Sequence[int],
+        name_hint: str | None = None,
+        exclusive: bool = False,
+        *,
+        align: int = SmemType.ALIGN,
     ) -> Value:
-        """An LDS buffer that starts at a multiple of `align` bytes."""
+        """An LDS buffer that starts at a multiple of `align` bytes. rocke's `exclusive` changes nothing."""
         buffer: Value = self.memref.alloc(type=SmemType(elem, shape, align))  # type: ignore[arg-type]
         buffer.name = name_hint
         return buffer

@@ -210,6 +210,12 @@ class _ArithOps:
         x: The value to convert
         to: The element type of the result
         """
+    def cast_native_fp8(self, x: Operand, *, to: Type) -> Value:
+        """Cast from f32 to fp8e4m3 or bf8e5m2, or back. They are the FNUZ formats on gfx942, and OCP's elsewhere.
+
+        x: The value to convert
+        to: The element type of the result
+        """
     def cmp(self, a: Operand, b: Operand, *, pred: str) -> Value:
         """Compare two integers.
 
@@ -1930,8 +1936,6 @@ class OpMethods:
         b: Right operand
         no_overflow: A promise that the result fits its type
         """
-    def sync(self) -> None:
-        """Wait for the whole block. Afterwards each thread sees what the others wrote before."""
     def tanh(self, x: Operand) -> Value:
         """The hyperbolic tangent.
 

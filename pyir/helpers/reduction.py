@@ -19,6 +19,7 @@ from pyir.ir.types import whole_number
 from pyir.ops.combine import each_by, fold_pairs
 
 __all__ = [
+    "REGISTER_TILE_MAX_ELEMS_PER_THREAD",
     "block_lds_reduce",
     "block_lds_reduce_pair",
     "block_lds_reduce_with_index",
@@ -30,10 +31,11 @@ __all__ = [
 ]
 
 T = TypeVar("T")
+REGISTER_TILE_MAX_ELEMS_PER_THREAD = 64
 _COMBINES = ("sum", "max", "min", "prod")
 
 
-def row_norm_needs_two_pass(elems_per_thread: int, *, max_cached: int = 64) -> bool:
+def row_norm_needs_two_pass(elems_per_thread: int, *, max_cached: int = REGISTER_TILE_MAX_ELEMS_PER_THREAD) -> bool:
     """Whether a thread's share of a row is too large to keep in registers."""
     elements = whole_number(elems_per_thread, "elems_per_thread", 0, sys.maxsize)
     return elements > whole_number(max_cached, "max_cached", 0, sys.maxsize)

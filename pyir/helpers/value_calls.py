@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pyir.helpers.memory_calls import type_of
 from pyir.helpers.methods import OpMethods
-from pyir.helpers.presets import Comparison, Operand, PresetCast, TypedConstant, preset
+from pyir.helpers.presets import Comparison, Operand, PresetCast, TypedConstant, also_named, preset
 from pyir.ir import BF16, F16, F32, I1, I32, I64, DataType, ScalarType, Type, UsageError, Value, VectorType
 from pyir.ir.limits import MAX_VECTOR_LENGTH
 from pyir.ir.types import SCALAR_TYPES, whole_number
@@ -75,18 +75,22 @@ class ValueCalls(Builder, OpMethods):
             return self.cast(v, type)
         return self.cast(self.cast(v, SCALAR_TYPES.get(f"{prefix}{source.bits}", source)), type)
 
+    @also_named("target", "type")
     def zext(self, v: Value, type: Type) -> Value:
         return self._resize("zext", v, type, prefix="u")
 
+    @also_named("target", "type")
     def sext(self, v: Value, type: Type) -> Value:
         return self._resize("sext", v, type, prefix="i")
 
+    @also_named("target", "type")
     def trunc(self, v: Value, type: Type) -> Value:
         return self._resize("trunc", v, type, prefix="")
 
     def cast_to_f32(self, v: Value) -> Value:
         return self.cast(v, F32)
 
+    @also_named("target", "type")
     def cast_f32_to(self, v: Operand, type: Type) -> Value:
         if isinstance(v, Value) and v.type.element is not F32:
             raise UsageError(f"expected an f32 value, got {v.type}")
@@ -101,6 +105,7 @@ class ValueCalls(Builder, OpMethods):
             raise UsageError(f"expected an integer, got {v.type}")
         return self.cast(v, F32)
 
+    @also_named("target", "type")
     def bitcast(self, v: Operand, type: Type) -> Value:
         return v if isinstance(v, Value) and v.type == type else self.arith.bitcast(v, to=type)
 
@@ -112,6 +117,7 @@ class ValueCalls(Builder, OpMethods):
     def vec_insert(self, v: Value, scalar: Operand, i: int) -> Value:
         return self.vector.insert(v, scalar, index=i)
 
+    @also_named("components", "values")
     def vec_pack(self, values: Sequence[Operand], elem: ScalarType | None = None) -> Value:
         if not isinstance(values, list | tuple):
             raise UsageError(f"vec_pack takes a list of scalars, got {values!r}")

@@ -185,6 +185,11 @@ def _slips(given: str, right: str) -> int | None:
     return 2 if is_long and same_numbers and _within(2, _folded(given), _folded(right)) else None
 
 
+def is_slip(given: str, right: str) -> bool:
+    """Whether `given` is plausibly `right`, mistyped."""
+    return _slips(given[:100], right) is not None
+
+
 def _hint(name: str, known: Sequence[str], elsewhere: Callable[[str], Sequence[str]] | None) -> str:
     stem = name.rpartition(".")[2]
     meant = [right for right in known if _folded(right) == _folded(name)]

@@ -352,6 +352,11 @@ class Region:
         return self.owner.region if self.owner else None
 
     @property
+    def ops(self) -> list[Op]:
+        """A copy of the list."""
+        return self._listed()
+
+    @property
     def depth(self) -> int:
         parent = self.parent
         return 0 if parent is None else parent.depth + 1

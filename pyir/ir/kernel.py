@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import attrs
@@ -15,6 +15,7 @@ from pyir.ir.effects import Trait
 from pyir.ir.errors import UsageError, unknown_name
 from pyir.ir.graph import Op, Region, Value, clone_region
 from pyir.ir.hooks import hooks
+from pyir.ir.kernel_attrs import KernelAttrs
 from pyir.ir.limits import MAX_BLOCK_SIZE, MAX_NAME_LENGTH, MAX_PARAMS
 from pyir.ir.location import Location
 from pyir.ir.records import Type
@@ -70,11 +71,19 @@ class Param:
         if self.readonly and self.writeonly:
             raise UsageError(f"parameter {name!r} cannot be both readonly and writeonly")
 
+    @property
+    def attrs(self) -> Mapping[str, int]:
+        """The promises that were made, by name."""
+        return {name: made for name in ("noalias", "readonly", "writeonly", "align") if (made := getattr(self, name))}
+
 
 class Kernel:
     """One GPU function. A block has `block_size` threads, or `waves` waves of whichever target runs it."""
 
-    __slots__ = ("block_size", "body", "builder", "is_draft", "location", "name", "params", "tolerate", "waves")
+    __slots__ = (
+        "block_size", "body", "builder", "has_chosen_size", "hints", "is_draft", "is_transformed", "location", "name",
+        "params", "tolerate", "waves",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -85,6 +94,7 @@ class Kernel:
     ) -> None:
         if not isinstance(name, str) or not name.isprintable() or not 0 < len(name) <= MAX_NAME_LENGTH:
             raise UsageError(f"a kernel's name must be 1 to {MAX_NAME_LENGTH} printable characters, got {name!r}")
+        self.has_chosen_size = block_size is not None or waves is not None
         if waves is None:
             size = _DEFAULT_BLOCK_SIZE if block_size is None else block_size
             block_size = whole_number(size, "block_size", 1, MAX_BLOCK_SIZE)
@@ -101,6 +111,22 @@ class Kernel:
         self.builder: Any = None  # the builder that Python's operators on values emit through
         self.is_draft = False  # its author is writing it, and nothing has read it as IR yet
         self.tolerate: Callable[[str], None] | None = None  # told of an edit that would otherwise be refused
+        self.is_transformed = False  # a pass has run on it
+        self.hints: dict[str, Any] = {}
+
+    @property
+    def attrs(self) -> KernelAttrs:
+        """As in rocke, `attrs["max_workgroup_size"] = n` sets the block size."""
+        return KernelAttrs(self)
+
+    @attrs.setter
+    def attrs(self, given: Mapping[str, Any]) -> None:
+        self.attrs.update(given)
+
+    @property
+    def max_workgroup_size(self) -> int:
+        """rocke's name for the block size; of a block that is counted in waves, a bound."""
+        return self.most_threads(None)
 
     def threads(self, target: Target) -> int:
         """The number of threads in a block on `target`."""
@@ -156,7 +182,7 @@ class Kernel:
     def clone(self) -> Self:
         make, *header = self._blank()
         copy: Self = make(*header)
-        copy.params = list(self.params)
+        copy.params, copy.hints, copy.is_transformed = list(self.params), dict(self.hints), self.is_transformed
         with bulk_allocation():
             clone_region(self.body, copy.body, {})
         return copy

@@ -41,7 +41,7 @@ class ScalarType(DataType):
     """One number. There is one object for each, such as `F32`."""
 
     name: str
-    kind: Literal["bool", "signed", "unsigned", "float"]
+    kind: Literal["bool", "signed", "unsigned", "float", "opaque"]
     bits: int
     dtype: np.dtype[Any] = attrs.field(converter=np.dtype)
     format: FloatFormat | None = None
@@ -102,6 +102,12 @@ F8E4M3 = _float("f8e4m3", ml_dtypes.float8_e4m3fn, FloatFormat(4, 3, 7, "all one
 F8E5M2 = _float("f8e5m2", ml_dtypes.float8_e5m2, FloatFormat(5, 2, 15))
 F8E4M3FNUZ = _float("f8e4m3fnuz", ml_dtypes.float8_e4m3fnuz, FloatFormat(4, 3, 8, "negative zero"))
 F8E5M2FNUZ = _float("f8e5m2fnuz", ml_dtypes.float8_e5m2fnuz, FloatFormat(5, 2, 16, "negative zero"))
+# rocke's formats that pyir only moves and reinterprets. The first two are whichever fp8 the target has.
+FP8E4M3 = ScalarType("fp8e4m3", "opaque", 8, np.uint8)
+BF8E5M2 = ScalarType("bf8e5m2", "opaque", 8, np.uint8)
+E8M0 = ScalarType("e8m0", "opaque", 8, np.uint8)
+E5M3 = ScalarType("e5m3", "opaque", 8, np.uint8)
+TF32 = ScalarType("tf32", "opaque", 32, np.uint32)
 
 COMMON_TYPES = (I1, I8, I16, I32, I64, U8, U16, U32, F16, BF16, F32)
 """The types that every level has. The others are for kernels in one thread's view."""
@@ -110,6 +116,7 @@ FP8_TYPES = (F8E4M3, F8E5M2, F8E4M3FNUZ, F8E5M2FNUZ)
 SCALAR_TYPES.update({t.name: t for t in (*COMMON_TYPES, U64, F64, *FP8_TYPES)})
 INT_OF_BITS = {t.bits: t for t in (I1, I8, I16, I32, I64)}
 SCALAR_OF_DTYPE = {t.dtype: t for t in SCALAR_TYPES.values()}
+SCALAR_TYPES.update({t.name: t for t in (FP8E4M3, BF8E5M2, E8M0, E5M3, TF32)})
 
 
 def whole_number(value: Any, what: str, low: int, high: int) -> int:
@@ -175,6 +182,11 @@ class VectorType(DataType):
     def of(self, element: ScalarType) -> VectorType:
         return VectorType(element, self.count)
 
+    @property
+    def name(self) -> str:
+        """As rocke spells it."""
+        return f"vec<{self.elem}x{self.count}>"
+
 
 class MemoryType(Type):
     """Something that loads and stores address: a global pointer or an LDS buffer."""
@@ -196,6 +208,11 @@ class PtrType(MemoryType):
     def __str__(self) -> str:
         return f"ptr<{self.pointee}>"
 
+    @property
+    def name(self) -> str:
+        """As rocke spells it."""
+        return f"ptr<{self.pointee},{self.space}>"
+
 
 @REGISTER_TYPE("smem")
 class SmemType(MemoryType):
@@ -209,6 +226,11 @@ class SmemType(MemoryType):
     @property
     def element(self) -> ScalarType:
         return self.elem
+
+    @property
+    def name(self) -> str:
+        """As rocke spells it."""
+        return f"smem<{self.elem}, [{'x'.join(map(str, self.shape))}]>"
 
     @property
     def size(self) -> int:

@@ -10,6 +10,7 @@ from pyir.ops import (  # noqa: F401
     integer,
     math,
     memory,
+    native_fp8,
     nvidia,
     parts,
     reduce,

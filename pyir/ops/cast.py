@@ -37,6 +37,8 @@ def cast(x: DataType, *, to: ScalarType) -> DataType:
     an integer by rounding toward zero and saturating; NaN gives 0. What is too large for a float becomes infinity,
     or NaN in an fp8 format that has none.
     """
+    if "opaque" in (x.element.kind, to.kind):
+        raise DeduceError(f"{x} does not cast to {to}; use one of the cvt_ calls, or bitcast")
     if to is I1 and x.element.is_float:
         raise DeduceError("a float does not convert to i1; compare it with b.fcmp")
     return x.of(to)

@@ -67,6 +67,7 @@ class Pass:
         definition = self.definition
         if definition.needs_target and target is None:
             raise UsageError(f"the pass {definition.name} needs a target")
+        kernel.is_transformed = True
         context = {"target": target} if definition.takes_target else {}
         with contextlib.nullcontext() if is_pyirs(definition.function) else as_one_edit(kernel, str(self)):
             return definition.function(kernel, **context, **dict(self.options))

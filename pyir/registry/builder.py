@@ -270,10 +270,15 @@ class Builder:
             if name in table.METHODS:
                 return getattr(self, name)
             if name not in dialects:
-                public = [method for method in dir(type(self)) if not method.startswith("_")]
-                raise unknown_operation("builder method", name, [*table.METHODS, *dialects, *public])
+                self.__dict__[name] = method = self._other_method(name)
+                return method
         self.__dict__[name] = dialect = Dialect(self, name)
         return dialect
+
+    def _other_method(self, name: str) -> Callable[..., Any]:
+        """The method of a name that no op or dialect has."""
+        public = [method for method in dir(self) if not method.startswith("_") and method not in vars(self)]
+        raise unknown_operation("builder method", name, {*table.METHODS, *_names_under(""), *public})
 
     if not TYPE_CHECKING:  # a checker goes by the stubs, so that it refuses a name that they lack
         __getattr__ = _look_up

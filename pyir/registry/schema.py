@@ -41,8 +41,8 @@ def _data(description: str, *kinds: str) -> Constraint:
     return Constraint(description, lambda type: isinstance(type, DataType) and type.element.kind in kinds)
 
 
-DATA = _data("a scalar or vector", "bool", "signed", "unsigned", "float")
-NUMERIC = _data("a number or a vector of numbers", "signed", "unsigned", "float")
+DATA = _data("a scalar or vector", "bool", "signed", "unsigned", "float", "opaque")
+NUMERIC = _data("a number or a vector of numbers", "signed", "unsigned", "float", "opaque")
 FLOAT = Constraint(
     "a float or a vector of floats (cast fp8 to f32 first)",
     lambda type: isinstance(type, DataType) and type.element.is_float and not type.element.is_storage_only,

@@ -235,4 +235,4 @@ def sample_types(definition: OpDef) -> Sequence[DataType]:
     """The common types, or the others for an op that takes only those. Few ops are written with fp8 or f64 in mind."""
     if any(known_signatures(definition, type) for type in SAMPLE_TYPES):
         return SAMPLE_TYPES
-    return [type for type in SCALAR_TYPES.values() if type not in COMMON_TYPES]
+    return [type for type in SCALAR_TYPES.values() if type not in COMMON_TYPES and type.kind != "opaque"]

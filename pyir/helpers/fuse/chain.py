@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextvars
+import dataclasses
+import functools
 import typing
-from collections.abc import Iterable, Mapping
-from typing import Any, Self
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import attrs
 
@@ -16,6 +20,8 @@ from pyir.helpers.presets import Index
 from pyir.ir import F16, Error, ScalarType, UsageError, Value, VectorType
 from pyir.ir.errors import unknown_name
 from pyir.ir.location import raised_at
+
+_LATEST: contextvars.ContextVar[weakref.ref[IRBuilder]] = contextvars.ContextVar("the builder that epilogues last saw")
 
 
 def _call(op: EpilogueOp, hook: str, /, *args: object, **options: object) -> Any:
@@ -74,29 +80,47 @@ def _integer(b: IRBuilder, index: Index, name: str) -> Value:
     return value
 
 
-def _load_kind(kind: LoadKind) -> LoadKind:
+def _check_load_kind(kind: LoadKind) -> None:
     if kind not in typing.get_args(LoadKind):
         raise unknown_name("load_kind", kind, typing.get_args(LoadKind))
-    return kind
 
 
-@attrs.frozen
+@dataclasses.dataclass(frozen=True)
 class FusedEpilogue:
     """Runs `ops` in order and converts the result to `dtype`, that of the output.
 
     In each kernel, call `declare_params`, then `record_runtime`, then `apply_scalar` or `apply_vec`.
     """
 
-    ops: tuple[EpilogueOp, ...] = attrs.field(converter=_ops)
-    dtype: ScalarType = attrs.field(default=F16, converter=float_type)
-    load_kind: LoadKind = attrs.field(default="stock", init=False, repr=False)
-    # What is known of a kernel stays with its builder, under this key, so that an epilogue serves many.
-    _key: object = attrs.field(factory=object, init=False, repr=False, eq=False)
+    ops: Sequence[EpilogueOp] = ()
+    dtype: Any = F16
+    load_kind: ClassVar[LoadKind] = "stock"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "ops", _ops(self.ops))
+        object.__setattr__(self, "dtype", float_type(self.dtype))
+        _check_load_kind(self.load_kind)
+
+    @functools.cached_property
+    def _key(self) -> object:
+        """What is known of a kernel stays with its builder, under this key, so that an epilogue serves many."""
+        return object()
+
+    @property
+    def _live_params(self) -> dict[str, Value]:
+        """For subclasses from rocke: the parameters in the kernel that was last begun."""
+        latest = _LATEST.get(None)
+        b = latest and latest()
+        return self._params(b) if b else {}
+
+    def _ir_dtype(self) -> ScalarType:
+        return float_type(self.dtype)
 
     def kernel_name_suffix(self) -> str:
         return "_".join(map(_tag, self.ops)) or "id"
 
     def _params(self, b: IRBuilder) -> dict[str, Value]:
+        _LATEST.set(weakref.ref(b))
         params: dict[str, Value] = b.notes.setdefault(self._key, {})
         return params
 
@@ -157,7 +181,7 @@ def _apply(op: EpilogueOp, v: Value, at: Slice) -> Value:
     return b.vec_pack(lanes)
 
 
-@attrs.frozen
+@dataclasses.dataclass(frozen=True)
 class MultiDEpilogue(FusedEpilogue):
     """The values of `FusedEpilogue`, with cheaper loads.
 
@@ -165,8 +189,8 @@ class MultiDEpilogue(FusedEpilogue):
     elements; `stock` is the plain form.
     """
 
-    load_kind: LoadKind = attrs.field(default="vector", converter=_load_kind, kw_only=True)
+    load_kind: LoadKind = dataclasses.field(default="vector", kw_only=True)  # type: ignore[misc]
 
     @classmethod
     def from_ops(cls, ops: Iterable[EpilogueOp], dtype: Any = F16, *, load_kind: LoadKind = "vector") -> Self:
-        return cls(ops, dtype, load_kind=load_kind)
+        return cls(_ops(ops), dtype, load_kind=load_kind)

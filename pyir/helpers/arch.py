@@ -1,0 +1,141 @@
+"""A target and its matrix instructions, as rocke's kernels ask about them."""
+
+from __future__ import annotations
+
+import attrs
+
+from pyir.helpers.builder import IRBuilder
+from pyir.helpers.presets import Index
+from pyir.ir import I32, UsageError, Value
+from pyir.ir.errors import UnknownNameError
+from pyir.ir.limits import MAX_BLOCK_SIZE
+from pyir.ir.types import whole_number
+from pyir.targets import Target, get_target
+from pyir.targets.matrix import Atom, Fragment, atoms_for
+
+_DTYPE_NAMES = {
+    **dict.fromkeys(("f16", "half", "float16"), "fp16"),
+    **dict.fromkeys(("f32", "float", "float32"), "fp32"),
+    **dict.fromkeys(("fp8", "f8e4m3", "f8e4m3fnuz"), "fp8e4m3"),
+    **dict.fromkeys(("bf8", "f8e5m2", "f8e5m2fnuz"), "bf8e5m2"),
+    "f64": "fp64",
+    "bfloat16": "bf16",
+}
+
+
+def normalize_dtype(dtype: object) -> str:
+    """rocke's one name for a type."""
+    name = str(dtype).lower()
+    return _DTYPE_NAMES.get(name, name)
+
+
+class UnknownTargetError(UsageError, KeyError):
+    """No target has this name."""
+
+
+@attrs.frozen
+class LayoutMap:
+    """Where in its matrix each element of a fragment lies."""
+
+    fragment: Fragment
+
+    @property
+    def frag_len(self) -> int:
+        return self.fragment.slots
+
+    def coord(self, b: IRBuilder, lane: Index, slot: int) -> tuple[Value, Value]:
+        """The row and the column of the element in `slot` of `lane`."""
+        slot, lane = whole_number(slot, "slot", 0, self.frag_len - 1), b.value_of(lane, I32)
+        place = [b.const_i32(int(axis[0, slot])) for axis in self.fragment.coordinates]
+        for bit, steps in enumerate(self.fragment.lane_steps):
+            place = [at + ((lane >> bit) & 1) * step if step else at for at, step in zip(place, steps, strict=True)]
+        return place[0], place[1]
+
+
+@attrs.frozen
+class MmaOp:
+    """One matrix instruction, to give to `b.mma`."""
+
+    op_id: str
+    family: str
+    a_dtype: str
+    b_dtype: str
+    c_dtype: str
+    m: int
+    n: int
+    k: int
+    a_frag_len: int
+    b_frag_len: int
+    c_frag_len: int
+    wave_size: int
+    atom: Atom = attrs.field(repr=False)
+
+    @staticmethod
+    def of(atom: Atom) -> MmaOp:
+        family, dtype = "wmma" if atom.name.startswith("wmma") else "mma", normalize_dtype(atom.dtype)
+        lengths, lanes = (atom.a.slots, atom.b.slots, atom.c.slots), 1 << len(atom.c.lane_steps)
+        return MmaOp(atom.name, family, dtype, dtype, "fp32", *atom.shape, *lengths, lanes, atom)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.m, self.n, self.k
+
+    def a_layout(self) -> LayoutMap:
+        """Its coordinates are (row, k)."""
+        return LayoutMap(self.atom.a)
+
+    def b_layout(self) -> LayoutMap:
+        """Its coordinates are (k, column)."""
+        return LayoutMap(self.atom.b.transposed)
+
+    def c_layout(self) -> LayoutMap:
+        """Its coordinates are (row, column)."""
+        return LayoutMap(self.atom.c)
+
+    acc_layout = c_layout
+
+
+@attrs.frozen
+class MmaCatalog:
+    """The matrix instructions of one target."""
+
+    ops: tuple[MmaOp, ...]
+
+    def by_op_id(self, op_id: str) -> MmaOp | None:
+        return next((op for op in self.ops if op.op_id == op_id), None)
+
+    def op_for_shape(
+        self, *, family: str = "mma", a_dtype: str, b_dtype: str, c_dtype: str, m: int, n: int, k: int
+    ) -> MmaOp | None:
+        wanted = family, normalize_dtype(a_dtype), normalize_dtype(b_dtype), normalize_dtype(c_dtype), (m, n, k)
+        return {(op.family, op.a_dtype, op.b_dtype, op.c_dtype, op.shape): op for op in self.ops}.get(wanted)
+
+    def has_shape(
+        self, *, family: str = "mma", a_dtype: str, b_dtype: str, c_dtype: str, m: int, n: int, k: int
+    ) -> bool:
+        found = self.op_for_shape(family=family, a_dtype=a_dtype, b_dtype=b_dtype, c_dtype=c_dtype, m=m, n=n, k=k)
+        return found is not None
+
+
+@attrs.frozen
+class ArchTarget:
+    """Some facts of a `pyir.Target`, under rocke's names."""
+
+    gfx: str
+    wave_size: int
+    lds_capacity_bytes: int
+    mma: MmaCatalog = attrs.field(repr=False)
+    max_threads_per_block: int = MAX_BLOCK_SIZE
+
+    @staticmethod
+    def from_gfx(gfx: str | Target) -> ArchTarget:
+        """Any of pyir's targets, NVIDIA's too. An unknown name is a KeyError."""
+        try:
+            target = get_target(gfx)
+        except UnknownNameError as error:
+            raise UnknownTargetError(error.message) from None
+        ops = tuple(map(MmaOp.of, atoms_for(target)))
+        return ArchTarget(target.name, target.wave_size, target.lds_bytes, MmaCatalog(ops))
+
+    def fits_lds(self, bytes_in_use: int) -> bool:
+        return bytes_in_use <= self.lds_capacity_bytes

@@ -1,0 +1,60 @@
+"""Loops and branches that Python runs while the kernel is built, and regions entered by hand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from pyir.helpers.builder import IRBuilder
+from pyir.helpers.spellings.table import spelling
+from pyir.ir import Region, UsageError
+
+
+@spelling
+def unroll(b: IRBuilder, start: int, stop: int | None = None, step: int = 1) -> range:
+    """Python's `range`."""
+    if not step:
+        raise UsageError("the step must not be 0")
+    return range(0, start, step) if stop is None else range(start, stop, step)
+
+
+@spelling
+def static_for(b: IRBuilder, start: int, stop: int, step: int = 1, body: Callable[[int], object] | None = None) -> None:
+    """Call `body(i)` for each i of the range."""
+    for index in unroll(b, start, stop, step):
+        if body is not None:
+            body(index)
+
+
+@spelling
+def static_if(
+    b: IRBuilder, cond: bool, then_body: Callable[[], object], else_body: Callable[[], object] | None = None
+) -> None:
+    """Call one of two functions, as a Python bool says."""
+    if cond:
+        then_body()
+    elif else_body is not None:
+        else_body()
+
+
+def _entered(b: IRBuilder) -> list[AbstractContextManager[None]]:
+    entered: list[AbstractContextManager[None]] = b.notes.setdefault(_entered, [])
+    return entered
+
+
+@spelling
+def push_region(b: IRBuilder, region: Region) -> None:
+    """Append to a region of this kernel, such as a loop's `body`, until `pop_region`."""
+    if not isinstance(region, Region) or region.kernel is not b.kernel:
+        raise UsageError(f"expected a region of this kernel, got {region!r:.80}")
+    inside = b.inside(region)
+    inside.__enter__()
+    _entered(b).append(inside)
+
+
+@spelling
+def pop_region(b: IRBuilder) -> None:
+    """Go back to where the builder stood before `push_region`."""
+    if not _entered(b):
+        raise UsageError("pop_region needs a push_region before it")
+    _entered(b).pop().__exit__(None, None, None)
