@@ -15,6 +15,8 @@ from pyir.frontend.elementwise import (
     exp2,
     floor,
     floor_divide,
+    fmax,
+    fmin,
     greater,
     greater_equal,
     invert,
@@ -66,10 +68,10 @@ from pyir.ir.errors import unknown_operation as _unknown_operation
 __all__ = [
     "Tensor",
     "abs", "add", "all", "any", "argmax", "argmin", "astype", "bitwise_and", "bitwise_or", "bitwise_xor", "ceil",
-    "clip", "divide", "equal", "exp", "exp2", "floor", "floor_divide", "greater", "greater_equal", "invert", "isnan",
-    "less", "less_equal", "log", "log2", "logical_and", "logical_not", "logical_or", "map", "matmul", "max",
-    "maximum", "mean", "min", "minimum", "multiply", "nanmax", "nanmin", "negative", "not_equal", "positive", "power",
-    "prod", "remainder", "rint", "rsqrt", "sigmoid", "sqrt", "square", "std", "subtract", "sum", "tanh", "var",
+    "clip", "divide", "equal", "exp", "exp2", "floor", "floor_divide", "fmax", "fmin", "greater", "greater_equal",
+    "invert", "isnan", "less", "less_equal", "log", "log2", "logical_and", "logical_not", "logical_or", "map", "matmul",
+    "max", "maximum", "mean", "min", "minimum", "multiply", "nanmax", "nanmin", "negative", "not_equal", "positive",
+    "power", "prod", "remainder", "rint", "rsqrt", "sigmoid", "sqrt", "square", "std", "subtract", "sum", "tanh", "var",
     "where",
 ]  # fmt: skip
 

@@ -9,7 +9,9 @@ from pyir.frontend.kernel.tile_functions import (
     atomic_add,
     block_id,
     broadcast_to,
+    convert,
     dot,
+    exp2_fast,
     fold,
     full,
     gather,
@@ -20,6 +22,7 @@ from pyir.frontend.kernel.tile_functions import (
     zeros,
 )
 from pyir.frontend.kernel.tile_level import Tile
+from pyir.index.layout import Layout
 from pyir.ir.errors import unknown_operation as _unknown_operation
 from pyir.tensor import (
     abs,
@@ -40,6 +43,8 @@ from pyir.tensor import (
     exp2,
     floor,
     floor_divide,
+    fmax,
+    fmin,
     greater,
     greater_equal,
     invert,
@@ -81,14 +86,14 @@ from pyir.tensor import (
 )
 
 __all__ = [
-    "Array", "Tile",
+    "Array", "Layout", "Tile",
     "abs", "add", "all", "any", "arange", "argmax", "argmin", "astype", "atomic_add", "bitwise_and", "bitwise_or",
-    "bitwise_xor", "block_id", "broadcast_to", "ceil", "clip", "divide", "dot", "equal", "exp", "exp2", "floor",
-    "floor_divide", "fold", "full", "gather", "greater", "greater_equal", "invert", "isnan", "less", "less_equal",
-    "load", "log", "log2", "logical_and", "logical_not", "logical_or", "map", "matmul", "max", "maximum", "mean", "min",
-    "minimum", "multiply", "nanmax", "nanmin", "negative", "not_equal", "positive", "power", "prod", "remainder",
-    "rint", "rsqrt", "scan", "scatter", "sigmoid", "sqrt", "square", "std", "store", "subtract", "sum", "tanh", "var",
-    "where", "zeros",
+    "bitwise_xor", "block_id", "broadcast_to", "ceil", "clip", "convert", "divide", "dot", "equal", "exp", "exp2",
+    "exp2_fast", "floor", "floor_divide", "fmax", "fmin", "fold", "full", "gather", "greater", "greater_equal",
+    "invert", "isnan", "less", "less_equal", "load", "log", "log2", "logical_and", "logical_not", "logical_or", "map",
+    "matmul", "max", "maximum", "mean", "min", "minimum", "multiply", "nanmax", "nanmin", "negative", "not_equal",
+    "positive", "power", "prod", "remainder", "rint", "rsqrt", "scan", "scatter", "sigmoid", "sqrt", "square", "std",
+    "store", "subtract", "sum", "tanh", "var", "where", "zeros",
 ]  # fmt: skip
 
 

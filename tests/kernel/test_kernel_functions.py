@@ -29,7 +29,7 @@ def run(kernel, device, *args, grid=1, **named):
 @pytest.fixture
 def traces(monkeypatch):
     """The kernels that are traced."""
-    module, made = importlib.import_module("pyir.frontend.kernel.function"), []
+    module, made = importlib.import_module("pyir.frontend.kernel.trace"), []
     remove_unread = module.remove_unread
     monkeypatch.setattr(module, "remove_unread", lambda body: (made.append(body.kernel), remove_unread(body)))
     return made
@@ -483,7 +483,7 @@ def test_bad_calls():
         ((x, x, 1), {}, "needs grid="),
         ((x, x), {"grid": 1}, "missing a required argument: 'k'"),
         ((x, x, 1), {"grid": 1, "shfit": 1}, "did you mean 'shift'"),
-        (([[1.0]], x, 1), {"grid": 1}, "x must be a NumPy array or a torch tensor"),
+        (([[1.0]], x, 1), {"grid": 1}, "x must be a NumPy array, a torch tensor or"),
         ((x.astype(complex), x, 1), {"grid": 1}, "the dtype of x cannot be complex128"),
         ((x, np.broadcast_to(x, (2, 2)), 1), {"grid": 1}, "read-only"),
     ]:

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
-import itertools
-import sys
-import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -14,38 +10,48 @@ import numpy as np
 
 from pyir.frontend import arrays
 from pyir.frontend.kernel.array import Array
+from pyir.frontend.kernel.elements import Elements, span_of, spanned
 from pyir.helpers import IRBuilder
-from pyir.ir import F32, I1, I32, I64, U8, PtrType, ScalarType, Type, UsageError, Value
-from pyir.ir.constant import NUMBER_CLASSES
-from pyir.ir.types import SCALAR_OF_DTYPE
+from pyir.ir import I1, I32, I64, U8, PtrType, ScalarType, Type, UsageError, Value
+from pyir.ir.types import SCALAR_OF_DTYPE, aligned
 from pyir.registry.numbers import natural_type
-from pyir.runtime.tensors import address_of, dtype_name, is_torch_tensor
 
-_BY_NAME = {dtype.name: type for dtype, type in SCALAR_OF_DTYPE.items()}
+SHORT_STRIDE_BYTES = 1 << 21
+"""With strides under this, a tile of 1024 rows lies within 2 GiB, so its offsets have 32 bits."""
+
+
+@attrs.frozen
+class Count:
+    """What a kernel knows of a size or a stride: it is a multiple of one power of two, and from 0 up to another."""
+
+    multiple: int
+    limit: int
+
+    def declare(self, b: IRBuilder, name: str, type: ScalarType) -> Value:
+        # Clearing the bits that are zero shows that to every analysis, and to LLVM, in one scalar instruction.
+        value, shift = b.param(b.kernel.unused_name(name), type) & (self.limit - 1), self.multiple.bit_length() - 1
+        return b.mul(value >> shift, self.multiple, no_overflow=True) if shift else value
 
 
 @attrs.frozen
 class ArrayKind:
-    """All that a kernel knows of an array. Each size and stride is a multiple of its entry; None is a stride of 1."""
+    """All that a trace knows of an array. None is a stride of 1."""
 
     dtype: ScalarType
     index_type: ScalarType
     is_aligned: bool
-    sizes: tuple[int, ...]
-    strides: tuple[int | None, ...]
+    sizes: tuple[Count, ...]
+    strides: tuple[Count | None, ...]
 
     def declare(self, b: IRBuilder, name: str) -> Array:
-        def count(what: str, axis: int, multiple: int) -> Value:
-            value = b.param(b.kernel.unused_name(f"{name}_{what}{axis}"), self.index_type)
-            # Clearing the bits that are zero shows that to every analysis, and to LLVM, in one scalar instruction.
-            value, shift = value & np.iinfo(self.index_type.dtype).max, multiple.bit_length() - 1
-            return b.mul(value >> shift, multiple, no_overflow=True) if shift else value
-
         stored = PtrType(U8 if self.dtype is I1 else self.dtype)
         pointer = b.param(b.kernel.unused_name(name), stored, align=arrays.ALIGN if self.is_aligned else None)
-        shape = tuple(count("size", axis, multiple) for axis, multiple in enumerate(self.sizes))
-        strides = tuple(1 if each is None else count("stride", axis, each) for axis, each in enumerate(self.strides))
-        return Array(pointer, self.dtype, shape, strides)
+        shape = [size.declare(b, f"{name}_size{axis}", self.index_type) for axis, size in enumerate(self.sizes)]
+        strides = [
+            1 if stride is None else stride.declare(b, f"{name}_stride{axis}", self.index_type)
+            for axis, stride in enumerate(self.strides)
+        ]
+        return Array(pointer, self.dtype, tuple(shape), tuple(strides))
 
 
 @attrs.frozen
@@ -58,114 +64,57 @@ class ScalarKind:
 
 @attrs.frozen
 class Passed:
-    """How to launch with an argument, and with any other of the same `call_key`: `memory` of it, then `counts`."""
+    """How to launch with an argument: it, or else the `span` elements from its first on, and then `counts`."""
 
     kind: ArrayKind | ScalarKind
-    memory: Callable[[Any], Any] | None = None
     counts: tuple[int, ...] = ()
+    span: int | None = None
+
+    def flattened(self, argument: Any) -> list[Any]:
+        """An argument for each of the parameters that `kind` declares."""
+        if self.span is not None:
+            return [spanned(argument, self.span), *self.counts]
+        is_boolean = isinstance(self.kind, ArrayKind) and self.kind.dtype is I1
+        return [arrays.as_stored(argument) if is_boolean else argument, *self.counts]
 
 
-def passed(argument: Any, name: str, *, may_copy: bool) -> Passed | None:
-    """None if it is compiled in. With `may_copy`, a launch makes a host array dense, whatever its strides are."""
-    if isinstance(argument, NUMBER_CLASSES):
-        return Passed(ScalarKind(_number_type(argument)))
-    if not arrays.is_array(argument):
-        if hasattr(argument, "__dlpack__") or isinstance(argument, list):
-            raise UsageError(f"{name} must be a NumPy array or a torch tensor, got {type(argument).__name__}")
-        return None
-    dtype, shape = _dtype_of(argument, name), tuple(argument.shape)
-    is_on_gpu = is_torch_tensor(argument) and argument.is_cuda
-    dense = arrays.dense_strides(shape)
-    strides = _strides(argument) if is_on_gpu or not may_copy else None
-    # An axis of one element has any stride, so it takes the one that leads to the fewest kernels.
-    strides = [own if size > 1 else usual for size, own, usual in zip(shape, strides or dense, dense, strict=True)]
-    span = 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    run = arrays.ALIGN // dtype.nbytes
+def passed_number(number: Any, name: str) -> Passed:
+    if not isinstance(number, np.generic):
+        return Passed(ScalarKind(natural_type(number)))
+    if number.dtype not in SCALAR_OF_DTYPE:
+        raise UsageError(f"{name} is a {number.dtype}, which no GPU has; convert it, as with np.float64({name})")
+    return Passed(ScalarKind(SCALAR_OF_DTYPE[number.dtype]))
+
+
+def passed_array(array: Elements, *, may_copy: bool) -> Passed:
+    """With `may_copy`, a launch makes a host array dense, whatever its strides are."""
+    dtype, shape, run = array.dtype, array.shape, arrays.ALIGN // array.dtype.nbytes
+    own = array.strides if array.is_on_gpu or not may_copy else None
+    strides = _with_free_axes_chosen(shape, arrays.dense_strides(shape) if own is None else own, run)
+    span = span_of(shape, strides)
+    index_type = I32 if max((span, *shape, *strides)) < 2**31 else I64
+    limit, short = 1 << (index_type.bits - 1), SHORT_STRIDE_BYTES // dtype.nbytes
+
+    def known(count: int, limit: int) -> Count:
+        return Count(1 if count % run else run, limit)
+
     kind = ArrayKind(
         dtype,
-        I32 if max((span, *shape, *strides)) < 2**31 else I64,
-        not is_on_gpu or address_of(argument, name) % arrays.ALIGN == 0,  # a host array is aligned by its upload
-        tuple(1 if size % run else run for size in shape),
-        tuple(None if stride == 1 else 1 if stride % run else run for stride in strides),
+        index_type,
+        not array.is_on_gpu or array.start % arrays.ALIGN == 0,  # a host array is aligned by its upload
+        tuple(known(size, limit) for size in shape),
+        tuple(None if stride == 1 else known(stride, short if stride < short else limit) for stride in strides),
     )
-    is_whole = strides == dense and dtype is not I1
-    memory = None if is_whole else arrays.as_stored if strides == dense else lambda array: _spanned(array, span)
-    return Passed(kind, memory, (*shape, *[stride for stride in strides if stride != 1]))
+    is_dense = strides == _with_free_axes_chosen(shape, arrays.dense_strides(shape), run)
+    counts = (*shape, *[stride for stride in strides if stride != 1])
+    return Passed(kind, counts, None if is_dense and not array.is_on_gpu else span)
 
 
-def _number_type(number: Any) -> Type:
-    return SCALAR_OF_DTYPE[number.dtype] if isinstance(number, np.generic) else natural_type(number)
-
-
-def _dtype_of(array: Any, name: str) -> ScalarType:
-    if is_torch_tensor(array):
-        address_of(array, name)
-    elif isinstance(array, np.ma.MaskedArray):
-        raise UsageError(f"{name} is a masked array; pass its data and its mask separately")
-    dtype = dtype_name(array.dtype) if is_torch_tensor(array) else array.dtype.name
-    if dtype not in _BY_NAME:
-        raise UsageError(f"the dtype of {name} cannot be {dtype}; choices: {', '.join(_BY_NAME)}")
-    return _BY_NAME[dtype]
-
-
-def _strides(array: Any) -> list[int] | None:
-    """In elements; None if a kernel could not step by them."""
-    if is_torch_tensor(array):
-        return list(array.stride())
-    can_step = array.dtype.isnative and all(stride >= 0 and stride % array.itemsize == 0 for stride in array.strides)
-    return [stride // array.itemsize for stride in array.strides] if can_step else None
-
-
-def _spanned(array: Any, span: int) -> Any:
-    """The memory from an array's first element to its last, as a dense array."""
-    if is_torch_tensor(array):
-        return arrays.as_stored(array.as_strided((span,), (1,)))
-    return arrays.as_stored(np.lib.stride_tricks.as_strided(array, (span,), (array.itemsize,)))
-
-
-def may_interleave(arguments: Sequence[Any]) -> bool:
-    """Whether one host array may lie among the elements of another, so that their spans cannot be uploaded apart."""
-    hosts = [x for x in arguments if isinstance(x, np.ndarray) or (is_torch_tensor(x) and x.is_cpu)]
-    bounds = sorted(_byte_bounds(array) for array in hosts)
-    return any(start < end for (_, end), (start, _) in itertools.pairwise(bounds))
-
-
-def _byte_bounds(array: Any) -> tuple[int, int]:
-    if not is_torch_tensor(array):
-        return np.lib.array_utils.byte_bounds(array)
-    last = sum((size - 1) * stride for size, stride in zip(array.shape, array.stride(), strict=True))
-    return array.data_ptr(), array.data_ptr() + (last + 1) * array.element_size()
-
-
-def call_key(argument: Any) -> Hashable:
-    """Equal for two positional arguments only if `passed` does the same for them."""
-    kind: Any = type(argument)
-    if kind is float:
-        return F32
-    if (torch := sys.modules.get("torch")) is not None and isinstance(argument, torch.Tensor):
-        return argument.dtype, argument.shape, argument.stride(), argument.device, argument.data_ptr() % arrays.ALIGN
-    if isinstance(argument, np.ndarray):
-        return kind, argument.dtype, argument.shape, argument.strides
-    return _number_type(argument) if isinstance(argument, NUMBER_CLASSES) else constant_key(argument)
-
-
-def constant_key(argument: Any) -> Hashable:
-    """Equal only for two objects that no code can tell apart but by identity. A proof guards what may change."""
-    kind: Any = type(argument)
-    if kind in (int, bool, str, types.NoneType):
-        return kind, argument
-    if kind is float or isinstance(argument, np.generic):
-        return kind, repr(argument)
-    if kind is tuple or (isinstance(argument, tuple) and not hasattr(argument, "__dict__")):
-        return kind, *map(constant_key, argument)
-    if kind is types.MethodType:
-        return kind, constant_key(argument.__func__), constant_key(argument.__self__)
-    if hasattr(kind, "__dataclass_params__") and kind.__dataclass_params__.frozen:
-        return kind, *[constant_key(getattr(argument, field.name)) for field in dataclasses.fields(kind)]
-    return _Identity(id(argument), argument)
-
-
-@attrs.frozen(cache_hash=True)
-class _Identity:
-    address: int
-    kept_alive: object = attrs.field(eq=False)
+def _with_free_axes_chosen(shape: Sequence[int], strides: Sequence[int], run: int) -> list[int]:
+    """An axis of one element has any stride. It takes 1 if no other axis has that, and else an aligned one."""
+    pairs = zip(shape, strides, arrays.dense_strides(shape), strict=True)
+    chosen = [own if size > 1 else aligned(dense, run) for size, own, dense in pairs]
+    free = [axis for axis, size in enumerate(shape) if size <= 1]
+    if free and 1 not in chosen:
+        chosen[free[-1]] = 1
+    return chosen

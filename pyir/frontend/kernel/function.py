@@ -5,38 +5,34 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, overload
 
 import attrs
 
 from pyir.codegen import Binary, compile
-from pyir.frontend.bytecode import defined_at
 from pyir.frontend.caches import keep
 from pyir.frontend.jit import JitFunction
-from pyir.frontend.kernel.arguments import ArrayKind, Passed, call_key, constant_key, may_interleave, passed
-from pyir.frontend.kernel.builder import TRACED, KernelBuilder
-from pyir.frontend.kernel.expressions import rewritten
-from pyir.frontend.kernel.regions import remove_unread
-from pyir.frontend.kernel.source import NoSource
-from pyir.frontend.kernel.tile_level import Tile, TileLevel
+from pyir.frontend.kernel.builder import TRACED
+from pyir.frontend.kernel.call import OPTIONS, Call
+from pyir.frontend.kernel.keys import call_key, constant_key
+from pyir.frontend.kernel.repeat import Repeat, is_repeatable
+from pyir.frontend.kernel.tile_level import Tile
+from pyir.frontend.kernel.trace import Trace, trace, with_run_time_control
 from pyir.frontend.level import LEVEL
-from pyir.frontend.proof import prove
 from pyir.frontend.routine import Place
-from pyir.frontend.traced import check_call
 from pyir.frontend.trusted import is_trusted_in_kernels
+from pyir.index.layout import Layout
 from pyir.ir import Kernel, UsageError
 from pyir.ir.errors import Diagnostic
 from pyir.ir.limits import MAX_SIMULATED_STEPS
 from pyir.passes.pipeline import Pipeline, Steps
-from pyir.registry.table import OPS
-from pyir.runtime.arguments import gpu_of
-from pyir.runtime.launch import compiled, launch
+from pyir.runtime.launch import launch
 from pyir.runtime.tensors import outside_torch_compile
 from pyir.targets import Target, get_target
 
-_OPTIONS = ("grid", "device", "target", "pipeline", "max_steps")
 _KEPT = 1024
+_OVERLAPS_KEPT = 3
 
 
 @attrs.frozen(eq=False)
@@ -53,49 +49,6 @@ class LoweredKernel:
         return [compile(each, self.target, pipeline=self._pipeline, fast_math=self._fast_math) for each in self.kernels]
 
 
-@attrs.frozen
-class _Trace:
-    """Without a `doubt`, the function would build `kernel` again for as long as `holds()`."""
-
-    kernel: Kernel
-    holds: Callable[[], bool]
-    doubt: Diagnostic | None
-
-
-@attrs.frozen
-class _Call:
-    """The arguments of one call, in the function's order, each with its place among those given or defaulted."""
-
-    places: dict[str, int]
-    defaults: tuple[Any, ...]
-    positional: int
-    arguments: dict[str, Any]
-    passed: dict[str, Passed]
-
-    @property
-    def constants(self) -> dict[str, Any]:
-        return {name: argument for name, argument in self.arguments.items() if name not in self.passed}
-
-    @property
-    def is_resident(self) -> bool:
-        """Whether all arrays lie on a GPU. How a host array is passed also depends on where the others lie."""
-        return all(gpu_of(self.arguments[name]) for name, how in self.passed.items() if isinstance(how.kind, ArrayKind))
-
-    def flattener(self) -> Callable[[tuple[Any, ...]], list[Any]]:
-        """From what a call like this one gives to an argument for each of the kernel's parameters."""
-        steps = [(self.places[name], how.memory, how.counts) for name, how in self.passed.items()]
-        defaults = self.defaults
-
-        def flatten(given: tuple[Any, ...]) -> list[Any]:
-            given, flat = given + defaults, []
-            for place, memory, counts in steps:
-                flat.append(given[place] if memory is None else memory(given[place]))
-                flat += counts
-            return flat
-
-        return flatten
-
-
 class KernelFunction:
     """A Python function that each thread of a grid runs. Inside another kernel it is a plain helper."""
 
@@ -108,7 +61,7 @@ class KernelFunction:
             raise UsageError(f"kernel takes a Python function, and its options by keyword; got {function!r:.80}")
         parameters = inspect.signature(function).parameters
         for name, parameter in parameters.items():
-            if name in _OPTIONS:
+            if name in OPTIONS:
                 raise UsageError(f"a kernel cannot have a parameter {name!r}: calls take that as an option")
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 raise UsageError(f"a kernel names each of its parameters, so it cannot have {parameter}")
@@ -116,8 +69,8 @@ class KernelFunction:
         self._blank = Kernel(function.__name__.strip("<>"), block_size, waves)
         self._fast_math = bool(fast_math)
         self._compiled_in = {name for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
-        self._traces: dict[Hashable, _Trace] = {}  # by what they are specialised on
-        self._launches: dict[Hashable, tuple[Callable[[], bool], Binary, Callable[..., list[Any]]]] = {}  # on GPUs
+        self._traces: dict[Hashable, Trace] = {}  # by what they are specialised on
+        self._repeats: dict[Hashable, list[Repeat]] = {}  # those of one key differ in which arrays overlap
 
     @outside_torch_compile
     def __call__(
@@ -125,43 +78,53 @@ class KernelFunction:
         /,
         *args: object,
         grid: int | Sequence[int] | None = None,
+        waves: int | None = None,
+        fast_math: bool | None = None,
         device: str | None = None,
         target: str | Target | None = None,
         pipeline: Steps | None = None,
         max_steps: int = MAX_SIMULATED_STEPS,
         **named: object,
     ) -> Any:
-        """Run it over `grid` blocks. The other options are those of `pyir.launch`."""
+        """Run it over `grid` blocks. `waves` and `fast_math` override the decorator's; the rest is `pyir.launch`'s."""
+        function = self.__wrapped__
         if grid is None:
             if TRACED.get() is None:
                 raise UsageError(f"{self._blank.name} is a kernel, so a call needs grid=, the number of blocks")
-            return self._rewritten()(*args, **named)
+            return with_run_time_control(function)(*args, **named)
         if LEVEL.get() is not None:
             raise UsageError("a kernel cannot be launched inside a jit function or a kernel; a helper takes no grid=")
-        given = (*args, *named.values())
         steps = pipeline if pipeline is None or isinstance(pipeline, str) else Pipeline(pipeline)
-        try:
-            key: tuple[Hashable, ...] = (device, target, steps, *named, *map(call_key, args))
-            for name, argument in named.items():
-                key += ((constant_key if name in self._compiled_in else call_key)(argument),)
-            holds, binary, flatten = self._launches[key]
-        except (KeyError, TypeError, RuntimeError):  # new, or bad, which the long way will say
-            pass
-        else:
-            if holds():
-                return launch(binary, grid, flatten(given), device)
+        fast_math = self._fast_math if fast_math is None else bool(fast_math)
+        options = waves, fast_math, device, target, steps
+        if self._repeats:
+            try:
+                repeats = self._repeats.get(self._key(options, args, named), ())
+            except (TypeError, RuntimeError):  # the long way will say what is wrong
+                repeats = ()
+            for repeat in repeats:
+                if repeat.run(grid, (*args, *named.values(), *(function.__defaults__ or ()))):
+                    return None
 
-        place = Place.of(given, device, target)
-        call = self._bind(args, named)
-        trace, flatten = self._find(call, place.target), call.flattener()
+        call = Call(function, args, named)
+        place = Place.of(list(call.positional.values()), device, target)
+        found = self.traced(call, place.target, waves)
         if place.gpu is None:
-            options: dict[str, Any] = {"pipeline": pipeline, "fast_math": self._fast_math, "max_steps": max_steps}
-            return launch(trace.kernel, grid, flatten(given), device, place.target, **options)
-        binary = compiled(trace.kernel, place.target, pipeline, self._fast_math)
-        launch(binary, grid, flatten(given), device)
-        if trace.doubt is None and call.is_resident:
-            keep(self._launches, key, (trace.holds, binary, flatten), _KEPT)
+            rest: dict[str, Any] = {"pipeline": pipeline, "fast_math": fast_math, "max_steps": max_steps}
+            return launch(found.kernel(call), grid, call.flattened(), device, place.target, **rest)
+        binary = found.binary(call, steps, fast_math)
+        launch(binary, grid, call.flattened(), device)
+        if found.doubt is None and is_repeatable(call):
+            key, repeat = self._key(options, args, named), Repeat(call, found, binary, place.gpu)
+            others = [other for other in self._repeats.get(key, ()) if other.holds()]
+            keep(self._repeats, key, [repeat, *others[:_OVERLAPS_KEPT]], _KEPT)
         return None
+
+    def _key(self, options: tuple[Hashable, ...], args: Sequence[object], named: dict[str, object]) -> Hashable:
+        key = [*options, *named, *map(call_key, args), *map(call_key, self.__wrapped__.__defaults__ or ())]
+        for name, argument in named.items():
+            key.append(constant_key(argument) if name in self._compiled_in else call_key(argument))
+        return tuple(key)
 
     @outside_torch_compile
     def lower(
@@ -169,60 +132,32 @@ class KernelFunction:
         /,
         *args: object,
         grid: int | Sequence[int] | None = None,
+        waves: int | None = None,
+        fast_math: bool | None = None,
         device: str | None = None,
         target: str | Target | None = None,
         pipeline: Steps | None = None,
         **named: object,
     ) -> LoweredKernel:
         """The kernel for such arguments, as it is traced. Nothing runs, so `grid` does not matter."""
-        chosen = Place.of((*args, *named.values()), device, None).target if target is None else get_target(target)
-        trace = self._trace(self._bind(args, named), chosen)
-        return LoweredKernel([trace.kernel], chosen, trace.doubt, pipeline, self._fast_math)
+        call = Call(self.__wrapped__, args, named)
+        chosen = Place.of(list(call.positional.values()), device, None).target if target is None else get_target(target)
+        found = trace(self.__wrapped__, self._blank_of(waves), call, chosen, _known)
+        fast_math = self._fast_math if fast_math is None else bool(fast_math)
+        return LoweredKernel([found.kernel(call)], chosen, found.doubt, pipeline, fast_math)
 
-    def _bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> _Call:
-        signature, count = inspect.signature(self.__wrapped__), len(args) + len(named)
-        by_name = dict(zip(named, range(len(args), count), strict=True))
-        bound = check_call(self._blank.name, signature, range(len(args)), by_name, also=_OPTIONS).arguments
-        defaults = {name: each.default for name, each in signature.parameters.items() if name not in bound}
-        bound |= dict(zip(defaults, range(count, count + len(defaults)), strict=True))
-        given = (*args, *named.values(), *defaults.values())
-        arguments = {name: given[bound[name]] for name in signature.parameters}
-        positional = [name for name in arguments if name not in self._compiled_in]
-        may_copy = may_interleave(given)
-        hows = {name: how for name in positional if (how := passed(arguments[name], name, may_copy=may_copy))}
-        return _Call(dict(bound), tuple(defaults.values()), len(positional), arguments, hows)
+    def traced(self, call: Call, target: Target, waves: int | None) -> Trace:
+        """The trace for this call, which is made only if none that is kept still holds."""
+        blank = self._blank_of(waves)
+        found = self._traces.get(key := (target, blank.waves, *call.kinds))
+        if found is None or not found.holds():
+            found = trace(self.__wrapped__, blank, call, target, _known)
+            if found.doubt is None:
+                keep(self._traces, key, found, _KEPT)
+        return found
 
-    def _find(self, call: _Call, target: Target) -> _Trace:
-        kinds = [call.passed[n].kind if n in call.passed else constant_key(x) for n, x in call.arguments.items()]
-        trace = self._traces.get(key := (target, *kinds))
-        if trace is None or not trace.holds():
-            trace = self._trace(call, target)
-            if trace.doubt is None:
-                keep(self._traces, key, trace, _KEPT)
-        return trace
-
-    def _trace(self, call: _Call, target: Target) -> _Trace:
-        function = self.__wrapped__
-        proof = prove(function, [(name, call.constants.get(name)) for name in call.arguments], _known)
-        b = KernelBuilder(self._blank.name, self._blank.block_size, waves=self._blank.waves)
-        b.kernel.location, b.known_target = defined_at(function), target
-        with b.tracing(), TileLevel(b).emitting():
-            b.location = b.kernel.location
-            arguments = call.arguments | {name: how.kind.declare(b, name) for name, how in call.passed.items()}
-            b.location, items = None, list(arguments.items())
-            result = self._rewritten()(*[x for _, x in items[: call.positional]], **dict(items[call.positional :]))
-        if result is not None:
-            raise UsageError("a kernel returns nothing; store its results in an array", b.kernel.location)
-        remove_unread(b.kernel.body)
-        ops = {op.name: op.definition for op in b.kernel.walk()}.items()  # one may be defined anew
-        return _Trace(b.kernel, lambda: proof.holds() and ops <= OPS.items(), proof.doubt or proof.change())
-
-    def _rewritten(self) -> types.FunctionType:
-        try:
-            return rewritten(self.__wrapped__)
-        except NoSource as error:
-            message = f"{self._blank.name} cannot be a kernel, because {error}"
-            raise UsageError(message, defined_at(self.__wrapped__)) from None
+    def _blank_of(self, waves: int | None) -> Kernel:
+        return self._blank if waves is None else Kernel(self._blank.name, waves=waves)
 
     def __reduce__(self) -> str:
         return str(self.__wrapped__.__qualname__)
@@ -234,7 +169,8 @@ class KernelFunction:
 def _known(value: object) -> Sequence[str] | None:
     if type(value) in (KernelFunction, JitFunction):
         return ("__wrapped__",)
-    return () if value is Tile or is_trusted_in_kernels(value) else None
+    is_of_tiles = value is Tile or value is Layout or type(value) is Layout
+    return () if is_of_tiles or is_trusted_in_kernels(value) else None
 
 
 @overload

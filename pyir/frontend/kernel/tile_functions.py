@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -15,8 +16,12 @@ from pyir.frontend.kernel.array import Array, is_index
 from pyir.frontend.kernel.builder import traced
 from pyir.frontend.kernel.expressions import callee
 from pyir.frontend.kernel.tile_level import Tile, as_tile_value, element_type, tile_of, tile_value
-from pyir.frontend.traced import converted
-from pyir.ir import F64, I1, I32, I64, U64, ScalarType, UsageError, Value
+from pyir.frontend.level import level
+from pyir.frontend.precision import in_type
+from pyir.frontend.traced import Tensor, converted
+from pyir.index.layout import Layout
+from pyir.ir import F32, F64, I1, I32, I64, U64, ScalarType, UsageError, Value
+from pyir.ir.constant import NUMBER_CLASSES
 from pyir.ir.types import whole_number
 from pyir.registry.numbers import natural_type
 
@@ -32,25 +37,42 @@ def block_id(axis: int) -> Value:
     return index
 
 
-def full(shape: Shape, value: Scalar, dtype: ScalarType | DTypeLike | None = None) -> Tile:
+def full(
+    shape: Shape, value: Scalar, dtype: ScalarType | DTypeLike | None = None, *, layout: Layout | None = None
+) -> Tile:
     """A tile with `value` everywhere. Without a dtype it has that of the scalar, and a number is i32, f32 or bool."""
     if dtype is None:
         dtype = value.type.element if isinstance(value, Value) else natural_type(value).element
-    return tile_of(as_tile_value(_in_type(value, element_type(dtype)), _sizes(shape)))
+    return tile_of(as_tile_value(_in_type(value, element_type(dtype)), _sizes(shape), layout))
 
 
-def zeros(shape: Shape, dtype: ScalarType | DTypeLike) -> Tile:
-    return full(shape, 0, dtype)
+def zeros(shape: Shape, dtype: ScalarType | DTypeLike, *, layout: Layout | None = None) -> Tile:
+    return full(shape, 0, dtype, layout=layout)
 
 
-def arange(size: int) -> Tile:
+def arange(size: int, *, layout: Layout | None = None) -> Tile:
     """The i32 numbers from 0 up to `size`."""
     (size,) = _sizes(size)
-    return Tile(traced().op("tile.arange", size=size))
+    return Tile(traced().op("tile.arange", size=size, layout=layout))
 
 
-def broadcast_to(x: Tile, shape: Shape) -> Tile:
-    return Tile(as_tile_value(tile_value(x, "x"), _sizes(shape)))
+def broadcast_to(x: Tile, shape: Shape, *, layout: Layout | None = None) -> Tile:
+    return Tile(as_tile_value(tile_value(x, "x"), _sizes(shape), layout))
+
+
+def convert(x: Tile, layout: Layout | None) -> Tile:
+    """The same tile in another layout. None hands the choice back to the compiler."""
+    return Tile(traced().op("tile.convert", tile_value(x, "x"), layout=layout))
+
+
+def exp2_fast(x: Tile | Scalar) -> Tile | Value:
+    """2^x in the hardware's one instruction, as f32. A result under 2^-126 is zero."""
+    result: Tile | Value = level().call(_exp2_fast, [x], {})
+    return result
+
+
+def _exp2_fast(x: Tensor | float) -> Tensor:
+    return in_type(F32, "math.exp2_fast", x)
 
 
 def dot(a: Tile, b: Tile, total: Tile | None = None) -> Tile:
@@ -78,10 +100,27 @@ def _combined(op: str, combine: Callable[..., object], tiles: Sequence[Tile], **
     return Tile(results) if isinstance(results, Value) else tuple(map(Tile, results))
 
 
-def load(array: Array, origin: Sequence[Index] | Index, shape: Shape, other: Scalar = 0) -> Tile:
-    """The tile that begins at `origin` and covers the array's last axes. Outside the array it holds `other`."""
-    window = _window(array, origin)
-    return _loaded(traced().op("tile.load", array.pointer, _stored(other, array), shape=_sizes(shape), **window), array)
+def load(
+    array: Array,
+    origin: Sequence[Index] | Index,
+    shape: Shape,
+    other: Scalar = 0,
+    *,
+    stages: int | None = None,
+    layout: Layout | None = None,
+) -> Tile:
+    """The tile that begins at `origin` and covers the array's last axes. Outside the array it holds `other`.
+
+    In a loop, the tiles of `stages` trips are on their way or in use at once, so 1 is no pipelining. By default the
+    compiler chooses that, and the layout.
+    """
+    named = {"shape": _sizes(shape), "stages": stages, "layout": layout, **_window(array, origin)}
+    outside = _stored(other, array) if _has_set_bits(other) else None  # the hardware fills in zeros by itself
+    return _loaded(traced().op("tile.load", array.pointer, outside, **named), array)
+
+
+def _has_set_bits(other: Scalar) -> bool:
+    return not (isinstance(other, NUMBER_CLASSES) and other == 0 and math.copysign(1, other) > 0)
 
 
 def store(array: Array, origin: Sequence[Index] | Index, value: Tile) -> None:

@@ -13,6 +13,7 @@ from pyir.frontend.kernel.builder import KernelBuilder, Wrapper, traced
 from pyir.frontend.level import Level
 from pyir.frontend.promotion import bits_in, named_type
 from pyir.frontend.traced import Tensor, converted, precise_value, tensor_of, value_of
+from pyir.index.layout import Layout
 from pyir.ir import F32, F64, U64, Constant, ScalarType, UsageError, Value
 from pyir.ir.constant import Number
 from pyir.ir.errors import SymbolicValueError, unknown_operation
@@ -42,11 +43,12 @@ class Tile(Tensor, Wrapper):
         order = [_axis(axis, self.ndim) for axis in _spread(axes)] or reversed(range(self.ndim))
         return self._through("tile.transpose", axes=tuple(order))
 
-    def reshape(self, *shape: int | Sequence[int]) -> Tile:
+    def reshape(self, *shape: int | Sequence[int], layout: Layout | None = None) -> Tile:
         """The same elements in row-major order. One size may be -1."""
         sizes = _spread(shape)
         known = math.prod(size for size in sizes if size != -1)
-        return self._through("tile.reshape", shape=tuple(self.size // (known or 1) if n == -1 else n for n in sizes))
+        sizes = [self.size // (known or 1) if size == -1 else size for size in sizes]
+        return self._through("tile.reshape", shape=tuple(sizes), layout=layout)
 
     def _through(self, op: str, **attributes: object) -> Tile:
         return tile_of(traced().op(op, as_tile_value(precise_value(self)), **attributes))
@@ -176,11 +178,12 @@ def tile_value(given: object, what: str) -> Value:
     return as_tile_value(value_of(given))
 
 
-def as_tile_value(value: Value, shape: tuple[int, ...] | None = None) -> Value:
+def as_tile_value(value: Value, shape: tuple[int, ...] | None = None, layout: Layout | None = None) -> Value:
     """A scalar or a tile as a tile, broadcast to `shape` if that is given."""
-    if is_tile(value) and shape in (None, _shape(value)):
+    if is_tile(value) and shape in (None, _shape(value)) and layout is None:
         return value
-    tile: Value = traced().op("tile.broadcast" if is_tile(value) else "tile.full", value, shape=shape or ())
+    op = "tile.broadcast" if is_tile(value) else "tile.full"
+    tile: Value = traced().op(op, value, shape=shape or (), layout=layout)
     return tile
 
 

@@ -1,0 +1,50 @@
+"""Keys under which traces and launches are kept."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+import types
+from collections.abc import Hashable
+from typing import Any
+
+import attrs
+import numpy as np
+
+from pyir.frontend.arrays import ALIGN
+from pyir.index.layout import Layout
+from pyir.ir.constant import NUMBER_CLASSES
+from pyir.registry.numbers import natural_type
+
+
+def call_key(argument: Any) -> Hashable:
+    """Equal for two positional arguments of a launch on torch's GPU tensors only if they are passed alike."""
+    kind: Any = type(argument)
+    torch = sys.modules["torch"]
+    if kind is torch.Tensor or kind is torch.nn.Parameter:
+        return argument.dtype, argument.shape, argument.stride(), argument.device, argument.data_ptr() % ALIGN
+    if kind is float or (kind is int and -(2**31) <= argument < 2**31) or isinstance(argument, np.number):
+        return kind  # type: ignore[no-any-return]
+    return natural_type(argument) if isinstance(argument, NUMBER_CLASSES) else constant_key(argument)
+
+
+def constant_key(argument: Any) -> Hashable:
+    """Equal only for two objects that no code can tell apart but by identity. A proof guards what may change."""
+    kind: Any = type(argument)
+    if kind in (int, bool, str, types.NoneType, Layout):
+        return kind, argument
+    if kind is float or isinstance(argument, np.generic):
+        return kind, repr(argument)
+    if kind is tuple or (isinstance(argument, tuple) and not hasattr(argument, "__dict__")):
+        return kind, *map(constant_key, argument)
+    if kind is types.MethodType:
+        return kind, constant_key(argument.__func__), constant_key(argument.__self__)
+    if hasattr(kind, "__dataclass_params__") and kind.__dataclass_params__.frozen:
+        return kind, *[constant_key(getattr(argument, field.name)) for field in dataclasses.fields(kind)]
+    return _Identity(id(argument), argument)
+
+
+@attrs.frozen(cache_hash=True)
+class _Identity:
+    address: int
+    kept_alive: object = attrs.field(eq=False)
