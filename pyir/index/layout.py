@@ -116,6 +116,10 @@ class Layout:
         """The elements that thread 0 holds, in row-major order."""
         return _registers(tuple(map(self.thread_bits, range(len(shape)))), shape)
 
+    def runs(self, shape: Point, longest: int) -> tuple[tuple[Point, ...], ...]:
+        """The registers in equal runs of neighbours, along the axis where those are longest."""
+        return _runs(self, shape, longest)
+
     def run(self, axis: int, size: int) -> int:
         """How many neighbours along an axis of `size` a thread holds side by side: a power of two."""
         return lowest_bit(self.thread_bits(axis) | (1 << (size - 1).bit_length()))
@@ -168,6 +172,16 @@ class Layout:
 @functools.lru_cache(maxsize=1024)
 def _registers(thread_bits: Point, shape: Point) -> tuple[Point, ...]:
     return tuple(itertools.product(*map(_without_bits, thread_bits, shape)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _runs(layout: Layout, shape: Point, longest: int) -> tuple[tuple[Point, ...], ...]:
+    if not shape:
+        return (((),),)
+    length, axis = max((min(layout.run(i, size), lowest_bit(size), longest), i) for i, size in enumerate(shape))
+    steps = [along(axis, distance, len(shape)) for distance in range(length)]
+    firsts = [register for register in layout.registers(shape) if not register[axis] % length]
+    return tuple(tuple(xor(first, step) for step in steps) for first in firsts)
 
 
 def _without_bits(bits: int, size: int) -> Iterator[int]:

@@ -111,6 +111,9 @@ def lower_insert(llvm: Emitter, vector: LLVMValue, scalar: LLVMValue, lane: int)
 
 def lower_pack(llvm: Emitter, type: Type, lanes: Sequence[LLVMValue]) -> LLVMValue:
     vector = LLVMValue(type, "poison")
+    if len(lanes) > 2 and all(lane.ref == lanes[0].ref for lane in lanes):
+        first = lower_insert(llvm, vector, lanes[0], 0)
+        return llvm.emit(type, f"shufflevector {first}, {vector}, <{len(lanes)} x i32> zeroinitializer")
     for index, lane in enumerate(lanes):
         vector = lower_insert(llvm, vector, lane, index)
     return vector

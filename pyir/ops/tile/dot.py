@@ -7,12 +7,13 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from pyir.index.layout import Layout, Point, xor
+from pyir.index.layout import Layout, xor
 from pyir.ir import BF16, F16, F32, I8, I32, DeduceError, Op, Value
 from pyir.ops.tile.define import define
 from pyir.ops.tile.product import Fragments, M, N, Product, best_layout, product_in
+from pyir.ops.tile.registers import Held, Registers, elements, parts_from
 from pyir.ops.tile.rules import LayoutRule, Priority
-from pyir.ops.tile.thread import Held, Share, elements
+from pyir.ops.tile.thread import Share
 from pyir.ops.tile.types import TILE, TileType, is_tile, tile_type
 from pyir.registry import Arg
 from pyir.targets import Target
@@ -96,12 +97,15 @@ class _Multiplied(LayoutRule):
         return layout if layout and (not has_atoms or self._product(layout, target)) else None
 
 
-def _factor(b: IRBuilder, tile: Held, layout: Layout, k_axis: int) -> dict[Point, Value]:
+def _factor(b: IRBuilder, tile: Held, layout: Layout, k_axis: int) -> Registers:
     """The factor's registers, with zero in the padding along K, which would reach every sum."""
-    held, share = elements(tile, layout), Share(b, tile.type)
-    for register, value in held.items():
-        is_element = share.within(tuple(limit for limit in share.limits(register) if limit[0] == k_axis))
-        held[register] = value if is_element is None else b.select(is_element, value, 0)
+    held = Registers.of(b, tile, layout)
+    if tile.type.shape[k_axis] % (1 << layout.thread_bits(k_axis).bit_length()):
+        share = Share(b, tile.type)
+        for register in tile.type.registers:
+            limits = tuple(limit for limit in share.limits(register) if limit[0] == k_axis)
+            if (is_element := share.within(limits)) is not None:
+                held.put([register], b.select(is_element, held[register], 0))
     return held
 
 
@@ -114,35 +118,34 @@ def _check_length(count: int, x: Held, y: Held) -> None:
 
 
 def _by_instruction(b: IRBuilder, product: Product, x: Held, y: Held, c: Held) -> Sequence[Value]:
-    def fragments(operand: Fragments, held: dict[Point, Value]) -> Callable[[int, int], Value]:
-        zero = b.const(0, next(iter(held.values())).type)
-        return functools.cache(lambda *corner: b.vec_pack([held.get(xor(corner, at), zero) for at in operand.slots]))
+    def fragments(operand: Fragments, held: Registers) -> Callable[[int, int], Value]:
+        return functools.cache(lambda *corner: held.run([xor(corner, slot) for slot in operand.slots]))
 
     left = fragments(product.a, _factor(b, x, product.a.layout, 1))
     right = fragments(product.b, _factor(b, y, product.b.layout, 0))
     corners = list(itertools.product(product.c.corners(c.type.shape, M), product.c.corners(c.type.shape, N)))
-    depths, held = product.a.corners(x.type.shape, 1), elements(c)
+    depths, held = product.a.corners(x.type.shape, 1), Registers.of(b, c)
     _check_length(len(corners) * len(depths), x, y)
     sums = dict(zip(corners, itertools.starmap(fragments(product.c, held), corners), strict=True))
     for k, (m, n) in itertools.product(depths, corners):
         factors = (right(k, n), left(m, k)) if product.is_flipped else (left(m, k), right(k, n))
         sums[m, n] = b.mma(product.atom, *factors, sums[m, n])
     for corner, total in sums.items():
-        held.update(zip([xor(corner, slot) for slot in product.c.slots], b.vec_unpack(total), strict=True))
-    return [held[register] for register in c.type.registers]
+        held.put([xor(corner, slot) for slot in product.c.slots], total)
+    return held.parts()
 
 
 def _by_scalars(b: IRBuilder, x: Held, y: Held, c: Held) -> Sequence[Value]:
-    layout, elem, sums = c.type.known_layout, c.type.elem, elements(c)
+    layout, elem, sums = c.type.known_layout, c.type.elem, elements(b, c)
     _check_length(len(sums) * x.type.shape[1], x, y)
     left, right = (
-        {register: b.cast(value, elem) for register, value in elements(tile, layout.take(axes)).items()}
+        {register: b.cast(value, elem) for register, value in elements(b, tile, layout.take(axes)).items()}
         for tile, axes in ((x, [M, None]), (y, [None, N]))
     )
     for k, (m, n) in itertools.product(range(x.type.shape[1]), sums):
         terms = left[m, k], right[k, n], sums[m, n]
         sums[m, n] = b.fma(*terms) if elem.is_float else terms[0] * terms[1] + terms[2]
-    return list(sums.values())
+    return parts_from(b, c.type, list(sums.values()))
 
 
 @dot.expand

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from pyir.ir import F32, I32, I64, U32, DeduceError, MemoryType, Trait, Type, Value
 from pyir.ops.tile.define import define
 from pyir.ops.tile.memory import PTR
-from pyir.ops.tile.thread import Held, Share, all_of, elements
+from pyir.ops.tile.registers import Held, elements, parts_from
+from pyir.ops.tile.thread import Share, all_of, result_type
 from pyir.ops.tile.types import TILE, TileType
 from pyir.ops.tile.window import is_below
 from pyir.registry import INDEX, SCALAR, Arg, Constraint
@@ -29,7 +30,7 @@ def _places(b: IRBuilder, size: Value, indices: Held, *, writes: bool) -> Iterat
     """The index and the mask of each register."""
     share = Share(b, indices.type)
     is_mine = share.is_first_copy() if writes else None
-    for register, index in elements(indices).items():
+    for register, index in elements(b, indices).items():
         yield index, all_of([is_below(b, index, size), share.within(share.limits(register)), is_mine])
 
 
@@ -54,7 +55,8 @@ def gather(ptr: MemoryType, size: Type, indices: TileType, other: Type | None) -
 @gather.expand
 def _(b: IRBuilder, ptr: Value, size: Value, indices: Held, other: Value | None) -> Sequence[Value]:
     places = _places(b, size, indices, writes=False)
-    return [b.memref.load(ptr, index, mask, other, type=ptr.type.element) for index, mask in places]
+    loaded = [b.memref.load(ptr, index, mask, other, type=ptr.type.element) for index, mask in places]
+    return parts_from(b, result_type(b), loaded)
 
 
 @define("tile.scatter", args=[PTR, SIZE, INDICES, VALUES], writes="ptr", traits=[Trait.MAY_FAULT])
@@ -65,7 +67,7 @@ def scatter(ptr: MemoryType, size: Type, indices: TileType, values: TileType) ->
 
 @scatter.expand
 def _(b: IRBuilder, ptr: Value, size: Value, indices: Held, values: Held) -> None:
-    held = elements(values, indices.type.layout).values()
+    held = elements(b, values, indices.type.layout).values()
     for (index, mask), value in zip(_places(b, size, indices, writes=True), held, strict=True):
         b.memref.store(ptr, index, value, mask)
 
@@ -80,6 +82,6 @@ def atomic_add(ptr: MemoryType, size: Type, indices: TileType, values: TileType)
 
 @atomic_add.expand
 def _(b: IRBuilder, ptr: Value, size: Value, indices: Held, values: Held) -> None:
-    held = elements(values, indices.type.layout).values()
+    held = elements(b, values, indices.type.layout).values()
     for (index, mask), value in zip(_places(b, size, indices, writes=True), held, strict=True):
         b.atomic_add(ptr, index, value, mask)

@@ -11,9 +11,10 @@ from pyir.index.layout import Point, along
 from pyir.index.swizzle import WIDEST_ACCESS, Swizzle
 from pyir.ir import I1, I8, DeduceError, ScalarType, SmemType, Trait, Value
 from pyir.ops.reduce import LDS
-from pyir.ops.runs import packed, run_of, unpacked
+from pyir.ops.runs import run_of
 from pyir.ops.tile.define import define
-from pyir.ops.tile.thread import Held, Share, all_of, elements, thread_xor
+from pyir.ops.tile.registers import Held, Registers
+from pyir.ops.tile.thread import Share, all_of, thread_xor
 from pyir.ops.tile.types import TILE, TileType
 from pyir.registry import Arg, Attr
 
@@ -84,10 +85,9 @@ def write_lds(buffer: SmemType, x: TileType, *, swizzle: Swizzle, origin: Point 
 
 @write_lds.expand
 def _(b: IRBuilder, buffer: Value, x: Held, *, swizzle: Swizzle, origin: Point | None) -> None:
-    held, elem = elements(x), buffer.type.element
-    padding, has_copies = b.const(0, x.type.elem), bool(x.type.known_layout.copy_bits())
+    held, has_copies = Registers.of(b, x), bool(x.type.known_layout.copy_bits())
     for run, index, mask in _accesses(b, x.type, swizzle, origin):
-        value = b.cast(packed(b, [held.get(register, padding) for register in run]), elem)
+        value = b.cast(held.run(run), buffer.type.element)
         b.memref.store(buffer, index, value, mask, any_wins=has_copies)  # cheaper than a branch around the copies
 
 
@@ -106,9 +106,9 @@ def read_lds(buffer: SmemType, rest: TileType, *, swizzle: Swizzle, origin: Poin
 
 @read_lds.expand
 def _(b: IRBuilder, buffer: Value, rest: Held, *, swizzle: Swizzle, origin: Point | None) -> Sequence[Value]:
-    held, elem, padding = elements(rest), buffer.type.element, b.const(0, rest.type.elem)
+    held, elem = Registers.of(b, rest), buffer.type.element
     for run, index, mask in _accesses(b, rest.type, swizzle, origin):
-        other = None if mask is None else b.cast(packed(b, [held.get(register, padding) for register in run]), elem)
+        other = None if mask is None else b.cast(held.run(run), elem)
         value = b.memref.load(buffer, index, mask, other, type=run_of(elem, len(run)))
-        held.update(zip(run, unpacked(b, b.cast(value, rest.type.elem)), strict=True))
-    return [held[register] for register in rest.type.registers]
+        held.put(run, b.cast(value, rest.type.elem))
+    return held.parts()

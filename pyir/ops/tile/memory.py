@@ -9,10 +9,11 @@ from pyir.index.layout import Layout, Point
 from pyir.index.swizzle import WIDEST_ACCESS
 from pyir.ir import DeduceError, MemoryType, Op, PtrType, Trait, Type, Value
 from pyir.ops.amd.buffer import buffer_load
-from pyir.ops.runs import packed, run_of, unpacked
+from pyir.ops.runs import gathered, run_of
 from pyir.ops.tile.define import LAYOUT, SHAPE, define
+from pyir.ops.tile.registers import Held, Registers
 from pyir.ops.tile.rules import LayoutRule, Priority
-from pyir.ops.tile.thread import Held, all_of, branch, elements, result_type
+from pyir.ops.tile.thread import all_of, branch, result_type
 from pyir.ops.tile.types import TILE, TileType
 from pyir.ops.tile.window import Known, Runs, Window
 from pyir.registry import INDEX, MEMORY, SCALAR, Arg, Attr
@@ -136,25 +137,25 @@ def _(
     outside = b.const(0, elem) if other is None else other
     has_buffer = places.known.is_near and isinstance(ptr.type, PtrType) and buffer_load.runs_on(b.target)
 
+    def all_outside(run: Sequence[Point]) -> Value:
+        return gathered(b, [(outside, 0)] * len(run))
+
     def read(first: Point, run: Sequence[Point]) -> Any:
         return b.memref.load(ptr, places.index(first), type=run_of(elem, len(run)))
 
     def read_buffer(mask: Value | None, first: Point, run: Sequence[Point]) -> Any:
         value = b.amdgcn.buffer_load(ptr, places.base, places.offset(first), mask, type=run_of(elem, len(run)))
-        return value if mask is None or other is None else b.select(mask, value, packed(b, [other] * len(run)))
+        return value if mask is None or other is None else b.select(mask, value, all_outside(run))
 
     def access(mask: Value | None, runs: Runs) -> Sequence[Value]:
-        values: Sequence[Value]
         if has_buffer and all(run_of(elem, len(run)).nbytes >= _LEAST_BUFFER_BYTES for run in runs.values()):
-            values = [read_buffer(mask, first, run) for first, run in runs.items()]
-        else:
-            values = branch(
-                b,
-                mask,
-                lambda: [read(first, run) for first, run in runs.items()],
-                lambda: [packed(b, [outside] * len(run)) for run in runs.values()],
-            )
-        return [one for value in values for one in unpacked(b, value)]
+            return [read_buffer(mask, first, run) for first, run in runs.items()]
+        return branch(
+            b,
+            mask,
+            lambda: [read(first, run) for first, run in runs.items()],
+            lambda: [all_outside(run) for run in runs.values()],
+        )
 
     return places.visit(access)
 
@@ -175,12 +176,12 @@ def store(ptr: MemoryType, value: TileType, *window: Type, known: Known | None) 
 
 @store.expand
 def _(b: IRBuilder, ptr: Value, value: Held, *window: Value, known: Known | None) -> None:
-    held, places = elements(value), Window(b, value.type, window, known)
+    held, places = Registers.of(b, value), Window(b, value.type, window, known)
     is_first_copy = places.share.is_first_copy()
 
     def write(runs: Runs) -> Sequence[Value]:
         for first, run in runs.items():
-            b.memref.store(ptr, places.index(first), packed(b, [held[register] for register in run]))
+            b.memref.store(ptr, places.index(first), held.run(run))
         return ()
 
     places.visit(lambda mask, runs: branch(b, all_of([mask, is_first_copy]), lambda: write(runs), tuple))

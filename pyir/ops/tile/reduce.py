@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pyir.index.layout import Layout, Point, along
@@ -11,8 +11,9 @@ from pyir.ops.combine import State, fold_halves
 from pyir.ops.reduce import fold_wave
 from pyir.ops.tensor import REDUCTIONS
 from pyir.ops.tile.define import checked_axis, define
+from pyir.ops.tile.registers import Held, elements, parts_from
 from pyir.ops.tile.rules import LayoutRule
-from pyir.ops.tile.thread import Held, Share, elements
+from pyir.ops.tile.thread import Share, result_types
 from pyir.ops.tile.types import TILE, TileType
 from pyir.registry import Arg, Attr, Body
 from pyir.registry.definition import as_tuple
@@ -62,9 +63,16 @@ def common_type(tiles: Sequence[TileType]) -> TileType:
     return tiles[0] if len({tile.layout for tile in tiles}) == 1 else tiles[0].with_layout(None)
 
 
-def states_of(tiles: Sequence[Held]) -> dict[Point, State]:
-    states = zip(*[elements(tile, tiles[0].type.layout).values() for tile in tiles], strict=True)
+def states_of(b: IRBuilder, tiles: Sequence[Held]) -> dict[Point, State]:
+    states = zip(*[elements(b, tile, tiles[0].type.layout).values() for tile in tiles], strict=True)
     return dict(zip(tiles[0].type.registers, states, strict=True))
+
+
+def results_from(b: IRBuilder, states: Iterable[State]) -> Any:
+    """What an expansion gives, from the state of each register."""
+    columns = zip(result_types(b), zip(*states, strict=True), strict=True)
+    results = [parts_from(b, type, scalars) for type, scalars in columns]
+    return results if len(results) > 1 else results[0]
 
 
 class Combiner:
@@ -182,8 +190,7 @@ def _(
     if wave_steps(share.layout, axis) and not by_wave:
         raise DeduceError("several waves hold the axis, so the pass tile-lds must run first")
     lines: dict[Point, dict[int, State]] = {}
-    for register, state in states_of(tiles).items():
+    for register, state in states_of(b, tiles).items():
         lines.setdefault(register[:axis] + register[axis + 1 :], {})[register[axis]] = state
     folding = _Folding(share, axis, combine, symmetric)
-    results = list(zip(*[folding.lanes(folding.registers(line)) for line in lines.values()], strict=True))
-    return results if len(tiles) > 1 else results[0]
+    return results_from(b, [folding.lanes(folding.registers(line)) for line in lines.values()])

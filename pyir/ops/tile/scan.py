@@ -9,9 +9,10 @@ from pyir.index.layout import Layout, Point, along, bits_below, xor
 from pyir.ir import DeduceError
 from pyir.ops.combine import State
 from pyir.ops.tile.define import checked_axis, define
-from pyir.ops.tile.reduce import COMBINE, STATES, Combiner, common_type, states_of, wave_steps
+from pyir.ops.tile.reduce import COMBINE, STATES, Combiner, common_type, results_from, states_of, wave_steps
+from pyir.ops.tile.registers import Held
 from pyir.ops.tile.rules import LayoutRule
-from pyir.ops.tile.thread import Held, Share
+from pyir.ops.tile.thread import Share
 from pyir.ops.tile.types import TileType
 from pyir.registry import Attr
 from pyir.targets import Target
@@ -62,7 +63,7 @@ def _(b: IRBuilder, *tiles: Held, axis: int, combine: Callable[..., Any]) -> Any
     def span(register: Point, length: int) -> Point:
         return (*register[:axis], register[axis] & -length, *register[axis + 1 :])
 
-    prefixes = states_of(tiles)
+    prefixes = states_of(b, tiles)
     totals = dict(prefixes)  # of each span, by its first register
     for bit in bits_below(share.type.shape[axis]):
         step = along(axis, bit, share.type.rank)
@@ -80,5 +81,4 @@ def _(b: IRBuilder, *tiles: Held, axis: int, combine: Callable[..., Any]) -> Any
                 prefixes[register] = combiner.merge(totals[span(register, 2 * bit)], prefixes[register])
             for second in [first for first in totals if first[axis] & bit]:
                 totals[xor(second, step)] = combiner.merge(totals[xor(second, step)], totals.pop(second))
-    results = list(zip(*prefixes.values(), strict=True))
-    return results if len(tiles) > 1 else results[0]
+    return results_from(b, prefixes.values())

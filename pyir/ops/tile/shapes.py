@@ -8,13 +8,13 @@ import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from pyir.index.layout import Layout, Point, flatten, xor
+from pyir.index.layout import Layout, Point, flatten, unflatten, xor
 from pyir.ir import DeduceError, Value
 from pyir.ops import tensor
-from pyir.ops.runs import packed, unpacked
 from pyir.ops.tile.define import LAYOUT, SHAPE, define
+from pyir.ops.tile.registers import Held, Registers
 from pyir.ops.tile.rules import LayoutRule
-from pyir.ops.tile.thread import Held, elements, result_type, thread_xor
+from pyir.ops.tile.thread import result_type, thread_xor
 from pyir.ops.tile.types import TILE, TileType, tile_type
 from pyir.ops.tile.values import Cheap, broadcast_to
 from pyir.registry import Arg, Attr
@@ -36,7 +36,7 @@ def broadcast(x: TileType, *, shape: Point, layout: Layout | None) -> TileType:
 
 
 broadcast.implements(Cheap)
-broadcast.expand(lambda b, x, *, shape, layout: broadcast_to(x, result_type(b)))
+broadcast.expand(lambda b, x, *, shape, layout: broadcast_to(b, x, result_type(b)))
 
 
 @define(
@@ -64,8 +64,8 @@ class _Transposed(Cheap):
 
 @transpose.expand
 def _(b: IRBuilder, x: Held, *, axes: Point) -> Sequence[Value]:
-    moved = {tuple(register[axis] for axis in axes): value for register, value in elements(x).items()}
-    return [moved[register] for register in result_type(b).registers]
+    back = [axes.index(axis) for axis in range(len(axes))]
+    return Registers.of(b, x).moved(result_type(b), lambda register: tuple([register[axis] for axis in back]))
 
 
 @define("tile.reshape", args=[X], attrs=[SHAPE, LAYOUT], pure=True)
@@ -98,8 +98,7 @@ def _(b: IRBuilder, x: Held, *, shape: Point, layout: Layout | None) -> Sequence
     result = result_type(b)
     if not reshapes_in_place(x.type, result):
         raise DeduceError(_NEEDS_LDS)
-    flat = {flatten(register, x.type.shape): value for register, value in elements(x).items()}
-    return [flat[flatten(register, shape)] for register in result.registers]
+    return Registers.of(b, x).moved(result, lambda register: unflatten(flatten(register, shape), x.type.shape))
 
 
 @define("tile.convert", args=[X], attrs=[LAYOUT], pure=True, convergent=True)
@@ -134,36 +133,35 @@ def converts_in_registers(source: Layout, result: Layout) -> bool:
 
 
 def _picked(b: IRBuilder, x: Held, result: TileType) -> Sequence[Value]:
-    held, layout, padding = elements(x), result.known_layout, b.const(0, result.elem)
+    held, layout = Registers.of(b, x), result.known_layout
     bits = _picking_bits(x.type.known_layout, layout)
     choices = [(layout.steps[bit], b.cmp_ne(b.thread_id_x() & (1 << bit), 0)) for bit in bits]
 
-    def pick(register: Point, left: Sequence[tuple[Point, Value]]) -> Value:
+    def pick(run: Sequence[Point], left: Sequence[tuple[Point, Value]]) -> Value:
         if not left:
-            return held.get(register, padding)
+            return held.run(run)
         (step, is_set), *rest = left
-        return b.select(is_set, pick(xor(register, step), rest), pick(register, rest))
+        return b.select(is_set, pick([xor(register, step) for register in run], rest), pick(run, rest))
 
-    return [pick(register, choices) for register in result.registers]
+    return [pick(run, choices) for run in result.runs]
 
 
 def _shuffled(b: IRBuilder, x: Held, result: TileType) -> Sequence[Value]:
     """An element's bits, some the thread's and some the register's, say which lane holds it."""
-    held, lane_of = elements(x), {step: 1 << bit for bit, step in enumerate(x.type.known_layout.lanes) if any(step)}
+    held, received = Registers.of(b, x), Registers(b, result)
+    lane_of = {step: 1 << bit for bit, step in enumerate(x.type.known_layout.lanes) if any(step)}
     own_part = thread_xor(b, [lane_of.get(step, 0) for step in result.known_layout.steps])
-    offers: dict[int, list[tuple[Point, Value]]] = {}
+    offers: dict[int, list[tuple[Point, Point]]] = {}
     for register in result.registers:
         steps = [step for step in lane_of if any(map(operator.and_, register, step))]
-        offered = held[functools.reduce(xor, steps, register)]
+        offered = functools.reduce(xor, steps, register)
         offers.setdefault(sum(lane_of[step] for step in steps), []).append((register, offered))
-    received: dict[Point, Value] = {}
     in_word = max(1, 4 // result.elem.nbytes)
     for lane, pairs in offers.items():
         for first in range(0, len(pairs), in_word):
-            registers, values = zip(*pairs[first : first + in_word], strict=True)
-            word = b.warp_shuffle(packed(b, values), own_part | lane)
-            received.update(zip(registers, unpacked(b, word), strict=True))
-    return [received[register] for register in result.registers]
+            registers, sources = zip(*pairs[first : first + in_word], strict=True)
+            received.put(registers, b.warp_shuffle(held.run(sources), own_part | lane))
+    return received.parts()
 
 
 @convert.expand

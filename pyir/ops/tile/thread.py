@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
-from pyir.index.layout import Layout, Point, along, lowest_bit, xor
-from pyir.ir import I32, DeduceError, Value
-from pyir.ops.tile.types import TileType
+from pyir.index.layout import Point, along, lowest_bit, xor
+from pyir.ir import I32, Value
+from pyir.ops.tile.types import TileType, tile_type
 
 if TYPE_CHECKING:
     from pyir.helpers import IRBuilder
@@ -18,26 +18,13 @@ Limits: TypeAlias = tuple[tuple[int, int], ...]
 """Pairs of an axis and a number, under which a thread's offset along that axis must lie."""
 
 
-class Held(Protocol):
-    """A tile as an expansion gets it: the values of the thread's registers, in the order of `type.registers`."""
-
-    @property
-    def type(self) -> TileType: ...
-
-    def __iter__(self) -> Iterator[Value]: ...
-
-
-def elements(tile: Held, layout: Layout | None = None) -> dict[Point, Value]:
-    """The value of each register. The tile must have `layout`, if one is given."""
-    if layout not in (None, tile.type.layout):
-        raise DeduceError(f"{tile.type} should have the layout {layout}; the pass tile-layouts converts it")
-    return dict(zip(tile.type.registers, tile, strict=True))
+def result_types(b: IRBuilder) -> list[TileType]:
+    """Of the op that is being expanded."""
+    return [tile_type(result) for result in b.expanded.results]  # type: ignore[attr-defined]
 
 
 def result_type(b: IRBuilder) -> TileType:
-    """Of the op that is being expanded."""
-    type: TileType = b.expanded.results[0].type  # type: ignore[attr-defined]
-    return type
+    return result_types(b)[0]
 
 
 def thread_xor(b: IRBuilder, bases: Sequence[int]) -> Value:

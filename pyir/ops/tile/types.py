@@ -6,11 +6,13 @@ import math
 
 from pyir.index.layout import Layout, Point
 from pyir.ir import REGISTER_TYPE, DeduceError, Op, ScalarType, Type, Value
+from pyir.ops.runs import run_of
 from pyir.registry import Constraint
 from pyir.targets import Target
 
 MAX_RANK = 8
 MAX_ELEMENTS = 1 << 20
+_LONGEST_RUN = 16
 
 
 @REGISTER_TYPE("tile")
@@ -49,14 +51,19 @@ class TileType(Type):
 
     @property
     def registers(self) -> tuple[Point, ...]:
-        """The coordinates of thread 0's parts."""
+        """The coordinates of thread 0's elements."""
         return self.known_layout.registers(self.shape)
+
+    @property
+    def runs(self) -> tuple[tuple[Point, ...], ...]:
+        """The registers of each part. Neighbours stay together as a vector, so that one op serves them all."""
+        return self.known_layout.runs(self.shape, _LONGEST_RUN)
 
     def with_layout(self, layout: Layout | None) -> TileType:
         return self if layout == self.layout else TileType(self.elem, self.shape, layout)
 
     def parts(self, target: Target) -> tuple[Type, ...]:
-        return (self.elem,) * len(self.registers)
+        return (run_of(self.elem, len(self.runs[0])),) * len(self.runs)
 
     def __str__(self) -> str:
         return Type.__str__(self) if self.layout else f"tile<{self.elem}, {list(self.shape)}>"

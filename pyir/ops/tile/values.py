@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pyir.index.layout import Layout, Point
 from pyir.ir import I1, I32, DeduceError, ScalarType, Trait, Type, Value
+from pyir.ops.runs import gathered, packed, unpacked
 from pyir.ops.tensor import broadcast, scalar_call
 from pyir.ops.tile.define import LAYOUT, SHAPE, define
+from pyir.ops.tile.registers import Held, Registers, elements, parts_from
 from pyir.ops.tile.rules import LayoutRule
-from pyir.ops.tile.thread import Held, Share, branch, elements, result_type
+from pyir.ops.tile.thread import Share, branch, result_type
 from pyir.ops.tile.types import TILE, TILE_OR_SCALAR, TileType
-from pyir.registry import SCALAR, Arg, Attr
+from pyir.registry import SCALAR, Arg, Attr, OpDef
 from pyir.targets import Target
 
 if TYPE_CHECKING:
@@ -30,7 +33,7 @@ def full(value: ScalarType, *, shape: Point, layout: Layout | None) -> TileType:
 
 
 full.implements(Cheap)
-full.expand(lambda b, value, *, shape, layout: (value,) * len(result_type(b).registers))
+full.expand(lambda b, value, *, shape, layout: broadcast_to(b, value, result_type(b)))
 
 
 @define("tile.arange", attrs=[Attr("size", int, description="How many"), LAYOUT], pure=True)
@@ -45,7 +48,7 @@ arange.implements(Cheap)
 @arange.expand
 def _(b: IRBuilder, *, size: int, layout: Layout | None) -> Sequence[Value]:
     share = Share(b, result_type(b))
-    return [share.offsets[0] + start for (start,) in share.type.registers]
+    return parts_from(b, share.type, [share.offsets[0] + start for (start,) in share.type.registers])
 
 
 @define(
@@ -79,16 +82,26 @@ def map_(*operands: Type, op: str, options: tuple[Any, ...]) -> TileType:
 map_.implements(Cheap)
 
 
-def broadcast_to(operand: Held | Value, result: TileType) -> list[Value]:
-    """For each register of `result`, the operand's value there."""
+def broadcast_to(b: IRBuilder, operand: Held | Value, result: TileType) -> list[Value]:
+    """For each part of `result`, the operand's elements there."""
     if isinstance(operand, Value):
-        return [operand] * len(result.registers)
+        return [gathered(b, [(operand, 0)] * len(result.runs[0]))] * len(result.runs)
     shape = operand.type.shape
-    held = elements(operand, result.known_layout.before_broadcast(shape, result.shape))
+    held = Registers.of(b, operand, result.known_layout.before_broadcast(shape, result.shape))
     if shape == result.shape:
         return list(operand)
     first = result.rank - len(shape)
-    return [held[tuple(at % size for at, size in zip(r[first:], shape, strict=True))] for r in result.registers]
+    return held.moved(result, lambda register: tuple(map(operator.mod, register[first:], shape)))
+
+
+def _works_on(definition: OpDef, runs: Sequence[Value], attributes: Mapping[str, Any]) -> bool:
+    """Whether one op can take these in place of their elements."""
+    types = tuple(run.type for run in runs)
+    try:
+        definition.result_types(types, tuple(range(len(types), len(definition.padded(types)))), attributes)
+    except DeduceError:
+        return False
+    return Trait.ELEMENTWISE in definition.traits
 
 
 @map_.expand
@@ -97,6 +110,8 @@ def _(b: IRBuilder, *operands: Held | Value, op: str, options: tuple[Any, ...]) 
     may_fault = Trait.MAY_FAULT in definition.traits or any(attributes[a.name] for a in definition.attrs if a.promise)
     is_opaque = "evaluate" not in definition.hooks and Trait.SPECULATABLE not in definition.traits
     share = Share(b, result) if may_fault or is_opaque else None
+    parts = list(zip(*[broadcast_to(b, operand, result) for operand in operands], strict=True))
+    takes_runs = _works_on(definition, parts[0], attributes)
 
     def apply(register: Point, *scalars: Value) -> Value:
         # An op that may fault, such as a division, must not see padding.
@@ -105,7 +120,12 @@ def _(b: IRBuilder, *operands: Held | Value, op: str, options: tuple[Any, ...]) 
             b, is_element, lambda: b.create(definition, scalars, attributes).results, lambda: [b.const(0, result.elem)]
         )[0]
 
-    return list(map(apply, result.registers, *[broadcast_to(operand, result) for operand in operands]))
+    def apply_to_run(registers: Sequence[Point], runs: Sequence[Value]) -> Value:
+        if takes_runs and (share is None or not share.limits(registers[-1])):
+            return b.create(definition, runs, attributes).result
+        return packed(b, list(map(apply, registers, *[unpacked(b, run) for run in runs])))
+
+    return list(map(apply_to_run, result.runs, parts))
 
 
 @define("tile.item", args=[Arg("x", "With one element", TILE)], pure=True)
@@ -124,5 +144,5 @@ class _EverywhereAlike(LayoutRule):
 
 @item.expand
 def _(b: IRBuilder, x: Held) -> Any:
-    (value,) = elements(x, x.type.known_layout.take([None] * x.type.rank)).values()
+    (value,) = elements(b, x, x.type.known_layout.take([None] * x.type.rank)).values()
     return b.cmp_ne(b.gpu.block_uniform(b.cast(value, I32)), 0) if value.type is I1 else b.gpu.block_uniform(value)

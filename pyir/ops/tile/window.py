@@ -10,6 +10,7 @@ import attrs
 
 from pyir.index.layout import Point
 from pyir.ir import I32, I64, U32, U64, Type, Value
+from pyir.ops.tile.registers import Registers
 from pyir.ops.tile.thread import Limits, Share, all_of, branch
 from pyir.ops.tile.types import TileType
 
@@ -46,7 +47,7 @@ def is_below(b: IRBuilder, index: Value, size: Value) -> Value:
 
 Runs: TypeAlias = dict[Point, list[Point]]
 Access: TypeAlias = Callable[[Value | None, Runs], Sequence[Value]]
-"""Accesses these runs where a mask holds, and gives what it has read into each register. A store gives none."""
+"""Accesses these runs where a mask holds, and gives what it has read into each. A store gives none."""
 
 
 class Window:
@@ -89,12 +90,13 @@ class Window:
                 point = (0,) * self.leading + piece[0]
                 edges = tuple((i, point[i] & -granule, granule) for i, granule in enumerate(granules) if granule)
                 groups.setdefault((self.share.limits(piece[0]), edges), {})[piece[0]] = piece
-        held: dict[Point, Value] = {}
+        held = Registers(self.b, self.share.type)
         is_inside = functools.cache(self._is_inside)
         for (limits, edges), runs in groups.items():
             mask = all_of([self.share.within(limits), *[is_inside(*edge) for edge in edges]])
-            held.update(zip([register for run in runs.values() for register in run], access(mask, runs), strict=False))
-        return [held[register] for register in self.share.type.registers] if held else []
+            for run, value in zip(runs.values(), access(mask, runs), strict=False):
+                held.put(run, value)
+        return held.parts() if held.lanes else []
 
     def _is_whole(self, run: Sequence[Point]) -> bool:
         """Whether the tile's end cuts this run in no thread."""
