@@ -8,7 +8,7 @@ import traceback
 
 import typer
 
-from pyir.ir import Diagnostic, Error, Location, ParseError, VerifyError
+from pyir.ir import Error, Location
 
 # An error with no place of its own points at pyir's caller, which here is the command-line library.
 _CALLERS = (os.path.dirname(typer.__file__) + os.sep, "<frozen ")
@@ -29,10 +29,7 @@ def say(level: str, message: str, location: Location | None = None) -> None:
 def report(error: Error) -> None:
     if wants_traceback():
         traceback.print_exception(error)
-    found = [Diagnostic(error.message, error.location)]
-    if isinstance(error, ParseError | VerifyError):
-        found = error.diagnostics
-    for diagnostic in found:
+    for diagnostic in error.diagnostics:
         say("error", diagnostic.message, diagnostic.location)
     for note in getattr(error, "__notes__", ()):
         print(f"note: {note}", file=sys.stderr)

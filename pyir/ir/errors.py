@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -10,6 +11,8 @@ import attrs
 
 from pyir.ir.foreign_names import libraries_with
 from pyir.ir.location import Location, caller_location
+
+_SHOWN = 20
 
 
 @attrs.frozen
@@ -36,8 +39,18 @@ class Error(Exception):
         self.message = message
         self.location: Location | None = location or caller_location()
 
+    def _findings(self) -> list[Diagnostic]:
+        return [Diagnostic(self.message, self.location)]
+
+    @functools.cached_property
+    def diagnostics(self) -> list[Diagnostic]:
+        """Every finding that the error stands for. The parser and the verifier may have several."""
+        return self._findings()
+
     def __str__(self) -> str:
-        return str(Diagnostic(self.message, self.location))
+        findings = self._findings()
+        more = [f"... and {len(findings) - _SHOWN} more"] * (len(findings) > _SHOWN)
+        return "\n".join([*map(str, findings[:_SHOWN]), *more])
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Subclasses have their own constructors, and errors must cross process pools.
@@ -64,38 +77,26 @@ class RegistrationError(UsageError):
     """An op, pass or rule is defined wrongly."""
 
 
-class _Findings(UsageError):
-    """An error that may stand for several; `diagnostics` holds them all."""
-
-    _SHOWN = 20
-    _others: Sequence[Diagnostic] = ()
-
-    @property
-    def diagnostics(self) -> list[Diagnostic]:
-        return [Diagnostic(self.message, self.location), *self._others]
-
-    def __str__(self) -> str:
-        diagnostics = self.diagnostics
-        lines = [str(diagnostic) for diagnostic in diagnostics[: self._SHOWN]]
-        if len(diagnostics) > self._SHOWN:
-            lines.append(f"... and {len(diagnostics) - self._SHOWN} more")
-        return "\n".join(lines)
-
-
-class ParseError(_Findings):
+class ParseError(UsageError):
     """The text is not valid pyir."""
 
     def __init__(self, message: str, location: Location | None = None, others: Sequence[Diagnostic] = ()) -> None:
         super().__init__(message, location)
         self._others = list(others)
 
+    def _findings(self) -> list[Diagnostic]:
+        return [*super()._findings(), *self._others]
 
-class VerifyError(_Findings):
+
+class VerifyError(UsageError):
     """The kernel is invalid."""
 
     def __init__(self, diagnostics: Sequence[Diagnostic]) -> None:
         super().__init__(diagnostics[0].message, diagnostics[0].location)
-        self._others = list(diagnostics[1:])
+        self.diagnostics = list(diagnostics)
+
+    def _findings(self) -> list[Diagnostic]:
+        return self.diagnostics
 
 
 class PassError(Error):

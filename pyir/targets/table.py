@@ -85,7 +85,7 @@ def get_target(target: str | Target) -> Target:
 
 def target_tags() -> set[str]:
     """Every tag that some target `has`."""
-    return {tag for target in TARGETS.values() for tag in (target.name, target.vendor, *target.features)}
+    return {tag for one in TARGETS.values() for tag in (one.name, one.processor, one.vendor, *one.features)}
 
 
 def target_for_gpu(architecture: str) -> Target | None:
@@ -118,7 +118,7 @@ def register_target(name: str, *, like: str | Target, **facts: object) -> Target
         return TARGETS[name]
     if name in TARGETS:
         raise RegistrationError(f"the target {name!r} is already registered, with other facts")
-    if name in {*target_tags(), "all"}:
+    if name == "all" or any(name == one.vendor or name in one.features for one in TARGETS.values()):
         raise RegistrationError(f"{name!r} already stands for a group of targets")
     TARGETS[name] = target
     return target

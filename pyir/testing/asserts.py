@@ -69,8 +69,7 @@ def assert_rejects(
 def _matching(error: Error, match: str | re.Pattern[str]) -> Error:
     __tracebackhide__ = True
     # Only the messages: the quoted source line may well hold the pattern itself.
-    messages = [found.message for found in error.diagnostics] if isinstance(error, VerifyError) else [error.message]
-    if not any(re.search(match, message) for message in messages):
+    if not any(re.search(match, found.message) for found in error.diagnostics):
         raise AssertionError(f"the kernel was refused, but no message matches {match!r}:\n{error}") from None
     return error
 

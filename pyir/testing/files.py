@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import attrs
 
-from pyir.ir import Diagnostic, Error, Location, Module, ParseError, UsageError, VerifyError
+from pyir.ir import Diagnostic, Error, Location, Module, UsageError
 from pyir.ir.errors import suggestion
 from pyir.passes import Pipeline, verify
 from pyir.targets import Target, get_target
@@ -90,8 +90,7 @@ class Section:
             verify(module, target)
             pipeline.run(module, target, verify_each=True)
         except Error as error:
-            first = Diagnostic(error.message, error.location)
-            self._match_errors(error.diagnostics if isinstance(error, ParseError | VerifyError) else [first])
+            self._match_errors(error.diagnostics)
             for directive in self._named(*CHECKS, "expected-output"):
                 raise directive.fail("there is no output to check, as the kernel is refused") from None
         else:
