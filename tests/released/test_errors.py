@@ -26,7 +26,7 @@ def test_the_findings_of_a_verify_error_can_be_changed():
 
 def test_any_error_has_findings():
     with pytest.raises(pyir.Error) as caught:
-        pyir.get_target("gfx1")
+        pyir.register_target("mine", like="gfx1")
     assert [found.message for found in caught.value.diagnostics] == [caught.value.message]
 
 
