@@ -10,8 +10,8 @@ TWO_MISTAKES = """pyir 1
 kernel "k" {
   param %x : i32
   param %y : f32
-  %a = arith.fadd %x, %x
-  %b = arith.add %y, %y
+  %a = arith.fadd(%x, %x)
+  %b = arith.add(%y, %y)
 }
 """
 
@@ -31,4 +31,4 @@ def test_any_error_has_findings():
 
 
 def test_a_later_mistake_in_a_text_can_be_expected():
-    assert len(assert_rejects(TWO_MISTAKES, "arith.add").diagnostics) == 2
+    assert len(assert_rejects(TWO_MISTAKES, match="arith.add").diagnostics) == 2
