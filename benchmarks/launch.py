@@ -16,6 +16,7 @@ import triton.language as tl
 from support import machine, median_seconds, table
 
 import pyir
+from pyir import tile
 from pyir.helpers import fuse
 from pyir.runtime.launch import choose_device, choose_target
 
@@ -50,6 +51,12 @@ def pyir_axpy():
     return pyir.compile(b.kernel, choose_target(choose_device(None, [torch.empty(1, device="cuda")])[0], None))
 
 
+@pyir.kernel(block_size=LENGTH)
+def tile_axpy(x, y, out, alpha, *, BLOCK):
+    origin = (tile.block_id(0), 0)
+    tile.store(out, origin, alpha * tile.load(x, origin, BLOCK) + tile.load(y, origin, BLOCK))
+
+
 def cases():
     """For each: pyir's call, Triton's into a given array, how that array is allocated, and the exact result."""
     x, y, out = (torch.randn(ROWS, LENGTH, device="cuda") for _ in range(3))
@@ -63,6 +70,10 @@ def cases():
         pyir.launch(binary, ROWS, [x, y, out, 2.0, n])
         return out
 
+    def our_kernel():
+        tile_axpy(x, y, out, 2.0, grid=ROWS, BLOCK=LENGTH)
+        return out
+
     def their_axpy(out):
         triton_axpy[(ROWS,)](x, y, out, 2.0, n, LENGTH)
 
@@ -73,6 +84,7 @@ def cases():
             None,
             2 * x + y,
         ),
+        "a kernel function": (our_kernel, their_axpy, None, 2 * x + y),
         "jit, alpha * x + y": (lambda: axpy(x, y, 2.0), their_axpy, like_x, 2 * x + y),
         "kernels.rmsnorm": (
             lambda: pyir.kernels.rmsnorm(x, weight, EPS),

@@ -149,13 +149,18 @@ class Value:
     def __bool__(self) -> NoReturn:
         raise SymbolicValueError(
             f"{self!r} is known only when the kernel runs, so Python's if, and, or and not cannot test it; "
-            "use b.scf_if, b.select, & or |"
+            + self._advice("how_to_branch", "use b.scf_if, b.select, & or |")
         )
 
     def __index__(self) -> NoReturn:
         raise SymbolicValueError(
-            f"{self!r} is known only when the kernel runs, so it is no Python number; loop with b.scf_for"
+            f"{self!r} is known only when the kernel runs, so it is no Python number; "
+            + self._advice("how_to_count", "loop with b.scf_for")
         )
+
+    def _advice(self, topic: str, usual: str) -> str:
+        """A front end's builder may have its own."""
+        return getattr(self.region and self.region.kernel.builder, topic, usual)
 
     def __getitem__(self, index: object) -> NoReturn:
         raise SymbolicValueError(f"{self!r} takes no subscript; use b.global_load, b.vec_extract or an op's offset")

@@ -76,13 +76,13 @@ def test_booleans_and_negative_indices(one_device):
     assert out.tolist() == [False, True, True, True]
 
 
-def test_one_kernel_serves_all_sizes_of_one_divisibility(traces):
+def test_one_trace_serves_all_sizes(traces):
     copy = pyir.kernel(block_size=64)(axpy.__wrapped__)
     for rows, columns, k in [(4, 8, 1.0), (8, 200, 2.0), (4, 7, 1.0), (4, 9, 3.0)]:
         x, y = np.ones((rows, columns), np.float32), np.zeros((rows, columns), np.float32)
         copy(x, y, k, grid=rows)
         assert (y == k).all()
-    assert len(traces) == 2
+    assert len(traces) == 1
 
 
 def test_the_compiler_knows_alignment_and_unit_strides():
@@ -412,6 +412,18 @@ def takes_a_stand_in_for_an_array(out, n):
     out[0] = isinstance(out, np.ndarray)  # only stands for
 
 
+def takes_a_value_for_a_scalar(out, n):
+    out[0] = np.isscalar(n)  # only stands for
+
+
+def indexes_a_list(out, n):
+    out[0] = [1, 2, 3, 4][n]  # must be keyword-only
+
+
+def filters(out, n):
+    out[0] = len([i for i in range(4) if i < n])  # use tile.where
+
+
 def slices(out, n):
     out[1:] = 0  # an integer scalar
 
@@ -458,6 +470,9 @@ MISTAKES = [
     (looks_up,),
     (takes_a_value_for_a_number,),
     (takes_a_stand_in_for_an_array,),
+    (takes_a_value_for_a_scalar,),
+    (indexes_a_list,),
+    (filters,),
     (slices,),
     (reads_outside,),
     (asserts, check_small),
@@ -486,6 +501,7 @@ def test_bad_calls():
         (([[1.0]], x, 1), {"grid": 1}, "x must be a NumPy array, a torch tensor or"),
         ((x.astype(complex), x, 1), {"grid": 1}, "the dtype of x cannot be complex128"),
         ((x, np.broadcast_to(x, (2, 2)), 1), {"grid": 1}, "read-only"),
+        ((x, x, np.longdouble(1)), {"grid": 1}, "k is a .*, which no GPU has"),
     ]:
         with pytest.raises(pyir.UsageError, match=message):
             axpy(*args, **named)
@@ -493,3 +509,31 @@ def test_bad_calls():
         pyir.kernel(lambda x: x[0, 0])(x, grid=1)
     with pytest.raises(pyir.UsageError, match="only inside a"):
         pyir.builder()
+
+
+def test_an_array_is_not_said_to_be_no_tensor():
+    torch = pytest.importorskip("torch")
+
+    @pyir.kernel(block_size=1)
+    def f(x, bias):
+        x[0] = 1 if torch.is_tensor(bias) else 2
+
+    f(x := torch.zeros(1), None, grid=1)
+    assert x.item() == 2
+    with pytest.raises(pyir.UsageError, match="only stands for"):
+        f(x, x, grid=1)
+
+
+def test_a_helper_that_cannot_be_rewritten_is_read_once(monkeypatch):
+    def evens():
+        yield from (0, 2)
+
+    @pyir.kernel(block_size=1)
+    def f(out):
+        out[0] = sum(evens()) + sum(evens())
+
+    module, read = importlib.import_module("pyir.frontend.kernel.expressions"), []
+    definition_of = module.definition_of
+    monkeypatch.setattr(module, "definition_of", lambda code, *rest: read.append(code) or definition_of(code, *rest))
+    f(out := np.zeros(1, np.int32), grid=1)
+    assert (out[0], read.count(evens.__code__)) == (4, 1)

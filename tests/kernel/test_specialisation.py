@@ -44,9 +44,9 @@ def test_a_call_in_place_follows_one_that_is_not(one_device):
 
 def test_offsets_have_32_bits_unless_a_stride_is_long():
     out = np.zeros((16, 16), np.float16)
-    for columns, is_near in [(2**20 - 8, True), (2**26, False)]:
-        x = np.lib.stride_tricks.as_strided(out, (4, 16), (2 * columns, 2))
-        assert [known.is_near for known in known_of_loads(copy, x, out.copy(), shape=(1024, 16))] == [is_near]
+    for columns, is_near in [(2**20 - 8, True), (2**21, False)]:
+        x = np.zeros((2, columns), np.float16)[:, :16]
+        assert [known.is_near for known in known_of_loads(copy, x, out, shape=(1024, 16))] == [is_near]
 
 
 def test_an_axis_of_one_element_spoils_no_alignment():
@@ -54,6 +54,27 @@ def test_an_axis_of_one_element_spoils_no_alignment():
     row, column = np.zeros((1, 21), np.float16), np.zeros((21, 1), np.float16)
     assert [(known.axis, known.width) for known in known_of_loads(copy, row, out)] == [(1, 8)]
     assert [(known.axis, known.width) for known in known_of_loads(copy, column, out)] == [(0, 8)]
+
+
+@pyir.kernel(waves=1)
+def inner_product(x, y, out):
+    total = tile.zeros(64, F32)
+    for start in range(0, x.shape[0], 64):
+        total += tile.load(x, start, 64) * tile.load(y, start, 64)
+    tile.store(out, 0, total.sum(keepdims=True))
+
+
+def test_a_loop_over_whole_tiles_has_no_masks(one_device):
+    for sizes, granules in {
+        (128, 128): [None, None],
+        (128, 64): [None, 64],
+        (72, 72): [4, 4],
+        (0, 7): [None, 1],
+    }.items():
+        x, y, out = (np.ones(size, np.float32) for size in (*sizes, 1))
+        assert [known.granules[0] for known in known_of_loads(inner_product, x, y, out)] == granules
+        inner_product(x, y, out, grid=1, **one_device.options, pipeline=one_device.pipeline)
+        assert out[0] == min(sizes)
 
 
 def test_waves_and_stages_are_given_at_the_call():

@@ -2,7 +2,10 @@
 
 import struct
 
+import pytest
+
 import pyir
+from pyir.runtime.launcher import Launcher
 
 
 def test_repeated_calls_pass_their_own_tensors_and_see_new_state(mock, mock_torch):
@@ -27,3 +30,64 @@ def test_repeated_calls_pass_their_own_tensors_and_see_new_state(mock, mock_torc
     gain = 5
     launched(base, 2.0)
     assert mock["live_modules"] == modules + 2
+
+
+@pyir.kernel(block_size=1)
+def copy(x, out):
+    out[0] = x[0]
+
+
+def test_repeated_calls_tell_arrays_that_overlap_from_those_that_do_not(mock, mock_torch, monkeypatch):
+    function, base, launched = pyir.kernel(block_size=1)(copy.__wrapped__), mock_torch.ones(64), []
+    queue = Launcher.queue
+    monkeypatch.setattr(Launcher, "queue", lambda self, *rest: (launched.append(self), queue(self, *rest)))
+    for x, out in 2 * [(0, 8), (0, 4), (8, 0), (4, 0), (0, 0)]:
+        function(base[x : x + 8], base[out : out + 8], grid=1)
+    apart, aliased = launched[:2]
+    assert apart is not aliased
+    assert launched == 2 * [apart, aliased, apart, aliased, aliased]
+
+
+def test_a_repeated_call_is_checked_like_the_first(mock, mock_torch):
+    x, out = mock_torch.ones(4), mock_torch.ones(4)
+    copy(x, out, grid=1)
+    version = out._version
+    copy(x, out, grid=1)
+    assert out._version > version
+    mock.events()
+    copy(x, out, grid=0)
+    with pytest.raises(pyir.LaunchError, match="the grid's x size"):
+        copy(x, out, grid=-1)
+    with pytest.raises(pyir.LaunchError, match="negated view"):
+        copy(x._neg_view(), out, grid=1)
+    assert mock.events() == []
+    with pytest.warns(pyir.GradientWarning):
+        copy(x.requires_grad_(), out, grid=1)
+
+
+def test_a_default_array_counts_as_one_that_is_given(mock, mock_torch):
+    table = mock_torch.ones(4)
+
+    @pyir.kernel(block_size=1)
+    def fill(k, out=table):
+        out[0] = k
+
+    for size in (4, 4, 12):
+        table.resize_(size)
+        fill(1.0, grid=1)
+        assert mock.last_launch()[1] == struct.pack("fPi", 1, table.data_ptr(), size)
+
+
+def test_strided_arrays_of_cupy_and_jax(mock):
+    class GpuArray:
+        def __init__(self, address, typestr, **interface):
+            self.__cuda_array_interface__ = {"shape": (4,), "typestr": typestr, "data": (address, False), **interface}
+
+        def __dlpack_device__(self):
+            return {"cuda": 2, "hip": 10}[mock.kind], 0
+
+    copy(GpuArray(0x1000, "<f4", strides=(12,), stream=7), GpuArray(0x2000, "|b1", stream=7), grid=1)
+    sizes, packed = mock.last_launch()
+    assert (sizes[-1], packed) == (7, struct.pack("PiiPi", 0x1000, 4, 3, 0x2000, 4))
+    with pytest.raises(pyir.UsageError, match="cannot step by the strides of x"):
+        copy(GpuArray(0x1000, "<f4", strides=(-4,)), GpuArray(0x2000, "<f4"), grid=1)

@@ -16,42 +16,25 @@ from pyir.ir import I1, I32, I64, U8, PtrType, ScalarType, Type, UsageError, Val
 from pyir.ir.types import SCALAR_OF_DTYPE, aligned
 from pyir.registry.numbers import natural_type
 
-SHORT_STRIDE_BYTES = 1 << 21
-"""With strides under this, a tile of 1024 rows lies within 2 GiB, so its offsets have 32 bits."""
-
-
-@attrs.frozen
-class Count:
-    """What a kernel knows of a size or a stride: it is a multiple of one power of two, and from 0 up to another."""
-
-    multiple: int
-    limit: int
-
-    def declare(self, b: IRBuilder, name: str, type: ScalarType) -> Value:
-        # Clearing the bits that are zero shows that to every analysis, and to LLVM, in one scalar instruction.
-        value, shift = b.param(b.kernel.unused_name(name), type) & (self.limit - 1), self.multiple.bit_length() - 1
-        return b.mul(value >> shift, self.multiple, no_overflow=True) if shift else value
-
 
 @attrs.frozen
 class ArrayKind:
-    """All that a trace knows of an array. None is a stride of 1."""
+    """All that a trace knows of an array."""
 
     dtype: ScalarType
     index_type: ScalarType
     is_aligned: bool
-    sizes: tuple[Count, ...]
-    strides: tuple[Count | None, ...]
+    has_unit_stride: tuple[bool, ...]
 
     def declare(self, b: IRBuilder, name: str) -> Array:
+        def count(what: str, axis: int) -> Value:
+            return b.param(b.kernel.unused_name(f"{name}_{what}{axis}"), self.index_type)
+
         stored = PtrType(U8 if self.dtype is I1 else self.dtype)
         pointer = b.param(b.kernel.unused_name(name), stored, align=arrays.ALIGN if self.is_aligned else None)
-        shape = [size.declare(b, f"{name}_size{axis}", self.index_type) for axis, size in enumerate(self.sizes)]
-        strides = [
-            1 if stride is None else stride.declare(b, f"{name}_stride{axis}", self.index_type)
-            for axis, stride in enumerate(self.strides)
-        ]
-        return Array(pointer, self.dtype, tuple(shape), tuple(strides))
+        shape = tuple(count("size", axis) for axis in range(len(self.has_unit_stride)))
+        strides = tuple(1 if is_unit else count("stride", axis) for axis, is_unit in enumerate(self.has_unit_stride))
+        return Array(pointer, self.dtype, shape, strides)
 
 
 @attrs.frozen
@@ -92,18 +75,11 @@ def passed_array(array: Elements, *, may_copy: bool) -> Passed:
     own = array.strides if array.is_on_gpu or not may_copy else None
     strides = _with_free_axes_chosen(shape, arrays.dense_strides(shape) if own is None else own, run)
     span = span_of(shape, strides)
-    index_type = I32 if max((span, *shape, *strides)) < 2**31 else I64
-    limit, short = 1 << (index_type.bits - 1), SHORT_STRIDE_BYTES // dtype.nbytes
-
-    def known(count: int, limit: int) -> Count:
-        return Count(1 if count % run else run, limit)
-
     kind = ArrayKind(
         dtype,
-        index_type,
+        I32 if max((span, *shape, *strides)) < 2**31 else I64,
         not array.is_on_gpu or array.start % arrays.ALIGN == 0,  # a host array is aligned by its upload
-        tuple(known(size, limit) for size in shape),
-        tuple(None if stride == 1 else known(stride, short if stride < short else limit) for stride in strides),
+        tuple(stride == 1 for stride in strides),
     )
     is_dense = strides == _with_free_axes_chosen(shape, arrays.dense_strides(shape), run)
     counts = (*shape, *[stride for stride in strides if stride != 1])

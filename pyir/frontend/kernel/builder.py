@@ -56,6 +56,12 @@ class Wrapper(abc.ABC):
 class KernelBuilder(IRBuilder):
     """It also keeps the mistakes that show only later."""
 
+    how_to_branch = (
+        "test it in an if statement or expression of a function that the kernel calls directly and that has no try or "
+        "yield, or use tile.where, & or |"
+    )
+    how_to_count = "it can bound a for statement's range and index an array; what Python needs must be keyword-only"
+
     def _open(self) -> None:
         super()._open()
         self.why_unbound: dict[str, str] = {}  # by the variable's name

@@ -19,19 +19,18 @@ OPTIONS = ("grid", "waves", "fast_math", "device", "target", "pipeline", "max_st
 
 
 class Call:
-    """`places` says where each positional argument stands in `(*args, *named.values(), *function.__defaults__)`.
+    """`places` says where each positional argument stands in `(*args, *function.__defaults__, *named.values())`.
 
-    Those in `passed` go to the kernel when it runs, and all others are compiled in.
+    Those in `passed` go to the kernel when it runs, from the position in `parameters` on. All others are compiled in.
     """
 
     def __init__(self, function: types.FunctionType, args: Sequence[Any], named: Mapping[str, Any]) -> None:
         signature = inspect.signature(function, follow_wrapped=False)
-        count, defaults = len(args) + len(named), function.__defaults__ or ()
-        by_name = dict(zip(named, range(len(args), count), strict=True))
+        unnamed = (*args, *(function.__defaults__ or ()))
+        given, by_name = (*unnamed, *named.values()), dict(zip(named, itertools.count(len(unnamed))))
         bound = check_call(function.__name__, signature, range(len(args)), by_name, also=OPTIONS).arguments
-        given = (*args, *named.values(), *defaults)
         names = [name for name, each in signature.parameters.items() if each.kind is not each.KEYWORD_ONLY]
-        self.places = {name: bound.get(name, len(given) - len(names) + i) for i, name in enumerate(names)}
+        self.places = {name: bound.get(name, len(unnamed) - len(names) + i) for i, name in enumerate(names)}
         self.positional = {name: given[place] for name, place in self.places.items()}
         self.keywords = {
             name: named.get(name, each.default) for name, each in signature.parameters.items() if name not in names
@@ -45,6 +44,8 @@ class Call:
             for name, x in self.positional.items()
             if name in arrays or isinstance(x, NUMBER_CLASSES)
         }
+        firsts = itertools.accumulate((1 + len(how.counts) for how in self.passed.values()), initial=0)
+        self.parameters = dict(zip(self.passed, firsts, strict=False))
 
     @property
     def constants(self) -> dict[str, Any]:

@@ -176,6 +176,11 @@ def _isinstance(tested: object, classes: Any) -> bool:
     return False
 
 
+def _tested_by(test: Callable[[object], bool], tested: object) -> bool:
+    """`np.isscalar` and `torch.is_tensor` are `isinstance` by other names."""
+    return test(tested) or _isinstance(tested, (int, float) if test is np.isscalar else sys.modules["torch"].Tensor)
+
+
 def _looking_up(method: types.BuiltinMethodType) -> Callable[..., Any]:
     """A dict would look for a run-time value by identity, and find none of its numbers."""
 
@@ -206,6 +211,8 @@ def callee(called: Any) -> Any:
     """What to call in the place of `called`. A function that cannot be rewritten may yet have no need of it."""
     kind = type(called)
     if kind is types.FunctionType:
+        if called is np.isscalar or called is getattr(sys.modules.get("torch"), "is_tensor", None):
+            return functools.partial(_tested_by, called)
         try:
             return called if is_library(called.__globals__.get("__name__")) else rewritten(called)
         except NoSource:
@@ -222,7 +229,7 @@ def callee(called: Any) -> Any:
 
 
 _CELLS = {rewrite.EXPRESSIONS: types.CellType(sys.modules[__name__]), rewrite.NEW_FRAME: types.CellType(Frame)}
-_CODES: dict[tuple[types.CodeType, str], types.CodeType] = {}  # equal code may come from two files
+_CODES: dict[tuple[types.CodeType, str], types.CodeType | str] = {}  # equal code may come from two files
 _CODES_KEPT = 1024
 
 
@@ -235,9 +242,12 @@ def rewritten(function: types.FunctionType) -> types.FunctionType:
     if code is None:
         definition = definition_of(old, function.__globals__)
         if found := rewrite.unsupported(definition):
-            raise NoSource("it has a {} on line {}".format(*found))
-        code = compile_like(old, rewrite.rewrite(definition), list(_CELLS))
+            code = "it has a {} on line {}".format(*found)
+        else:
+            code = compile_like(old, rewrite.rewrite(definition), list(_CELLS))
         keep(_CODES, (old, old.co_filename), code, _CODES_KEPT)
+    if isinstance(code, str):
+        raise NoSource(code)
     cells = _CELLS | dict(zip(old.co_freevars, function.__closure__ or (), strict=True))
     closure = tuple(cells[name] for name in code.co_freevars)
     new = types.FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)

@@ -32,7 +32,7 @@ from pyir.runtime.tensors import outside_torch_compile
 from pyir.targets import Target, get_target
 
 _KEPT = 1024
-_OVERLAPS_KEPT = 3
+_KEPT_FOR_A_KEY = 8
 
 
 @attrs.frozen(eq=False)
@@ -70,7 +70,7 @@ class KernelFunction:
         self._fast_math = bool(fast_math)
         self._compiled_in = {name for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
         self._traces: dict[Hashable, Trace] = {}  # by what they are specialised on
-        self._repeats: dict[Hashable, list[Repeat]] = {}  # those of one key differ in which arrays overlap
+        self._repeats: dict[Hashable, list[Repeat]] = {}  # those of one key differ in alignment and overlaps
 
     @outside_torch_compile
     def __call__(
@@ -97,13 +97,14 @@ class KernelFunction:
         steps = pipeline if pipeline is None or isinstance(pipeline, str) else Pipeline(pipeline)
         fast_math = self._fast_math if fast_math is None else bool(fast_math)
         options = waves, fast_math, device, target, steps
+        given = (*args, *(function.__defaults__ or ()))
         if self._repeats:
             try:
-                repeats = self._repeats.get(self._key(options, args, named), ())
+                repeats = self._repeats.get(self._key(options, given, named), ())
             except (TypeError, RuntimeError):  # the long way will say what is wrong
                 repeats = ()
             for repeat in repeats:
-                if repeat.run(grid, (*args, *named.values(), *(function.__defaults__ or ()))):
+                if repeat.run(grid, (*given, *named.values())):
                     return None
 
         call = Call(function, args, named)
@@ -115,13 +116,13 @@ class KernelFunction:
         binary = found.binary(call, steps, fast_math)
         launch(binary, grid, call.flattened(), device)
         if found.doubt is None and is_repeatable(call):
-            key, repeat = self._key(options, args, named), Repeat(call, found, binary, place.gpu)
+            key, repeat = self._key(options, given, named), Repeat(call, found, binary, place.gpu)
             others = [other for other in self._repeats.get(key, ()) if other.holds()]
-            keep(self._repeats, key, [repeat, *others[:_OVERLAPS_KEPT]], _KEPT)
+            keep(self._repeats, key, [repeat, *others][:_KEPT_FOR_A_KEY], _KEPT)
         return None
 
-    def _key(self, options: tuple[Hashable, ...], args: Sequence[object], named: dict[str, object]) -> Hashable:
-        key = [*options, *named, *map(call_key, args), *map(call_key, self.__wrapped__.__defaults__ or ())]
+    def _key(self, options: tuple[Hashable, ...], given: Sequence[object], named: dict[str, object]) -> Hashable:
+        key = [*options, *named, *map(call_key, given)]
         for name, argument in named.items():
             key.append(constant_key(argument) if name in self._compiled_in else call_key(argument))
         return tuple(key)

@@ -11,18 +11,19 @@ from typing import Any
 import attrs
 import numpy as np
 
-from pyir.frontend.arrays import ALIGN
 from pyir.index.layout import Layout
 from pyir.ir.constant import NUMBER_CLASSES
 from pyir.registry.numbers import natural_type
 
+_BY_VALUE = (int, bool, str, types.NoneType, Layout)
+
 
 def call_key(argument: Any) -> Hashable:
-    """Equal for two positional arguments of a launch on torch's GPU tensors only if they are passed alike."""
+    """Equal for two positional arguments only if they are passed alike, or would be at the same address."""
     kind: Any = type(argument)
     torch = sys.modules["torch"]
     if kind is torch.Tensor or kind is torch.nn.Parameter:
-        return argument.dtype, argument.shape, argument.stride(), argument.device, argument.data_ptr() % ALIGN
+        return argument.dtype, argument.shape, argument.stride(), argument.device
     if kind is float or (kind is int and -(2**31) <= argument < 2**31) or isinstance(argument, np.number):
         return kind  # type: ignore[no-any-return]
     return natural_type(argument) if isinstance(argument, NUMBER_CLASSES) else constant_key(argument)
@@ -31,7 +32,7 @@ def call_key(argument: Any) -> Hashable:
 def constant_key(argument: Any) -> Hashable:
     """Equal only for two objects that no code can tell apart but by identity. A proof guards what may change."""
     kind: Any = type(argument)
-    if kind in (int, bool, str, types.NoneType, Layout):
+    if kind in _BY_VALUE:
         return kind, argument
     if kind is float or isinstance(argument, np.generic):
         return kind, repr(argument)

@@ -8,12 +8,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from pyir.codegen import Binary
+from pyir.frontend.arrays import ALIGN
 from pyir.frontend.kernel.call import Call
 from pyir.frontend.kernel.trace import Trace
 from pyir.runtime import tensors
 from pyir.runtime.arguments import Grid, Signature, check_grid
 from pyir.runtime.driver import Device
 from pyir.runtime.launch import launcher_of
+
+_IMMUTABLE = (int, tuple)
 
 
 def is_repeatable(call: Call) -> bool:
@@ -24,7 +27,7 @@ def is_repeatable(call: Call) -> bool:
 
 
 class Repeat:
-    """Made from a call that `launch` has accepted. The key vouches for dtypes, shapes, strides and alignment."""
+    """Made from a call that `launch` has accepted. The key vouches for dtypes, shapes, strides and devices."""
 
     def __init__(self, call: Call, trace: Trace, binary: Binary, gpu: Device) -> None:
         self.holds, self._is_grad_enabled = trace.holds, sys.modules["torch"].is_grad_enabled
@@ -32,15 +35,15 @@ class Repeat:
         self._target, self._threads = binary.target, binary.kernel.threads(binary.target)
         self._last_grid: tuple[object, Grid | None] = None, None
 
-        self._words: list[int] = []
-        word_of = {}
-        for name, how in call.passed.items():
-            word_of[name] = len(self._words)
-            self._words += 0, *how.counts
+        self._words, word_of = [word for how in call.passed.values() for word in (0, *how.counts)], call.parameters
         scalars = Signature(binary.kernel, binary.written).scalars
         self._numbers = [(i, call.places[name], scalars[i].bits) for name, i in word_of.items() if i in scalars]
         nbytes = {name: array.end - array.start for name, array in call.arrays.items()}
-        self._tensors = [(word_of[name], call.places[name]) for name in call.arrays if nbytes[name]]
+        self._tensors = [
+            (word_of[name], call.places[name], array.start % ALIGN == 0)
+            for name, array in call.arrays.items()
+            if nbytes[name]
+        ]
         self._outputs = [call.places[name] for name in trace.written]
         self._rivals = [
             (word_of[x], word_of[y], range(1 - nbytes[y], nbytes[x]), (x, y) in call.overlaps)
@@ -51,10 +54,15 @@ class Repeat:
     def run(self, grid: int | Sequence[int], given: Sequence[Any]) -> bool:
         """Queue the call. Gives False if it must go the long way, and has then done nothing."""
         words = self._words.copy()
-        for word, place in self._tensors:
+        for word, place, was_aligned in self._tensors:
             tensor = given[place]
-            words[word] = address = tensor.data_ptr()
-            if not address or tensor.is_neg() or (tensor.requires_grad and self._is_grad_enabled()):
+            try:
+                words[word] = address = tensor.data_ptr()
+            except RuntimeError:  # it has no storage
+                return False
+            if not address or (address % ALIGN == 0) is not was_aligned:
+                return False
+            if tensor.is_neg() or (tensor.requires_grad and self._is_grad_enabled()):
                 return False
         for first, second, overlapping_gaps, did_overlap in self._rivals:
             if (words[second] - words[first] in overlapping_gaps) is not did_overlap:
@@ -63,7 +71,7 @@ class Repeat:
             return False
         tensors.require_eager(given)
         last, sizes = self._last_grid
-        if sizes is None or type(grid) not in (int, tuple) or grid != last:
+        if sizes is None or type(grid) not in _IMMUTABLE or grid != last:
             sizes = check_grid(grid, self._target, self._threads)
             self._last_grid = grid, sizes
         for word, place, bits in self._numbers:

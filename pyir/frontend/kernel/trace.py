@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import types
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import attrs
 
 from pyir.codegen import Binary
 from pyir.frontend.bytecode import defined_at
-from pyir.frontend.kernel.array import Array
+from pyir.frontend.caches import keep
 from pyir.frontend.kernel.builder import KernelBuilder
 from pyir.frontend.kernel.call import Call
 from pyir.frontend.kernel.expressions import rewritten
+from pyir.frontend.kernel.facts import Needs, write_in
 from pyir.frontend.kernel.regions import remove_unread
 from pyir.frontend.kernel.source import NoSource
 from pyir.frontend.kernel.tile_level import TileLevel
@@ -25,13 +26,15 @@ from pyir.registry.table import OPS
 from pyir.runtime.launch import compiled
 from pyir.targets import Target
 
+_BINARIES_KEPT = 256
+
 
 @attrs.define(eq=False)
 class Trace:
     """Without a `doubt`, the function would build the same kernel again for as long as `holds()`."""
 
     _kernel: Kernel
-    _pointers: Mapping[str, int]  # for each array, its parameter's position
+    _needs: Needs
     written: Sequence[str]
     target: Target
     holds: Callable[[], bool]
@@ -39,17 +42,20 @@ class Trace:
     _binaries: dict[Hashable, Binary] = attrs.field(factory=dict, init=False)
 
     def kernel(self, call: Call) -> Kernel:
-        """With the promises that this call's arrays keep."""
+        """With all that this call shows of its arrays."""
         kernel, aliased = self._kernel.clone(), call.aliased(self.written)
-        for name, i in self._pointers.items():
-            if name not in aliased:
-                kernel.params[i] = attrs.evolve(kernel.params[i], noalias=True, readonly=name not in self.written)
+        for name in call.arrays.keys() - aliased:
+            i = call.parameters[name]
+            kernel.params[i] = attrs.evolve(kernel.params[i], noalias=True, readonly=name not in self.written)
+        write_in(kernel, self._needs.facts(call))
         return kernel
 
     def binary(self, call: Call, pipeline: str | Pipeline | None, fast_math: bool) -> Binary:
-        if (key := (call.aliased(self.written), pipeline, fast_math)) not in self._binaries:
-            self._binaries[key] = compiled(self.kernel(call), self.target, pipeline, fast_math)
-        return self._binaries[key]
+        key = call.aliased(self.written), self._needs.facts(call), pipeline, fast_math
+        if (binary := self._binaries.get(key)) is None:
+            binary = compiled(self.kernel(call), self.target, pipeline, fast_math)
+            keep(self._binaries, key, binary, _BINARIES_KEPT)
+        return binary
 
 
 def trace(function: types.FunctionType, blank: Kernel, call: Call, target: Target, known: Known) -> Trace:
@@ -66,13 +72,11 @@ def trace(function: types.FunctionType, blank: Kernel, call: Call, target: Targe
     if result is not None:
         raise UsageError("a kernel returns nothing; store its results in an array", b.kernel.location)
     remove_unread(b.kernel.body)
-    positions = {id(value): i for i, value in enumerate(b.kernel.body.args)}
-    pointers = {name: positions[id(x.pointer)] for name, x in declared.items() if isinstance(x, Array)}
     writes = written_params(b.kernel)
-    written = [name for name, i in pointers.items() if writes[i]]
+    written = [name for name in call.arrays if writes[call.parameters[name]]]
     ops, registered = {op.name: op.definition for op in b.kernel.walk()}.items(), OPS.items()  # one may be defined anew
     doubt = proof.doubt or proof.change()
-    return Trace(b.kernel, pointers, written, target, lambda: proof.holds() and ops <= registered, doubt)
+    return Trace(b.kernel, Needs(b.kernel), written, target, lambda: proof.holds() and ops <= registered, doubt)
 
 
 def with_run_time_control(function: types.FunctionType) -> types.FunctionType:

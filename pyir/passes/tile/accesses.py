@@ -7,6 +7,7 @@ import math
 from pyir.index.layout import Point
 from pyir.index.swizzle import WIDEST_ACCESS
 from pyir.ir import Kernel, Op, SmemType, Value
+from pyir.ir.interfaces import LoopLike
 from pyir.ops.amd.buffer import BUFFER_BYTES
 from pyir.ops.tile.memory import load, store, window_of
 from pyir.ops.tile.types import MAX_ELEMENTS, tile_type
@@ -22,6 +23,12 @@ def _alignment(kernel: Kernel, memory: Value) -> int:
     root, step = through_views(memory)
     param = kernel.param_of(root)
     return math.gcd(root.type.align if isinstance(root.type, SmemType) else (param and param.align) or 1, step)
+
+
+def _stays_under(index: Value, size: Value) -> bool:
+    """Whether `index` is that of a loop which stops at `size`."""
+    loop = LoopLike.of(index.region.owner if index.region else None)
+    return loop is not None and index is loop.index and (bounds := loop.bounds()) is not None and bounds[1] is size
 
 
 def _known(kernel: Kernel, op: Op, shape: Point, ranges: RangeAnalysis) -> Known:
@@ -41,7 +48,8 @@ def _known(kernel: Kernel, op: Op, shape: Point, ranges: RangeAnalysis) -> Known
         starts, ends = ranges.of(start), ranges.of(size)
         if starts and ends and starts.low >= 0 and starts.high + extent <= ends.low:
             return None
-        return math.gcd(known_multiple(start), known_multiple(size), MAX_ELEMENTS)
+        common = math.gcd(known_multiple(start), known_multiple(size), MAX_ELEMENTS)
+        return None if common >= extent and starts and starts.low >= 0 and _stays_under(start, size) else common
 
     reaches = [reach * (extents[axis] - 1) for axis in spanned if (reach := ranges.of(strides[axis]))]
     span = nbytes * (1 + sum(reach.high for reach in reaches))
@@ -56,8 +64,9 @@ def tile_accesses(kernel: Kernel, *, target: Target | None = None) -> int:
     Accesses are up to 16 bytes wide along an axis whose stride is the constant 1, as far as the parameter's `align`
     and known multiples in the origin and in the other strides allow: write `8 * n` for a stride that is one of 8.
     An axis needs no mask where the ranges of the origin and the size show that the tile is inside. Where they are
-    multiples of the tile's extent, the whole block shares one test. Where the strides' ranges keep a tile within
-    2 GiB, offsets have 32 bits, and AMD's buffer loads mask with no branch.
+    multiples of the tile's extent, the whole block shares one test, and a loop that stops at the size needs none.
+    Where the strides' ranges keep a tile within 2 GiB, offsets have 32 bits, and AMD's buffer loads mask with no
+    branch.
     """
     ops = [op for op in kernel.walk() if op.definition in (load, store) and op.attrs["known"] is None]
     if ops:
