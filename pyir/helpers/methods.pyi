@@ -887,6 +887,19 @@ class _TileOps:
         op: Any pure op from scalars to one scalar
         options: Its attributes, as pairs of a name and a value
         """
+    def map_runs(self, x: Operand, row: Operand, column: Operand, rows: Operand, columns: Operand | None = ..., *, width: int, to: Type, body: Callable[..., object]) -> Value:
+        """Replace each run of `width` neighbours in a row by what `body` makes of it, of its row and of its first column.
+
+        One thread runs `body`, once for each run inside the matrix, so it may load and store. Outside, the result is zero.
+
+        x: Part of a matrix
+        row: Where in the matrix it begins
+        column: Likewise; a multiple of the width
+        rows: The matrix's size
+        columns: Likewise, and a multiple of the width; left out if no tile passes it
+        width: The length of a run
+        to: The result's element type
+        """
     def read_lds(self, buffer: Operand, rest: Operand, *, swizzle: Swizzle, origin: Sequence[int] | None = ...) -> Value:
         """A tile with a window of it read from LDS.
 

@@ -1,6 +1,7 @@
 """Ready kernels. Each takes NumPy arrays or torch tensors, and `device=` and `target=`."""
 
 from pyir.frontend.gemm import gemm
+from pyir.kernels.flash.call import attention
 from pyir.kernels.rows import add_rmsnorm, argmax, layernorm, rmsnorm, softmax
 
-__all__ = ["add_rmsnorm", "argmax", "gemm", "layernorm", "rmsnorm", "softmax"]
+__all__ = ["add_rmsnorm", "argmax", "attention", "gemm", "layernorm", "rmsnorm", "softmax"]

@@ -75,6 +75,9 @@ def defaults(wave_size: int, features: frozenset[str]) -> Defaults:
     )
     tuning = Tuning(
         gemm_tile=(128, 128, 64 if cdna else 32),
+        attention_tile=(128, 64) if cdna else (64, 32),
+        attention_rows_a_wave=32 if cdna else 16,
+        blocks_to_fill=256 if "cdna3" in features else 128,
         fewest_sums_a_wave=32 * 32 if cdna else 16 * 16,
         lds_bank_bytes=256 if cdna4 else 128,
         lds_wide_read_lanes=(1, 2, 12, 20) if cdna4 else (1, 2, 20) if cdna else (),

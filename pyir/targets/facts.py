@@ -84,6 +84,15 @@ class Tuning:
     gemm_tile: tuple[int, int, int] = (128, 128, 64)
     gemm_stages: int = 2
     """The most K tiles that it pays to keep in LDS."""
+    gemm_slice: int = 8
+    """The most neighbours in a row of C that a thread holds, and so that an epilogue takes at a time."""
+    attention_tile: tuple[int, int] = (128, 64)
+    """A block's queries, and the keys of one trip."""
+    attention_rows_a_wave: int = 32
+    blocks_to_fill: int = 128
+    """With about so many blocks, a large GPU of this kind has no idle compute unit."""
+    rows_of_four_waves: int | None = None
+    """Where four waves run one asynchronous product together, its rows."""
     most_sums_a_thread: int = 64
     fewest_sums_a_wave: int = 16 * 16
     lds_bank_bytes: int = 128

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import attrs
+
 from pyir.ir import F32, I1, I32, Constant
 from pyir.targets.facts import Backend, Defaults, Hardware, Tuning, Workarounds
 from pyir.targets.intrinsics import MEMBERS, Intrinsic, Intrinsics
@@ -31,5 +33,13 @@ DEFAULTS = Defaults(
     ),
     Hardware(independent_lanes=True, misaligned_loads=False, static_lds_bytes=48 << 10, float_atomics_flush=True),
     Workarounds(drop_noalias_at_barriers=True, pin_early_loads=True, widen_bf16_in_pairs=True),
-    Tuning(gemm_stages=4, most_sums_a_thread=128, streamed_arrays=4, late_weights=True),
+    Tuning(gemm_stages=4, attention_rows_a_wave=16, most_sums_a_thread=128, streamed_arrays=4, late_weights=True),
+)
+HOPPER_TUNING = attrs.evolve(
+    DEFAULTS.tuning,
+    gemm_tile=(128, 256, 64),
+    gemm_stages=8,
+    gemm_slice=2,
+    attention_tile=(128, 128),
+    rows_of_four_waves=64,
 )

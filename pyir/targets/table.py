@@ -46,7 +46,8 @@ def _ptx_option(processor: str) -> str:
 
 def _sm(name: str, lds_kib: int, *features: str) -> Target:
     backend = attrs.evolve(nvidia.DEFAULTS.backend, llvm_features=_ptx_option(name))
-    return Target(name, "nvidia", 32, lds_kib << 10, frozenset(features), backend=backend)
+    tuning = nvidia.HOPPER_TUNING if name == "sm_90" else nvidia.DEFAULTS.tuning
+    return Target(name, "nvidia", 32, lds_kib << 10, frozenset(features), backend=backend, tuning=tuning)
 
 
 TARGETS = {

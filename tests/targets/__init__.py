@@ -5,7 +5,7 @@ import numpy as np
 import pyir
 
 # One for each way in which pyir writes code; the others differ from one of these only in their sizes.
-KINDS_OF_TARGET = ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "sm_80", "sm_90")
+KINDS_OF_TARGET = ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "sm_80", "sm_89", "sm_90")
 AMD_KINDS = [name for name in KINDS_OF_TARGET if pyir.TARGETS[name].vendor == "amd"]
 
 

@@ -130,6 +130,11 @@ def _spread(sums: Fragment, shape: Point, wave_bits: Point, block: Block) -> Lay
     return block.layout([(moves[M][i], moves[N][j]) for i, j in sums.lane_steps] + waves, 2)
 
 
+def layout_for(atom: Atom, shape: Point, waves: Point, block: Block) -> Layout:
+    """The layout of the sums of `atom`, with so many waves along M and along N."""
+    return _spread(_fragments(atom)[2], shape, tuple(count.bit_length() - 1 for count in waves), block)
+
+
 @functools.lru_cache(maxsize=256)
 def best_layout(shape: Point, depth: int, elem: ScalarType, block: Block, target: Target, rows: bool) -> Layout | None:
     """The layout of the sums that costs least, or None if the target has no instruction for `elem`.

@@ -1,0 +1,1 @@
+"""Attention. `program` is its tile code, `blocks` chooses sizes, and `call` is `kernels.attention`."""

@@ -1,0 +1,47 @@
+"""How attention is cut into blocks."""
+
+from __future__ import annotations
+
+import attrs
+
+from pyir.ir.types import whole_number
+from pyir.targets import Target
+
+_MOST_SPLITS = 64
+_LEAST_KEYS_A_SPLIT = 256
+_LEAST_ROWS = 16
+_WAVES = 4
+
+
+@attrs.frozen
+class Blocks:
+    """A block of `waves` takes `queries` rows, and `keys` at a time, of which it loads `stages` ahead.
+
+    With `splits`, so many blocks share the keys, and a second kernel merges their results.
+    """
+
+    queries: int
+    keys: int
+    waves: int = _WAVES
+    stages: int | None = None
+    splits: int = 1
+
+    def __attrs_post_init__(self) -> None:
+        for name, most in {"queries": 512, "keys": 512, "waves": 32, "splits": _MOST_SPLITS}.items():
+            object.__setattr__(self, name, whole_number(getattr(self, name), f"a block's {name}", 1, most))
+
+
+def default_blocks(target: Target, *, heads: int, queries: int, keys: int, depth: int) -> Blocks:
+    """For `heads` in all batches together, each with so many queries and keys."""
+    tuning = target.tuning
+    rows, columns = tuning.attention_tile
+    if depth > 128:  # the sums alone fill half of the registers
+        columns //= 2
+    rows = min(rows, max(tuning.rows_of_four_waves or _LEAST_ROWS, 1 << (queries - 1).bit_length()))
+    waves = max(_WAVES, rows // tuning.attention_rows_a_wave)
+    stages = None
+    if tuning.rows_of_four_waves:  # its queries lie in LDS too
+        stages = min(3, (target.lds_bytes - 2 * depth * rows) // (4 * depth * columns)) or 1
+    blocks = heads * -(-queries // rows)
+    splits = min(tuning.blocks_to_fill // blocks, keys // _LEAST_KEYS_A_SPLIT, _MOST_SPLITS)
+    return Blocks(rows, columns, waves, stages, max(splits, 1))
