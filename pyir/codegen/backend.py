@@ -98,11 +98,12 @@ class Job:
 
     def _run(self, *, assembly: bool) -> bytes:
         backend = self.target.backend
+        needed = [feature for intrinsic, feature in backend.optional_features if f"@{intrinsic}" in self.text]
         request = {
             "text": self.text,
             "triple": backend.triple,
             "cpu": self.target.processor,
-            "features": backend.llvm_features,
+            "features": ",".join(filter(None, [backend.llvm_features, *needed])),
             "pack": backend.pack_scalars,
             "linked": backend.driver_functions,
             "assembly": assembly,

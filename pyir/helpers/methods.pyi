@@ -49,6 +49,24 @@ class _AmdgcnOps:
 
         x: The operand
         """
+    def mfma_f32_16x16x128_f8e4m3(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 16 by 16, over 128 products of f8e4m3, summed in f32.
+
+        The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 16 by 128
+        b: This lane's fragment of B, 16 by 128
+        c: This lane's fragment of the addend, 16 by 16
+        """
+    def mfma_f32_16x16x128_f8e5m2(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 16 by 16, over 128 products of f8e5m2, summed in f32.
+
+        The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 16 by 128
+        b: This lane's fragment of B, 16 by 128
+        c: This lane's fragment of the addend, 16 by 16
+        """
     def mfma_f32_16x16x16_bf16(self, a: Operand, b: Operand, c: Operand) -> Value:
         """a · bᵀ + c for one whole wave: 16 by 16, over 16 products of bf16, summed in f32.
 
@@ -85,6 +103,51 @@ class _AmdgcnOps:
         b: This lane's fragment of B, 16 by 32
         c: This lane's fragment of the addend, 16 by 16
         """
+    def mfma_f32_16x16x32_f8e4m3(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 16 by 16, over 32 products of f8e4m3, summed in f32.
+
+        The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 16 by 32
+        b: This lane's fragment of B, 16 by 32
+        c: This lane's fragment of the addend, 16 by 16
+        """
+    def mfma_f32_16x16x32_f8e4m3fnuz(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 16 by 16, over 32 products of f8e4m3fnuz, summed in f32.
+
+        The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 16 by 32
+        b: This lane's fragment of B, 16 by 32
+        c: This lane's fragment of the addend, 16 by 16
+        """
+    def mfma_f32_16x16x32_f8e5m2(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 16 by 16, over 32 products of f8e5m2, summed in f32.
+
+        The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 16 by 32
+        b: This lane's fragment of B, 16 by 32
+        c: This lane's fragment of the addend, 16 by 16
+        """
+    def mfma_f32_16x16x32_f8e5m2fnuz(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 16 by 16, over 32 products of f8e5m2fnuz, summed in f32.
+
+        The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 16 by 32
+        b: This lane's fragment of B, 16 by 32
+        c: This lane's fragment of the addend, 16 by 16
+        """
+    def mfma_f32_16x16x4_f32(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 16 by 16, over 4 products of f32, summed in f32.
+
+        The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 16 by 4
+        b: This lane's fragment of B, 16 by 4
+        c: This lane's fragment of the addend, 16 by 16
+        """
     def mfma_f32_32x32x16_bf16(self, a: Operand, b: Operand, c: Operand) -> Value:
         """a · bᵀ + c for one whole wave: 32 by 32, over 16 products of bf16, summed in f32.
 
@@ -103,6 +166,69 @@ class _AmdgcnOps:
         b: This lane's fragment of B, 32 by 16
         c: This lane's fragment of the addend, 32 by 32
         """
+    def mfma_f32_32x32x16_f8e4m3(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 32 by 32, over 16 products of f8e4m3, summed in f32.
+
+        The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 32 by 16
+        b: This lane's fragment of B, 32 by 16
+        c: This lane's fragment of the addend, 32 by 32
+        """
+    def mfma_f32_32x32x16_f8e4m3fnuz(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 32 by 32, over 16 products of f8e4m3fnuz, summed in f32.
+
+        The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 32 by 16
+        b: This lane's fragment of B, 32 by 16
+        c: This lane's fragment of the addend, 32 by 32
+        """
+    def mfma_f32_32x32x16_f8e5m2(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 32 by 32, over 16 products of f8e5m2, summed in f32.
+
+        The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 32 by 16
+        b: This lane's fragment of B, 32 by 16
+        c: This lane's fragment of the addend, 32 by 32
+        """
+    def mfma_f32_32x32x16_f8e5m2fnuz(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 32 by 32, over 16 products of f8e5m2fnuz, summed in f32.
+
+        The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 32 by 16
+        b: This lane's fragment of B, 32 by 16
+        c: This lane's fragment of the addend, 32 by 32
+        """
+    def mfma_f32_32x32x2_f32(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 32 by 32, over 2 products of f32, summed in f32.
+
+        The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 32 by 2
+        b: This lane's fragment of B, 32 by 2
+        c: This lane's fragment of the addend, 32 by 32
+        """
+    def mfma_f32_32x32x64_f8e4m3(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 32 by 32, over 64 products of f8e4m3, summed in f32.
+
+        The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 32 by 64
+        b: This lane's fragment of B, 32 by 64
+        c: This lane's fragment of the addend, 32 by 32
+        """
+    def mfma_f32_32x32x64_f8e5m2(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 32 by 32, over 64 products of f8e5m2, summed in f32.
+
+        The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 32 by 64
+        b: This lane's fragment of B, 32 by 64
+        c: This lane's fragment of the addend, 32 by 32
+        """
     def mfma_f32_32x32x8_bf16(self, a: Operand, b: Operand, c: Operand) -> Value:
         """a · bᵀ + c for one whole wave: 32 by 32, over 8 products of bf16, summed in f32.
 
@@ -116,6 +242,66 @@ class _AmdgcnOps:
         """a · bᵀ + c for one whole wave: 32 by 32, over 8 products of f16, summed in f32.
 
         The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 32 by 8
+        b: This lane's fragment of B, 32 by 8
+        c: This lane's fragment of the addend, 32 by 32
+        """
+    def mfma_f32_4x4x4_bf16(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 4 by 4, over 4 products of bf16, summed in f32. Each 4 neighbouring lanes compute a product of their own.
+
+        The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 4 by 4
+        b: This lane's fragment of B, 4 by 4
+        c: This lane's fragment of the addend, 4 by 4
+        """
+    def mfma_f32_4x4x4_f16(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 4 by 4, over 4 products of f16, summed in f32. Each 4 neighbouring lanes compute a product of their own.
+
+        The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 4 by 4
+        b: This lane's fragment of B, 4 by 4
+        c: This lane's fragment of the addend, 4 by 4
+        """
+    def mfma_i32_16x16x16_i8(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 16 by 16, over 16 products of i8, summed in i32. A sum wraps.
+
+        a: This lane's fragment of A, 16 by 16
+        b: This lane's fragment of B, 16 by 16
+        c: This lane's fragment of the addend, 16 by 16
+        """
+    def mfma_i32_16x16x32_i8(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 16 by 16, over 32 products of i8, summed in i32. A sum wraps.
+
+        a: This lane's fragment of A, 16 by 32
+        b: This lane's fragment of B, 16 by 32
+        c: This lane's fragment of the addend, 16 by 16
+        """
+    def mfma_i32_16x16x64_i8(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 16 by 16, over 64 products of i8, summed in i32. A sum wraps.
+
+        a: This lane's fragment of A, 16 by 64
+        b: This lane's fragment of B, 16 by 64
+        c: This lane's fragment of the addend, 16 by 16
+        """
+    def mfma_i32_32x32x16_i8(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 32 by 32, over 16 products of i8, summed in i32. A sum wraps.
+
+        a: This lane's fragment of A, 32 by 16
+        b: This lane's fragment of B, 32 by 16
+        c: This lane's fragment of the addend, 32 by 32
+        """
+    def mfma_i32_32x32x32_i8(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 32 by 32, over 32 products of i8, summed in i32. A sum wraps.
+
+        a: This lane's fragment of A, 32 by 32
+        b: This lane's fragment of B, 32 by 32
+        c: This lane's fragment of the addend, 32 by 32
+        """
+    def mfma_i32_32x32x8_i8(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 32 by 32, over 8 products of i8, summed in i32. A sum wraps.
 
         a: This lane's fragment of A, 32 by 8
         b: This lane's fragment of B, 32 by 8
@@ -174,6 +360,38 @@ class _AmdgcnOps:
         """a · bᵀ + c for one whole wave: 16 by 16, over 16 products of f16, summed in f32.
 
         The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 16 by 16
+        b: This lane's fragment of B, 16 by 16
+        c: This lane's fragment of the addend, 16 by 16
+        """
+    def wmma_gfx12_f32_16x16x16_f8e4m3(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 16 by 16, over 16 products of f8e4m3, summed in f32.
+
+        The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 16 by 16
+        b: This lane's fragment of B, 16 by 16
+        c: This lane's fragment of the addend, 16 by 16
+        """
+    def wmma_gfx12_f32_16x16x16_f8e5m2(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 16 by 16, over 16 products of f8e5m2, summed in f32.
+
+        The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 16 by 16
+        b: This lane's fragment of B, 16 by 16
+        c: This lane's fragment of the addend, 16 by 16
+        """
+    def wmma_gfx12_i32_16x16x16_i8(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 16 by 16, over 16 products of i8, summed in i32. A sum wraps.
+
+        a: This lane's fragment of A, 16 by 16
+        b: This lane's fragment of B, 16 by 16
+        c: This lane's fragment of the addend, 16 by 16
+        """
+    def wmma_i32_16x16x16_i8(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 16 by 16, over 16 products of i8, summed in i32. A sum wraps.
 
         a: This lane's fragment of A, 16 by 16
         b: This lane's fragment of B, 16 by 16
@@ -701,6 +919,31 @@ class _NvvmOps:
         b: This lane's fragment of B, 8 by 16
         c: This lane's fragment of the addend, 16 by 8
         """
+    def mma_f32_16x8x32_f8e4m3(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 16 by 8, over 32 products of f8e4m3, summed in f32.
+
+        The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 16 by 32
+        b: This lane's fragment of B, 8 by 32
+        c: This lane's fragment of the addend, 16 by 8
+        """
+    def mma_f32_16x8x32_f8e5m2(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 16 by 8, over 32 products of f8e5m2, summed in f32.
+
+        The hardware picks the order of the sum, so the error bound is in ULP of the sum of the terms' magnitudes.
+
+        a: This lane's fragment of A, 16 by 32
+        b: This lane's fragment of B, 8 by 32
+        c: This lane's fragment of the addend, 16 by 8
+        """
+    def mma_i32_16x8x32_i8(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """a · bᵀ + c for one whole wave: 16 by 8, over 32 products of i8, summed in i32. A sum wraps.
+
+        a: This lane's fragment of A, 16 by 32
+        b: This lane's fragment of B, 8 by 32
+        c: This lane's fragment of the addend, 16 by 8
+        """
     def shfl(self, value: Operand, lane: Operand, *, mode: str = ...) -> Value:
         """Read another lane of the warp.
 
@@ -830,8 +1073,8 @@ class _TileOps:
     def dot(self, a: Operand, b: Operand, c: Operand | None = ...) -> Value:
         """a · b + c, of any sizes. Products of f16, bf16, f32 or fp8 are summed in f32, and those of i8 in i32.
 
-        f16 and bf16 use the target's matrix instruction, and so does fp8, which becomes bf16 exactly. f32 and i8 use a
-        multiply-add for each product, so f32 keeps all its bits. The order of the sum depends on the target.
+        It uses the target's matrix instruction for the type. Where there is none, fp8 becomes bf16, which is exact, and
+        f32 and i8 use a multiply-add for each product. f32 keeps all its bits. The order of the sum depends on the target.
 
         a: M by K
         b: K by N

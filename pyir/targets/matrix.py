@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 
 from pyir.index import Layout
-from pyir.ir import BF16, F16, Array, ScalarType
+from pyir.ir import BF16, F8E4M3, F8E4M3FNUZ, F8E5M2, F8E5M2FNUZ, F16, F32, I8, I32, Array, ScalarType
 from pyir.ir.errors import unknown_name
 from pyir.targets.table import get_target
 from pyir.targets.target import Target
@@ -21,7 +21,7 @@ Step: TypeAlias = tuple[int, int]
 def _sums(steps: Sequence[Step]) -> Array:
     """For each number of `len(steps)` bits, the sum of the steps of its set bits."""
     bits = np.arange(1 << len(steps))[:, None] >> np.arange(len(steps)) & 1
-    return np.asarray(bits @ np.array(steps))
+    return np.asarray(bits @ np.array(steps, int).reshape(-1, 2))
 
 
 @attrs.frozen
@@ -78,7 +78,7 @@ class Fragment:
 
 @attrs.frozen(repr=False)
 class Atom:
-    """One matrix instruction. `a` is m by k and `b` is n by k, both of `dtype`; `c` is m by n, of f32."""
+    """One matrix instruction. `a` is m by k and `b` is n by k, both of `dtype`; `c` is m by n, of `sum_type`."""
 
     op: str
     dtype: ScalarType
@@ -86,6 +86,14 @@ class Atom:
     a: Fragment
     b: Fragment
     c: Fragment
+    blocks: int = 1
+    """It computes so many products apart. Each fragment holds their matrices one below the other."""
+    sum_bits: int = 24
+    """The bits of a float sum that it is sure to keep."""
+
+    @property
+    def sum_type(self) -> ScalarType:
+        return F32 if self.dtype.is_float else I32
 
     @property
     def name(self) -> str:
@@ -94,7 +102,8 @@ class Atom:
     @property
     def shape(self) -> tuple[int, int, int]:
         """(m, n, k)."""
-        return (*self.c.shape, self.a.shape[1])
+        rows, columns = self.c.shape
+        return rows // self.blocks, columns, self.a.shape[1]
 
     def __repr__(self) -> str:
         return f"<atom {self.name}>"
@@ -109,37 +118,64 @@ def _columns(first: int, end: int) -> tuple[Step, ...]:
     return tuple(step[::-1] for step in _rows(first, end))
 
 
+def _op(prefix: str, shape: str, dtype: ScalarType) -> str:
+    return f"{prefix}_{F32 if dtype.is_float else I32}_{shape}_{dtype}"
+
+
 def _mfma(dtype: ScalarType, size: int, k: int, feature: str) -> Atom:
     groups = 64 // size
     factor = Fragment(_rows(1, size) + _columns(k // groups, k), _columns(1, k // groups))
     sums = Fragment(_columns(1, size) + _rows(4, 4 * groups), _rows(1, 4) + _rows(4 * groups, size))
-    return Atom(f"amdgcn.mfma_f32_{size}x{size}x{k}_{dtype}", dtype, feature, factor, factor, sums)
+    return Atom(_op("amdgcn.mfma", f"{size}x{size}x{k}", dtype), dtype, feature, factor, factor, sums)
+
+
+def _mfma_in_blocks(dtype: ScalarType) -> Atom:
+    factor, sums = Fragment(_rows(1, 64), _columns(1, 4)), Fragment(_columns(1, 4) + _rows(4, 64), _rows(1, 4))
+    return Atom(_op("amdgcn.mfma", "4x4x4", dtype), dtype, "cdna", factor, factor, sums, blocks=16)
 
 
 def _wmma_gfx11(dtype: ScalarType) -> Atom:
     factor = Fragment((*_rows(1, 16), (0, 0)), _columns(1, 16))
     sums = Fragment(_columns(1, 16) + _rows(1, 2), _rows(2, 16))
-    return Atom(f"amdgcn.wmma_f32_16x16x16_{dtype}", dtype, "gfx11", factor, factor, sums)
+    return Atom(_op("amdgcn.wmma", "16x16x16", dtype), dtype, "gfx11", factor, factor, sums)
 
 
 def _wmma_gfx12(dtype: ScalarType) -> Atom:
     factor = Fragment(_rows(1, 16) + _columns(8, 16), _columns(1, 8))
     sums = Fragment(_columns(1, 16) + _rows(8, 16), _rows(1, 8))
-    return Atom(f"amdgcn.wmma_gfx12_f32_16x16x16_{dtype}", dtype, "gfx12", factor, factor, sums)
+    return Atom(_op("amdgcn.wmma_gfx12", "16x16x16", dtype), dtype, "gfx12", factor, factor, sums)
 
 
 def _mma_sync(dtype: ScalarType) -> Atom:
-    quads = _columns(2, 8) + _rows(1, 8)
-    a = Fragment(quads, _columns(1, 2) + _rows(8, 16) + _columns(8, 16))
-    b = Fragment(quads, _columns(1, 2) + _columns(8, 16))
-    sums = Fragment(quads, _columns(1, 2) + _rows(8, 16))
-    return Atom(f"nvvm.mma_f32_16x8x16_{dtype}", dtype, "nvidia", a, b, sums)
+    word = 4 // dtype.nbytes  # the factors in a register
+    quads, second_half = _columns(word, 4 * word) + _rows(1, 8), _columns(4 * word, 8 * word)
+    a = Fragment(quads, _columns(1, word) + _rows(8, 16) + second_half)
+    b = Fragment(quads, _columns(1, word) + second_half)
+    sums = Fragment(_columns(2, 8) + _rows(1, 8), _columns(1, 2) + _rows(8, 16))
+    feature, sum_bits = ("fp8-mma", 13) if dtype.is_storage_only else ("nvidia", 24)
+    return Atom(_op("nvvm.mma", f"16x8x{8 * word}", dtype), dtype, feature, a, b, sums, sum_bits=sum_bits)
 
 
-_MFMA_SHAPES = ((32, 8, "cdna"), (16, 16, "cdna"), (32, 16, "cdna4"), (16, 32, "cdna4"))
-MFMA = [_mfma(dtype, *shape) for dtype in (F16, BF16) for shape in _MFMA_SHAPES]
-WMMA = [make(dtype) for dtype in (F16, BF16) for make in (_wmma_gfx11, _wmma_gfx12)]
-MMA_SYNC = [_mma_sync(dtype) for dtype in (F16, BF16)]
+_HALVES, _OCP, _FNUZ = (F16, BF16), (F8E4M3, F8E5M2), (F8E4M3FNUZ, F8E5M2FNUZ)
+_MFMA_DEPTHS: list[tuple[Sequence[ScalarType], int, str]] = [  # K of the 32 by 32 form; the 16 by 16 has twice that
+    (_HALVES, 8, "cdna"),
+    (_HALVES, 16, "cdna4"),
+    ([F32], 2, "cdna"),
+    ([I8], 8, "gfx90a"),
+    ([I8], 16, "cdna3"),
+    ([I8], 32, "cdna4"),
+    (_FNUZ, 16, "fp8-fnuz"),
+    (_OCP, 16, "cdna4"),
+    (_OCP, 64, "cdna4"),
+]
+MFMA = [
+    _mfma(dtype, size, depth * 32 // size, feature)
+    for dtypes, depth, feature in _MFMA_DEPTHS
+    for dtype in dtypes
+    for size in (32, 16)
+] + [_mfma_in_blocks(dtype) for dtype in _HALVES]
+WMMA = [*map(_wmma_gfx11, (*_HALVES, I8)), *map(_wmma_gfx12, (*_HALVES, I8, *_OCP))]
+MMA_SYNC = [_mma_sync(dtype) for dtype in (*_HALVES, I8, *_OCP)]
 ATOMS = {atom.name: atom for atom in (*MFMA, *WMMA, *MMA_SYNC)}
 
 
@@ -153,6 +189,7 @@ def get_atom(atom: Atom | str) -> Atom:
 
 
 def atoms_for(target: str | Target, dtype: ScalarType | None = None) -> list[Atom]:
-    """The matrix instructions that a target has, largest first."""
-    found = [atom for atom in ATOMS.values() if get_target(target).has(atom.feature) and dtype in (None, atom.dtype)]
+    """A target's instructions for one product of `dtype`, by default of f16 or bf16, largest first."""
+    dtypes, has = _HALVES if dtype is None else (dtype,), get_target(target).has
+    found = [atom for atom in ATOMS.values() if atom.dtype in dtypes and atom.blocks == 1 and has(atom.feature)]
     return sorted(found, key=lambda atom: -int(np.prod(atom.shape)))

@@ -65,10 +65,10 @@ TARGETS = {
         _rdna("gfx1201", 1536, "gfx12", "fp8-ocp"),
         _sm("sm_80", 163),
         _sm("sm_86", 99),
-        _sm("sm_89", 99, "fp8-ocp"),
-        _sm("sm_90", 227, "fp8-ocp"),
-        _sm("sm_100", 227, "fp8-ocp"),
-        _sm("sm_120", 99, "fp8-ocp"),
+        _sm("sm_89", 99, "fp8-ocp", "fp8-mma"),
+        _sm("sm_90", 227, "fp8-ocp", "fp8-mma"),
+        _sm("sm_100", 227, "fp8-ocp", "fp8-mma"),
+        _sm("sm_120", 99, "fp8-ocp", "fp8-mma"),
     )
 }
 DEFAULT_TARGET = "gfx942"

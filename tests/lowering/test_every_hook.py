@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import pyir
 from pyir.runtime.results import difference, results_of
+from pyir.targets.matrix import ATOMS
 from pyir.testing import NotCheckable, check_op
 from pyir.testing.strategies import programs
 from tests.lowering import test_loops_and_views as views
@@ -50,7 +51,7 @@ BY_HAND = {
     "gpu.wave_priority": all_hints,
     "memref.alloc": control.test_lds_transpose,
     "amdgcn.buffer_load": primitives.test_buffer_loads_of_each_size,
-    "amdgcn.wmma": matrix.test_every_instruction_multiplies_as_its_layout_says,
+    **{atom.op: lambda device, atom=atom: matrix.check_atom(device, atom) for atom in ATOMS.values()},
     "amdgcn.to_fp8": fp8_pairs,
     "amdgcn.from_fp8": fp8_pairs,
     "nvvm.to_fp8": fp8_pairs,

@@ -5,35 +5,41 @@ import pytest
 
 import pyir
 from pyir import F16, F32, I32, I64, IRBuilder, PtrType, VectorType
-from pyir.helpers.gemm import atoms_for, get_atom
-from pyir.targets.matrix import ATOMS
+from pyir.targets.matrix import ATOMS, get_atom
 from tests.targets import KINDS_OF_TARGET, whole_sums
 
 
 def one_product(atom, block_size=None):
     b = IRBuilder("one_product", block_size=block_size or 1 << len(atom.c.lane_steps))
     t, operands = b.thread_id_x(), []
-    for name, fragment, dtype in (("a", atom.a, atom.dtype), ("b", atom.b, atom.dtype), ("c", atom.c, F32)):
-        operands.append(b.global_load_vN(b.param(name, PtrType(dtype)), t * fragment.slots, dtype, fragment.slots))
-    b.global_store(b.param("d", PtrType(F32)), t * atom.c.slots, b.mma(atom.name, *operands))
+    for name, fragment, dtype in (("a", atom.a, atom.dtype), ("b", atom.b, atom.dtype), ("c", atom.c, atom.sum_type)):
+        type = VectorType(dtype, fragment.slots) if fragment.slots > 1 else dtype
+        operands.append(b.global_load(b.param(name, PtrType(dtype)), t * fragment.slots, type))
+    b.global_store(b.param("d", PtrType(atom.sum_type)), t * atom.c.slots, b.mma(atom.name, *operands))
     return b.kernel
 
 
 def random_fragments(atom):
     rng = np.random.default_rng(0)
-    matrices = [rng.integers(-30, 31, fragment.shape) for fragment in (atom.a, atom.b, atom.c)]
-    kinds = zip((atom.a, atom.b, atom.c), matrices, (atom.dtype, atom.dtype, F32), strict=True)
+    most = 8 if atom.dtype.is_storage_only else 30  # whole numbers that the type holds
+    matrices = [rng.integers(-most, most + 1, fragment.shape) for fragment in (atom.a, atom.b, atom.c)]
+    kinds = zip((atom.a, atom.b, atom.c), matrices, (atom.dtype, atom.dtype, atom.sum_type), strict=True)
     return matrices, [fragment.scatter(matrix).astype(type.dtype) for fragment, matrix, type in kinds]
 
 
+def check_atom(device, atom):
+    (a, b, c), fragments = random_fragments(atom)
+    d = np.zeros_like(fragments[2])
+    device.launch(one_product(atom), 1, [*fragments, d])
+    products = np.vstack([x @ y.T for x, y in zip(np.split(a, atom.blocks), np.split(b, atom.blocks), strict=True)])
+    np.testing.assert_array_equal(whole_sums(device, atom.c.gather(d)), products + c, err_msg=atom.name)
+
+
 def test_every_instruction_multiplies_as_its_layout_says(each_target):
-    atoms = atoms_for(each_target.target)
-    assert {atom.dtype for atom in atoms} == {F16, pyir.BF16}
+    atoms = [atom for atom in ATOMS.values() if each_target.target.has(atom.feature)]
+    assert {atom.dtype for atom in atoms} >= {F16, pyir.BF16, pyir.I8}
     for atom in atoms:
-        (a, b, c), fragments = random_fragments(atom)
-        d = np.zeros_like(fragments[2])
-        each_target.launch(one_product(atom), 1, [*fragments, d])
-        np.testing.assert_array_equal(whole_sums(each_target, atom.c.gather(d)), a @ b.T + c, err_msg=atom.name)
+        check_atom(each_target, atom)
 
 
 @pytest.mark.parametrize(
@@ -41,6 +47,7 @@ def test_every_instruction_multiplies_as_its_layout_says(each_target):
     [
         ("mfma_f32_32x32x8_f16", lambda lane, i: (i // 4 * 8 + lane // 32 * 4 + i % 4, lane % 32)),
         ("mfma_f32_16x16x32_bf16", lambda lane, i: (lane // 16 * 4 + i, lane % 16)),
+        ("mfma_f32_4x4x4_f16", lambda lane, i: (lane // 4 * 4 + i, lane % 4)),
         ("wmma_f32_16x16x16_f16", lambda lane, i: (2 * i + lane // 16, lane % 16)),
         ("wmma_gfx12_f32_16x16x16_f16", lambda lane, i: (lane // 16 * 8 + i, lane % 16)),
         ("mma_f32_16x8x16_f16", lambda lane, i: (lane // 4 + i // 2 * 8, lane % 4 * 2 + i % 2)),
@@ -55,7 +62,7 @@ def test_sums_lie_where_the_manuals_put_them(name, place):
 def test_each_instruction_compiles_where_it_exists_and_is_refused_elsewhere(atom):
     kernel = one_product(atom)
     for target in KINDS_OF_TARGET:
-        if atom in atoms_for(target):
+        if pyir.TARGETS[target].has(atom.feature):
             assert any("mma" in op or "mfma" in op for op in pyir.compile(kernel, target).report.opcodes)
         else:
             with pytest.raises(pyir.VerifyError, match=f"{atom.name}: {target} lacks"):

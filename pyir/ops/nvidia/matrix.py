@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-from pyir.ir import BF16, F16, F32, I32, DataType, ScalarType, Type, VectorType
+import functools
+
+from pyir.ir import BF16, F8E4M3, F8E5M2, F16, I8, I32, DataType, ScalarType, Type, VectorType
 from pyir.ops.elementwise import data_type, lower_lane, lower_pack
 from pyir.ops.matrix import register_atom
-from pyir.registry import Emitter, LLVMValue
+from pyir.registry import Emitter, LLVMValue, llvm_type
 from pyir.targets import Intrinsic, LLVMType
-from pyir.targets.matrix import MMA_SYNC
+from pyir.targets.matrix import MMA_SYNC, Atom
 
-_SUMS = LLVMType("{ float, float, float, float }")
-_PAIRS: dict[ScalarType, Type] = {F16: VectorType(F16, 2), BF16: I32}  # two factors in a register
-_INTRINSICS = {
-    F16: Intrinsic("llvm.nvvm.mma.m16n8k16.row.col.f32.f32", _SUMS, *[_PAIRS[F16]] * 6, *[F32] * 4),
-    BF16: Intrinsic("llvm.nvvm.mma.m16n8k16.row.col.bf16", _SUMS, *[_PAIRS[BF16]] * 6, *[F32] * 4),
+_WORD: dict[ScalarType, Type] = {F16: VectorType(F16, 2)}  # the factors in a register; any others travel as an i32
+_FORMS = {
+    F16: "m16n8k16.row.col.f32.f32",
+    BF16: "m16n8k16.row.col.bf16",
+    I8: "m16n8k32.row.col.s8",
+    F8E4M3: "m16n8k32.row.col.f32.e4m3.e4m3.f32",
+    F8E5M2: "m16n8k32.row.col.f32.e5m2.e5m2.f32",
 }
+
+
+def _intrinsic(atom: Atom) -> Intrinsic:
+    sums = LLVMType(f"{{ {', '.join([llvm_type(atom.sum_type)] * 4)} }}")
+    operands = [_WORD.get(atom.dtype, I32)] * 6 + [atom.sum_type] * 4
+    return Intrinsic(f"llvm.nvvm.mma.{_FORMS[atom.dtype]}", sums, *operands)
 
 
 def vector_of_struct(llvm: Emitter, struct: LLVMValue, type: DataType) -> LLVMValue:
@@ -23,16 +33,16 @@ def vector_of_struct(llvm: Emitter, struct: LLVMValue, type: DataType) -> LLVMVa
     return lower_pack(llvm, type, fields)
 
 
-def _lower(llvm: Emitter, a: LLVMValue, b: LLVMValue, c: LLVMValue) -> LLVMValue:
+def _lower(intrinsic: Intrinsic, llvm: Emitter, a: LLVMValue, b: LLVMValue, c: LLVMValue) -> LLVMValue:
     def registers(vector: LLVMValue, type: Type) -> list[LLVMValue]:
         count = data_type(vector).nbytes // 4
         words = llvm.convert("bitcast", vector, VectorType(I32, count))
         return [llvm.convert("bitcast", lower_lane(llvm, words, i), type) for i in range(count)]
 
-    dtype = a.type.element
-    operands = [*registers(a, _PAIRS[dtype]), *registers(b, _PAIRS[dtype]), *registers(c, F32)]
-    return vector_of_struct(llvm, llvm.intrinsic(_INTRINSICS[dtype], *operands), data_type(c))
+    word = _WORD.get(a.type.element, I32)
+    operands = [*registers(a, word), *registers(b, word), *[lower_lane(llvm, c, slot) for slot in range(4)]]
+    return vector_of_struct(llvm, llvm.intrinsic(intrinsic, *operands), data_type(c))
 
 
 for _atom in MMA_SYNC:
-    register_atom(_atom, _lower)
+    register_atom(_atom, functools.partial(_lower, _intrinsic(_atom)))

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from pyir.helpers import IRBuilder
 
 _MOST_INSTRUCTIONS = 1 << 14
+_SINGLE_BITS = 24
 
 
 @define(
@@ -34,8 +35,8 @@ _MOST_INSTRUCTIONS = 1 << 14
 def dot(a: TileType, b: TileType, c: TileType | None) -> TileType:
     """a · b + c, of any sizes. Products of f16, bf16, f32 or fp8 are summed in f32, and those of i8 in i32.
 
-    f16 and bf16 use the target's matrix instruction, and so does fp8, which becomes bf16 exactly. f32 and i8 use a
-    multiply-add for each product, so f32 keeps all its bits. The order of the sum depends on the target.
+    It uses the target's matrix instruction for the type. Where there is none, fp8 becomes bf16, which is exact, and
+    f32 and i8 use a multiply-add for each product. f32 keeps all its bits. The order of the sum depends on the target.
     """
     are_fp8 = a.elem.is_storage_only and b.elem.is_storage_only
     if not are_fp8 and (a.elem is not b.elem or a.elem not in (F16, BF16, F32, I8)):
@@ -127,9 +128,17 @@ def _by_instruction(b: IRBuilder, product: Product, x: Held, y: Held, c: Held) -
     depths, held = product.a.corners(x.type.shape, 1), Registers.of(b, c)
     _check_length(len(corners) * len(depths), x, y)
     sums = dict(zip(corners, itertools.starmap(fragments(product.c, held), corners), strict=True))
-    for k, (m, n) in itertools.product(depths, corners):
-        factors = (right(k, n), left(m, k)) if product.is_flipped else (left(m, k), right(k, n))
-        sums[m, n] = b.mma(product.atom, *factors, sums[m, n])
+
+    def added(total: Value, corner: tuple[int, int], k: int) -> Value:
+        factors = left(corner[0], k), right(k, corner[1])
+        return b.mma(product.atom, *(factors[::-1] if product.is_flipped else factors), total)
+
+    if product.atom.sum_bits < _SINGLE_BITS:  # it would drop small terms from a long sum, so it gets only this tile's
+        for corner, total in sums.items():
+            sums[corner] += functools.reduce(lambda own, k: added(own, corner, k), depths, b.const(0, total.type))
+    else:
+        for k, corner in itertools.product(depths, corners):
+            sums[corner] = added(sums[corner], corner, k)
     for corner, total in sums.items():
         held.put([xor(corner, slot) for slot in product.c.slots], total)
     return held.parts()

@@ -16,6 +16,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 
 from pyir.index.layout import Block, Layout, Point, along, bits_below, xor
+from pyir.index.swizzle import WIDEST_ACCESS
 from pyir.ir import ScalarType
 from pyir.targets import Target
 from pyir.targets.matrix import Atom, Fragment, atoms_for
@@ -108,7 +109,7 @@ def product_in(layout: Layout, depth: int, elem: ScalarType, target: Target) -> 
                 )
                 for axis in (M, N)
             )
-            k_lanes = _lanes_after_run(a, 1, depth, _RUN)
+            k_lanes = _lanes_after_run(a, 1, depth, max(_RUN, WIDEST_ACCESS // elem.nbytes))
             k = _with_slots(k_lanes, a, 1, sum(k_lanes.values()))
             return Product(
                 atom,

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from pyir.index.layout import Layout, Point
 from pyir.ir import I1, I32, DeduceError, ScalarType, Trait, Type, Value
+from pyir.ir.graph import Attributes
 from pyir.ops.runs import gathered, packed, unpacked
 from pyir.ops.tensor import broadcast, scalar_call
 from pyir.ops.tile.define import LAYOUT, SHAPE, define
@@ -94,7 +95,7 @@ def broadcast_to(b: IRBuilder, operand: Held | Value, result: TileType) -> list[
     return held.moved(result, lambda register: tuple(map(operator.mod, register[first:], shape)))
 
 
-def _works_on(definition: OpDef, runs: Sequence[Value], attributes: Mapping[str, Any]) -> bool:
+def _works_on(definition: OpDef, runs: Sequence[Value], attributes: Attributes) -> bool:
     """Whether one op can take these in place of their elements."""
     types = tuple(run.type for run in runs)
     try:

@@ -14,6 +14,8 @@ from pyir.ops.tile.types import is_tile, tile_type
 from pyir.ops.tile.values import map_
 from pyir.passes.definition import REGISTER_PASS
 from pyir.registry import OpDef
+from pyir.targets import Target
+from pyir.targets.matrix import atoms_for
 
 _COMBINES = {"sum": "sum", "prod": "prod", "max": "maximum", "min": "minimum", "nanmax": "max", "nanmin": "min"}
 
@@ -51,7 +53,8 @@ def _reduce(b: IRBuilder, op: Op) -> Any:
 
 def _dot(b: IRBuilder, op: Op) -> Any:
     factors, c, result = op.operands[:2], op.operand("c"), tile_type(op.result)
-    if factors[0].type.element.is_storage_only:
+    first, second = (factor.type.element for factor in factors)
+    if first.is_storage_only and not (first is second and b.known_target and atoms_for(b.target, first)):
         factors = tuple(_cast(b, factor, BF16) for factor in factors)
     elif c is not None:
         return None
@@ -69,10 +72,10 @@ _REWRITES: dict[OpDef, Callable[[IRBuilder, Op], Value | None]] = {reduce: _redu
 
 
 @REGISTER_PASS("tile-decompose")
-def tile_decompose(kernel: Kernel) -> int:
-    """Write each `tile.reduce` as a `tile.fold`, and give each `tile.dot` an addend, and factors wider than fp8."""
+def tile_decompose(kernel: Kernel, *, target: Target | None = None) -> int:
+    """Write each `tile.reduce` as a `tile.fold`. Give each `tile.dot` an addend, and widen fp8 if it must."""
     changes = 0
-    with IRBuilder.editing(kernel) as b:
+    with IRBuilder.editing(kernel, target) as b:
         for op in kernel.walk():
             if op.definition in _REWRITES and (new := _REWRITES[op.definition](b.at(op), op)) is not None:
                 wanted = tile_type(op.result)

@@ -178,18 +178,35 @@ def _widen(m: Machine, word: Value, part: Value, *, name: str) -> Value:
 
 
 def _factor(m: Machine, value: Value, format: str) -> Value:
-    type = Type(16, value.type.nbytes // 2, FLOATS["half" if format == "f16" else "bfloat"])
+    if format == "i8":
+        return reinterpret(value, Type(8, value.type.nbytes))
+    names = {"f16": "half", "bf16": "bfloat", "f32": "float"}
+    dtype = FLOATS[names[format]] if format in names else _fp8(m, format)
+    type = Type(8 * dtype.itemsize, value.type.nbytes // dtype.itemsize, dtype)
     value = reinterpret(value, type)
-    if m.target.processor == "gfx90a":
+    if m.target.processor == "gfx90a" and type.width == 16:
         return attrs.evolve(value, bits=encode(flushed(value.floats, type.float_dtype), type))
     return value
 
 
-@amdgcn(r"mfma\.f32\.(?P<size>16|32)x(?P=size)x(?P<depth>\d+)\.?(?P<format>b?f16)(?:\.1k)?")
+_SHAPE = r"(?P<size>4|16|32)x(?P=size)x(?P<depth>\d+)"
+_FORMAT = r"(?P<format>b?f16|f32|i8|fp8|bf8)(?:\.1k|\.(?P=format))?"
+
+
+@amdgcn(rf"mfma\.scale\.f32\.{_SHAPE}\.f8f6f4\.v8i32\.v8i32")
+def _mfma_of_any_format(m: Machine, a: Value, b: Value, c: Value, *modifiers: Value, size: str, depth: str) -> Value:
+    first, second, *scales = modifiers
+    if first.immediate != second.immediate or first.immediate > 1:
+        raise NoModel("there is no model of an MFMA of two formats, or of one narrower than a byte")
+    return _mfma(m, a, b, c, *scales, size=size, depth=depth, format=("fp8", "bf8")[first.immediate])
+
+
+@amdgcn(rf"mfma\.[fi]32\.{_SHAPE}\.?{_FORMAT}")
 def _mfma(m: Machine, a: Value, b: Value, c: Value, *modifiers: Value, size: str, depth: str, format: str) -> Value:
-    n, groups, a, b = int(size), 64 // int(size), _factor(m, a, format), _factor(m, b, format)
-    if any(modifier.immediate for modifier in modifiers) or a.type.lanes * groups != int(depth):
-        raise NoModel("there is no model of an MFMA that has several blocks, or that broadcasts")
+    n, a, b = int(size), _factor(m, a, format), _factor(m, b, format)
+    groups = int(depth) // a.type.lanes
+    if any(modifier.immediate for modifier in modifiers) or groups * c.type.lanes != n:
+        raise NoModel("there is no model of an MFMA whose blocks share lanes, or that broadcasts or scales")
 
     def factor(lane: Array, position: Array) -> tuple[Array, Array]:
         return lane % n, lane // n * a.type.lanes + position
@@ -197,7 +214,7 @@ def _mfma(m: Machine, a: Value, b: Value, c: Value, *modifiers: Value, size: str
     def sums(lane: Array, register: Array) -> tuple[Array, Array]:
         return (register // 4 * groups + lane // n) * 4 + register % 4, lane % n
 
-    return multiply_add(m, (a, factor), (b, transposed(factor)), (c, sums))
+    return multiply_add(m, (a, factor), (b, transposed(factor)), (c, sums), blocks=64 // (n * groups))
 
 
 _WMMA_LAYOUTS: dict[str, tuple[Layout, Layout]] = {  # of A, and of C
@@ -209,7 +226,14 @@ _WMMA_LAYOUTS: dict[str, tuple[Layout, Layout]] = {  # of A, and of C
 }
 
 
-@amdgcn(r"wmma\.f32\.16x16x16\.(?P<format>b?f16)\..+")
+@amdgcn(r"wmma\.i32\.16x16x16\.iu8\..+")
+def _wmma_of_bytes(m: Machine, a_signed: Value, a: Value, b_signed: Value, b: Value, c: Value, clamps: Value) -> Value:
+    if clamps.immediate or not (a_signed.immediate and b_signed.immediate):
+        raise NoModel("there is no model of a WMMA of unsigned bytes, or that clamps")
+    return _wmma(m, a, b, c, format="i8")
+
+
+@amdgcn(rf"wmma\.f32\.16x16x16\.{_FORMAT}\.v8f32\..+")
 def _wmma(m: Machine, a: Value, b: Value, c: Value, *, format: str) -> Value:
     factor, sums = _WMMA_LAYOUTS[m.target.processor[:5]]
     return multiply_add(m, (_factor(m, a, format), factor), (_factor(m, b, format), transposed(factor)), (c, sums))

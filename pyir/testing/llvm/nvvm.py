@@ -103,6 +103,10 @@ def _meet_whole_warp(m: Machine) -> None:
     m.wait(lambda arrived: ~m.any_in(_WARP, ~arrived))
 
 
+def _sums(lane: Array, i: Array) -> tuple[Array, Array]:
+    return lane // 4 + 8 * (i >= 2), lane % 4 * 2 + i % 2
+
+
 @nvvm(r"mma\.m16n8k16\.row\.col\.(?P<format>bf16|f32\.f32)")
 def _mma(m: Machine, *registers: Value, format: str) -> Value:
     _meet_whole_warp(m)
@@ -116,10 +120,23 @@ def _mma(m: Machine, *registers: Value, format: str) -> Value:
     def b(lane: Array, i: Array) -> tuple[Array, Array]:
         return lane % 4 * 2 + i % 2 + 8 * (i >= 2), lane // 4
 
-    def c(lane: Array, i: Array) -> tuple[Array, Array]:
-        return lane // 4 + 8 * (i >= 2), lane % 4 * 2 + i % 2
+    sums = concatenate(*registers[6:]), _sums
+    return multiply_add(m, (concatenate(*pairs[:4]), a), (concatenate(*pairs[4:]), b), sums)
 
-    return multiply_add(m, (concatenate(*pairs[:4]), a), (concatenate(*pairs[4:]), b), (concatenate(*registers[6:]), c))
+
+@nvvm(r"mma\.m16n8k32\.row\.col\.(?:s8|f32\.(?P<format>e4m3|e5m2)\.(?P=format)\.f32)")
+def _mma_of_bytes(m: Machine, *registers: Value, format: str | None) -> Value:
+    _meet_whole_warp(m)
+    fours = [reinterpret(register, Type(8, 4, _FP8[format] if format else None)) for register in registers[:6]]
+
+    def a(lane: Array, i: Array) -> tuple[Array, Array]:
+        return lane // 4 + 8 * (i % 8 >= 4), lane % 4 * 4 + i % 4 + 16 * (i >= 8)
+
+    def b(lane: Array, i: Array) -> tuple[Array, Array]:
+        return lane % 4 * 4 + i % 4 + 16 * (i >= 4), lane // 4
+
+    sums = concatenate(*registers[6:]), _sums
+    return multiply_add(m, (concatenate(*fours[:4]), a), (concatenate(*fours[4:]), b), sums)
 
 
 @nvvm(r"ldmatrix\.sync\.aligned\.m8n8\.x(?P<count>[124])(?P<transposes>\.trans)?\.b16(?:\.p3)?")
