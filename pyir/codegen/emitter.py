@@ -29,6 +29,7 @@ from pyir.ir import (
 )
 from pyir.ir.constant import Number
 from pyir.ir.interfaces import Exit, LoopLike, Yield
+from pyir.ir.interfaces.memory import ACQUIRING, Ordered, ordering_of
 from pyir.ir.records import part_types
 from pyir.ir.types import lds_offsets
 from pyir.passes.analysis import UniformityAnalysis, is_convergent, may_alias, own_accesses
@@ -180,7 +181,7 @@ class BodyEmitter:
                 staying = self._pretend_to_choose()
             if Yield not in interfaces:
                 values.update(zip(op.results, self._lower(op), strict=True))
-            if op.definition.effects.barrier:
+            if op.definition.effects.barrier or (Ordered in interfaces and ordering_of(op) in ACQUIRING):
                 self._hide_from_scalar_loads(op)
         self.members = outer
         if region.owner is not None:
@@ -241,9 +242,9 @@ class BodyEmitter:
         return staying
 
     def _hide_from_scalar_loads(self, op: Op) -> None:
-        """A scalar cache misses other waves' stores, and LLVM would use it after a barrier all the same."""
-        is_block_barrier = not op.has(Trait.WAVE_FENCE)
-        if is_block_barrier and self.target.workarounds.clobber_memory_at_barriers and self.reads_what_it_writes:
+        """A scalar cache misses other waves' stores, yet LLVM would use it after a barrier or an acquire."""
+        sees_other_waves = not op.has(Trait.WAVE_FENCE)
+        if sees_other_waves and self.target.workarounds.clobber_memory_at_barriers and self.reads_what_it_writes:
             self.statement('call void asm sideeffect "", "~{memory}"()')
 
     def _lower(self, op: Op) -> tuple[LLVMValue, ...]:

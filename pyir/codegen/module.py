@@ -9,8 +9,9 @@ import attrs
 from pyir.codegen.emitter import LDS_SYMBOL, BodyEmitter
 from pyir.codegen.intrinsics import Callee
 from pyir.ir import I1, Kernel, Param, PtrType, ScalarType
+from pyir.ir.interfaces.memory import Ordered, ordering_of
 from pyir.ir.types import INT_OF_BITS
-from pyir.passes.analysis import written_params
+from pyir.passes.analysis import own_accesses, written_params
 from pyir.registry import LLVMValue, llvm_type
 from pyir.targets import Target
 
@@ -35,14 +36,20 @@ def symbol_for(name: str) -> str:
 def _promised(kernel: Kernel, body: BodyEmitter) -> list[Param]:
     """The parameters, with only those promises that hold in LLVM's sense.
 
-    To LLVM, `noalias` also says that no other thread writes the array, and so that a barrier cannot change it.
+    To LLVM, `noalias` also says that no other thread writes the array, and so that no barrier or acquire can change it.
     Where a barrier has fences, they hold stores in place regardless.
     """
-    at_risk = body.target.workarounds.drop_noalias_at_barriers or body.reads_what_it_writes
-    if not (at_risk and any(op.definition.effects.barrier for op in kernel.walk())):
-        return kernel.params
-    pairs = zip(kernel.params, written_params(kernel), strict=True)
-    return [attrs.evolve(param, noalias=False) if written else param for param, written in pairs]
+    ops = [op for op in kernel.walk() if op.definition.effects.barrier or op.implements(Ordered)]
+    shows_stores = any(op.definition.effects.barrier or ordering_of(op) != "relaxed" for op in ops)
+    at_risk = shows_stores and (body.target.workarounds.drop_noalias_at_barriers or body.reads_what_it_writes)
+    written = written_params(kernel) if at_risk else [False] * len(kernel.params)
+    # LLVM takes an array that is noalias and never written for constant, and crashes on an atomic load from it.
+    loads = [op for op in ops if op.implements(Ordered) and not op.definition.effects.writes]
+    polled = {access.root for op in loads for access in own_accesses(op)}
+    return [
+        attrs.evolve(param, noalias=False) if is_written or value in polled else param
+        for param, value, is_written in zip(kernel.params, kernel.body.args, written, strict=True)
+    ]
 
 
 def _parameter(param: Param, number: int, body: BodyEmitter) -> tuple[str, LLVMValue]:

@@ -40,6 +40,11 @@ def require_builder(b: object) -> None:
         raise UsageError(f"the first argument must be the builder, got {b!r:.80}")
 
 
+def ordering_named(name: str) -> str:
+    """What rocke calls monotonic, after LLVM, is relaxed."""
+    return "relaxed" if name == "monotonic" else name
+
+
 def _check_lanes(value: Operand, n: int) -> None:
     lanes = value.type.count if isinstance(value, Value) and isinstance(value.type, VectorType) else 1
     if lanes != n:
@@ -137,12 +142,21 @@ class MemoryCalls(Builder, OpMethods):
         self.global_store(ptr, idx, value, align=align, mask=mask)
 
     def global_atomic_add(
-        self, ptr: Value, idx: Index, value: Operand, *, align: int | None = None, mask: Value | None = None
+        self,
+        ptr: Value,
+        idx: Index,
+        value: Operand,
+        *,
+        align: int | None = None,
+        mask: Value | None = None,
+        ordering: str = "relaxed",
     ) -> Value:
         """Add atomically; gives the old value. It needs its element's alignment, and gains nothing from more."""
         if align is not None and check_alignment(align) < type_of(ptr, "ptr").element.nbytes:
             raise UsageError(f"align={align} is less than the size of one {ptr.type.element}")
-        return self.atomic_add(ptr, idx, value, mask)
+        if ordering_named(ordering) == "relaxed":
+            return self.atomic_add(ptr, idx, value, mask)
+        return self.atomic(ptr, idx, value, mask, ordering=ordering)
 
     def smem_alloc(
         self,

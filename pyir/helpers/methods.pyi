@@ -661,6 +661,11 @@ class _GpuOps:
         block_size: The assumed block size
         wave_size: The assumed wave size
         """
+    def grid_size(self, *, axis: str = ...) -> Value:
+        """The number of blocks along one axis of the grid.
+
+        axis: The grid's axis
+        """
     def group_reduce(self, value: Operand, *, combine: str = ..., width: int) -> Value:
         """Reduce each run of `width` lanes on its own. Every lane gets its group's result.
 
@@ -713,6 +718,8 @@ class _GpuOps:
         """
     def thread_id(self) -> Value:
         """This thread's index in its block. Blocks have one dimension."""
+    def trap(self) -> None:
+        """Abort the launch. The simulator reports the thread; a driver gives up the GPU, and HIP's may end the process."""
     def wave_barrier(self) -> None:
         """Afterwards each lane of the wave sees what the others wrote before. Other waves do not wait."""
     def wave_id(self) -> Value:
@@ -829,15 +836,60 @@ class _MemrefOps:
 
         type: The element type and shape
         """
-    def atomic_add(self, ptr: Operand, index: Operand, value: Operand, mask: Operand | None = ...) -> Value:
-        """Add to one element atomically and give its old value (zero where masked off). It orders nothing else.
+    def atomic(self, ptr: Operand, index: Operand, value: Operand, mask: Operand | None = ..., *, kind: str = ..., ordering: str = ...) -> Value:
+        """Change one element atomically and give its old value (zero where masked off).
 
-        In global memory an f32 add takes subnormals for zero on gfx90a and on NVIDIA.
+        Elements have 32 or 64 bits. `add` also takes f16 and bf16, singly or as a pair at an even index. `min` and `max`
+        pass over a NaN, and give either of two zeros. In global memory an f32 add takes subnormals for zero on gfx90a
+        and on NVIDIA.
+
+        ptr: The array
+        index: Counts elements of the accessed scalar type
+        value: What to combine the element with
+        mask: Threads where it is false touch no memory
+        kind: How to combine them
+        ordering: How it orders the thread's other accesses
+        """
+    def atomic_add(self, ptr: Operand, index: Operand, value: Operand, mask: Operand | None = ...) -> Value:
+        """A relaxed `memref.atomic` that adds.
 
         ptr: The array
         index: Counts elements of the accessed scalar type
         value: What to add
         mask: Threads where it is false touch no memory
+        """
+    def atomic_cas(self, ptr: Operand, index: Operand, expected: Operand, value: Operand, mask: Operand | None = ..., *, ordering: str = ...) -> Value:
+        """Compare and swap. It gives the old value (zero where masked off), and releases only if it writes.
+
+        ptr: The array
+        index: Counts elements of the accessed scalar type
+        expected: The bits that the element must have
+        value: What to write if it has them
+        mask: Threads where it is false touch no memory
+        ordering: How it orders the thread's other accesses
+        """
+    def atomic_load(self, ptr: Operand, index: Operand, mask: Operand | None = ..., *, ordering: str = ...) -> Value:
+        """Read an element of 32 or 64 bits that other threads may be changing with atomics (zero where masked off).
+
+        ptr: The array
+        index: Counts elements of the accessed scalar type
+        mask: Threads where it is false touch no memory
+        ordering: How it orders the thread's other accesses
+        """
+    def atomic_store(self, ptr: Operand, index: Operand, value: Operand, mask: Operand | None = ..., *, ordering: str = ...) -> None:
+        """Write an element that other threads may be reading or changing with atomics.
+
+        ptr: The array
+        index: Counts elements of the accessed scalar type
+        value: What to write
+        mask: Threads where it is false touch no memory
+        ordering: How it orders the thread's other accesses
+        """
+    def fence(self, *, ordering: str = ..., scope: str = ...) -> None:
+        """Make the thread's later atomics release what came before it, and its earlier ones acquire. Nobody waits.
+
+        ordering: How it orders the thread's other accesses
+        scope: The threads for which it orders them
         """
     def load(self, ptr: Operand, index: Operand, mask: Operand | None = ..., other: Operand | None = ..., *, type: Type, align: int | None = ...) -> Value:
         """Read a scalar or a vector of consecutive elements.
@@ -1900,15 +1952,54 @@ class OpMethods:
         a: Left operand
         b: Right operand
         """
-    def atomic_add(self, ptr: Operand, index: Operand, value: Operand, mask: Operand | None = ...) -> Value:
-        """Add to one element atomically and give its old value (zero where masked off). It orders nothing else.
+    def atomic(self, ptr: Operand, index: Operand, value: Operand, mask: Operand | None = ..., *, kind: str = ..., ordering: str = ...) -> Value:
+        """Change one element atomically and give its old value (zero where masked off).
 
-        In global memory an f32 add takes subnormals for zero on gfx90a and on NVIDIA.
+        Elements have 32 or 64 bits. `add` also takes f16 and bf16, singly or as a pair at an even index. `min` and `max`
+        pass over a NaN, and give either of two zeros. In global memory an f32 add takes subnormals for zero on gfx90a
+        and on NVIDIA.
+
+        ptr: The array
+        index: Counts elements of the accessed scalar type
+        value: What to combine the element with
+        mask: Threads where it is false touch no memory
+        kind: How to combine them
+        ordering: How it orders the thread's other accesses
+        """
+    def atomic_add(self, ptr: Operand, index: Operand, value: Operand, mask: Operand | None = ...) -> Value:
+        """A relaxed `memref.atomic` that adds.
 
         ptr: The array
         index: Counts elements of the accessed scalar type
         value: What to add
         mask: Threads where it is false touch no memory
+        """
+    def atomic_cas(self, ptr: Operand, index: Operand, expected: Operand, value: Operand, mask: Operand | None = ..., *, ordering: str = ...) -> Value:
+        """Compare and swap. It gives the old value (zero where masked off), and releases only if it writes.
+
+        ptr: The array
+        index: Counts elements of the accessed scalar type
+        expected: The bits that the element must have
+        value: What to write if it has them
+        mask: Threads where it is false touch no memory
+        ordering: How it orders the thread's other accesses
+        """
+    def atomic_load(self, ptr: Operand, index: Operand, mask: Operand | None = ..., *, ordering: str = ...) -> Value:
+        """Read an element of 32 or 64 bits that other threads may be changing with atomics (zero where masked off).
+
+        ptr: The array
+        index: Counts elements of the accessed scalar type
+        mask: Threads where it is false touch no memory
+        ordering: How it orders the thread's other accesses
+        """
+    def atomic_store(self, ptr: Operand, index: Operand, value: Operand, mask: Operand | None = ..., *, ordering: str = ...) -> None:
+        """Write an element that other threads may be reading or changing with atomics.
+
+        ptr: The array
+        index: Counts elements of the accessed scalar type
+        value: What to write
+        mask: Threads where it is false touch no memory
+        ordering: How it orders the thread's other accesses
         """
     def ballot(self, cond: Operand) -> Value:
         """A bit for each active lane in which `cond` holds; i64 on every target.
@@ -2041,6 +2132,11 @@ class OpMethods:
 
         x: The operand
         """
+    def grid_size(self, *, axis: str = ...) -> Value:
+        """The number of blocks along one axis of the grid.
+
+        axis: The grid's axis
+        """
     def land(self, a: Operand, b: Operand) -> Value:
         """Bitwise and.
 
@@ -2075,6 +2171,12 @@ class OpMethods:
 
         a: Left operand
         b: Right operand
+        """
+    def memory_fence(self, *, ordering: str = ..., scope: str = ...) -> None:
+        """Make the thread's later atomics release what came before it, and its earlier ones acquire. Nobody waits.
+
+        ordering: How it orders the thread's other accesses
+        scope: The threads for which it orders them
         """
     def mod(self, a: Operand, b: Operand) -> Value:
         """The remainder of div, with the sign of a.
@@ -2199,6 +2301,8 @@ class OpMethods:
         """
     def thread_id_x(self) -> Value:
         """This thread's index in its block. Blocks have one dimension."""
+    def trap(self) -> None:
+        """Abort the launch. The simulator reports the thread; a driver gives up the GPU, and HIP's may end the process."""
     def warp_shuffle(self, value: Operand, lane: Operand) -> Value:
         """`value` as another lane holds it.
 

@@ -2,6 +2,7 @@
 
 from pyir.ops import (  # noqa: F401
     amd,
+    atomics,
     calls,
     cast,
     checks,

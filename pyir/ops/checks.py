@@ -1,4 +1,4 @@
-"""Conditions that only the simulator tests."""
+"""Stopping a kernel: conditions that only the simulator tests, and the trap."""
 
 from __future__ import annotations
 
@@ -47,3 +47,12 @@ def _(sim: Machine, index: Array, *, size: int) -> None:
 
 
 require_index.lower(lambda llvm, index, *, size: None)
+
+
+@REGISTER_OP("gpu.trap", category="Control", pure=True, traits=[Trait.ANCHORED], method="trap")
+def trap() -> None:
+    """Abort the launch. The simulator reports the thread; a driver gives up the GPU, and HIP's may end the process."""
+
+
+trap.evaluate(lambda sim: sim.report(sim.active, "the kernel trapped"))
+trap.lower(lambda llvm: llvm.call_void("llvm.trap"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from pyir.registry import INDEX, REGISTER_OP, VALUE, Arg, Attr, Body, Emitter, L
 from pyir.targets import Target
 
 INITIAL = Arg("initial", "The first value of each carried variable", VALUE, variadic=True)
+_TRIPS_BETWEEN_LOOKS = 256  # for a loop that cannot end
 
 
 @REGISTER_OP(
@@ -236,12 +238,23 @@ class _While(LoopLike):
         return None
 
 
+def _is_stuck(body: Region, active: Array, before: Sequence[Array], after: Sequence[Array]) -> bool:
+    """Whether a trip has changed no variable of an active thread, and cannot have changed memory."""
+    if any(op.definition.effects.writes or op.definition.effects.unknown for op in body.walk()):
+        return False
+    return all((as_bits(choose(active, x, y)) == as_bits(y)).all() for x, y in zip(before, after, strict=True))
+
+
 @while_.evaluate
 def _(sim: Machine, *carried: Array) -> Sequence[Array]:
     body, running = sim.op.regions[0], np.ones((1, 1), np.bool_)
-    while (yielded := sim.run(body, carried, running)) is not None:
-        carried = _updated(running, yielded[1:], carried)
+    for trip in itertools.count(1):
+        if (yielded := sim.run(body, carried, running)) is None:
+            break
+        before, carried = (running, *carried), _updated(running, yielded[1:], carried)
         running = running & yielded[0]
+        if trip % _TRIPS_BETWEEN_LOOKS == 0 and _is_stuck(body, sim.active, before, (running, *carried)):
+            sim.report(running, "this spin cannot end: a trip changes nothing; wait for other threads with atomic_load")
     return carried
 
 

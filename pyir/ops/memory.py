@@ -1,4 +1,4 @@
-"""One load, one store and one atomic, for global memory and LDS alike."""
+"""One load and one store, for global memory and LDS alike."""
 
 from __future__ import annotations
 
@@ -8,29 +8,20 @@ from typing import Any
 import numpy as np
 
 from pyir.ir import (
-    F32,
-    F64,
     I1,
-    I32,
-    I64,
-    U32,
-    U64,
     Array,
     DataType,
     DeduceError,
     MemoryType,
-    Op,
     SmemType,
     Trait,
     Type,
-    Uniformity,
     Value,
 )
 from pyir.ir.interfaces import Interface
 from pyir.ir.interfaces.memory import MemoryAccess, natural_alignment
 from pyir.ir.kernel import check_alignment
 from pyir.ops.elementwise import data_type
-from pyir.ops.subnormals import FlushingAdd
 from pyir.ops.values import choose
 from pyir.registry import (
     DATA,
@@ -241,43 +232,3 @@ def _(
     type = data_type(value)
     text = f"store {value}, {_address(llvm, type)}, align {alignment(type, align)}"
     lower_masked(llvm, mask, lambda: llvm.statement(text))
-
-
-@REGISTER_OP(
-    "memref.atomic_add",
-    category="Memory",
-    args=[PTR, POSITION, Arg("value", "What to add", (I32, U32, I64, U64, F32, F64), like="ptr"), MASK],
-    reads="ptr",
-    writes="ptr",
-    traits=[Trait.MAY_FAULT],
-    uniformity=Uniformity.VARYING,
-    method="atomic_add",
-)
-def atomic_add(ptr: MemoryType, index: Type, value: DataType, mask: Type | None) -> DataType:
-    """Add to one element atomically and give its old value (zero where masked off). It orders nothing else.
-
-    In global memory an f32 add takes subnormals for zero on gfx90a and on NVIDIA.
-    """
-    if value != ptr.element:
-        raise DeduceError(f"cannot add {value} to an element of {ptr}")
-    return value
-
-
-def _adds_global_f32(op: Op) -> bool:
-    return op.result.type is F32 and not isinstance(op.operands[0].type, SmemType)
-
-
-@atomic_add.evaluate
-def _(sim: Machine, ptr: Any, index: Array, value: Array, mask: Array | None) -> Array:
-    flushes = sim.target.hardware.float_atomics_flush and _adds_global_f32(sim.op)
-    return sim.atomic(ptr, index, value, FlushingAdd() if flushes else np.add, mask)
-
-
-@atomic_add.lower
-def _(llvm: Emitter, ptr: LLVMValue, index: LLVMValue, value: LLVMValue, mask: LLVMValue | None) -> LLVMValue | None:
-    type = data_type(value)
-    backend, operation = llvm.target.backend, "fadd" if type.element.is_float else "add"
-    text = f'atomicrmw {operation} {_address(llvm, type)}, {value} syncscope("{backend.device_scope}") monotonic'
-    if _adds_global_f32(llvm.op):
-        text += "".join(f", !{hint} !{{}}" for hint in backend.float_atomic_hints)
-    return lower_masked(llvm, mask, lambda: llvm.emit(type, text))

@@ -66,6 +66,36 @@ def _(llvm: Emitter, *, axis: str) -> LLVMValue:
     return _read_id(llvm, llvm.target.intrinsics.block_ids[position], llvm.target.max_grid[position])
 
 
+@REGISTER_OP(
+    "gpu.grid_size",
+    category="Thread",
+    attrs=[Attr("axis", str, "x", "The grid's axis", choices=AXES)],
+    pure=True,
+    method="grid_size",
+)
+def grid_size(*, axis: str) -> Type:
+    """The number of blocks along one axis of the grid."""
+    return I32
+
+
+grid_size.evaluate(lambda sim, *, axis: sim.grid[AXES.index(axis)])
+
+
+@grid_size.bounds
+def _(site: Site, *, axis: str) -> Interval:
+    return Interval(1, site.target.max_grid[AXES.index(axis)] if site.target else 2**31 - 1)
+
+
+@grid_size.lower
+def _(llvm: Emitter, *, axis: str) -> LLVMValue:
+    position, rows = AXES.index(axis), llvm.target.intrinsics
+    if rows.hidden_arguments is None:
+        return llvm.intrinsic(rows.grid_sizes[position])
+    sizes = llvm.intrinsic(rows.hidden_arguments)
+    address = llvm.emit(sizes.type, f"getelementptr inbounds i32, {sizes}, i64 {position}")
+    return llvm.emit(I32, f"load i32, {address}, align 4")
+
+
 @REGISTER_OP("gpu.block_size", category="Thread", pure=True, method="block_size")
 def block_size() -> Type:
     """The number of threads in a block; a constant once the target is known."""

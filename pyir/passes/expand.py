@@ -10,6 +10,7 @@ from pyir.ir.constant import NUMBER_CLASSES
 from pyir.ir.dominance import is_available, why_unavailable
 from pyir.ir.errors import UndeclaredEffectError
 from pyir.ir.interfaces import CallLike, Yield
+from pyir.ir.interfaces.memory import ordering_of
 from pyir.ir.limits import MAX_OPS_FROM_ONE
 from pyir.ir.location import is_pyirs
 from pyir.ir.variables import Declarations, holds_memory, is_variable
@@ -38,7 +39,8 @@ def _check_effects(b: ExpansionBuilder, created: Sequence[Op]) -> None:
     own, names = {result for new in created for result in new.results}, Declarations()
     allowed: set[tuple[Value | None, bool]] = set()
     for access in own_accesses(op):
-        assert access.memory is not None
+        if access.memory is None:
+            return
         root = root_of(access.memory)
         is_handle = not isinstance(root.type, MemoryType) and holds_memory(root.type, target)
         allowed.add((None if is_handle else root, access.writes))
@@ -53,7 +55,9 @@ def _check_effects(b: ExpansionBuilder, created: Sequence[Op]) -> None:
     for new in impure:
         effects = new.definition.effects
         outside = [access for access in own_accesses(new) if not is_declared(access.memory, access.writes)]
-        if effects.unknown:
+        if ordering_of(new) != "relaxed":
+            problem = "orders other accesses"
+        elif effects.unknown:
             problem = "has undeclared effects"
         elif outside:
             problem = f"{'writes' if outside[0].writes else 'reads'} memory"

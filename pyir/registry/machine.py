@@ -11,13 +11,14 @@ from typing import Any, Protocol
 
 from pyir.ir.constant import Array
 from pyir.ir.graph import Op, Region
-from pyir.ir.types import DataType, MemoryType, SmemType
+from pyir.ir.types import DataType, MemoryType, ScalarType, SmemType
 from pyir.targets import Target
 
 
 class Machine(Protocol):
     op: Op
     target: Target
+    grid: tuple[int, int, int]
     active: Array
     """Which threads are running the op."""
 
@@ -57,8 +58,32 @@ class Machine(Protocol):
     ) -> None:
         """Write `value`. With `any_wins`, threads of a block may name one cell."""
 
-    def atomic(self, memory: Any, index: Array, value: Array, combine: Any, mask: Array | None = None) -> Array:
-        """Apply the ufunc `combine` thread by thread; each gets what it found."""
+    def atomic(
+        self,
+        memory: Any,
+        index: Array,
+        value: Array,
+        combine: Any,
+        mask: Array | None = None,
+        *,
+        ordering: str = "relaxed",
+    ) -> Array:
+        """Apply the ufunc `combine` thread by thread; each gets what it found.
+
+        An op that passes an `ordering` here or below must implement `Ordered`.
+        """
+
+    def compare_and_swap(
+        self, memory: Any, index: Array, expected: Array, value: Array, mask: Array | None, *, ordering: str
+    ) -> Array: ...
+
+    def atomic_load(
+        self, memory: Any, index: Array, type: ScalarType, mask: Array | None, *, ordering: str
+    ) -> Array: ...
+
+    def atomic_store(self, memory: Any, index: Array, value: Array, mask: Array | None, *, ordering: str) -> None: ...
+
+    def fence(self, ordering: str, scope: str) -> None: ...
 
     def barrier(self, *, wave_only: bool = False) -> None: ...
 

@@ -20,7 +20,7 @@ from pyir.passes.prepare import prepare
 from pyir.runtime.arguments import HostView, Signature, check_grid, gpu_of, in_order
 from pyir.runtime.driver import Device, open_device
 from pyir.runtime.launcher import Launcher
-from pyir.runtime.sim.interpreter import Simulator
+from pyir.runtime.sim.scheduler import Scheduler
 from pyir.runtime.tensors import outside_torch_compile, require_eager
 from pyir.targets import DEFAULT_TARGET, TARGETS, Target, get_target, target_for_gpu
 
@@ -145,6 +145,6 @@ def _simulate(kernel: Kernel, target: Target, grid: int | Sequence[int], args: S
     arguments = signature.bind(args)
     if all(sizes):
         signature.mark_written(args)
-        Simulator(kernel, target, sizes, max_steps).execute(arguments)
+        Scheduler(kernel, target, sizes, max_steps).execute(arguments)
         for array in {argument.array for argument in arguments if isinstance(argument, HostView)}:
             array.write_back()

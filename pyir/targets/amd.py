@@ -6,7 +6,7 @@ import functools
 
 from pyir.ir import F32, I1, I16, I32, I64
 from pyir.targets.facts import Backend, Defaults, Hardware, Tuning, Workarounds
-from pyir.targets.intrinsics import Intrinsic, Intrinsics
+from pyir.targets.intrinsics import Intrinsic, Intrinsics, LLVMType
 
 READ_FIRST_LANE = Intrinsic("llvm.amdgcn.readfirstlane.i32", I32, I32)
 # What a kernel is not known to leave unused costs it scalar registers and set-up.
@@ -20,6 +20,7 @@ def _intrinsics(wave_size: int) -> Intrinsics:
     return Intrinsics(
         thread_id=Intrinsic("llvm.amdgcn.workitem.id.x", I32),
         block_ids=tuple(Intrinsic(f"llvm.amdgcn.workgroup.id.{axis}", I32) for axis in "xyz"),
+        hidden_arguments=Intrinsic("llvm.amdgcn.implicitarg.ptr", LLVMType("ptr addrspace(4)")),
         barrier=Intrinsic("llvm.amdgcn.s.barrier", None),
         wave_barrier=Intrinsic("llvm.amdgcn.wave.barrier", None),
         ballot=Intrinsic(f"llvm.amdgcn.ballot.i{wave_size}", I64 if wave_size == 64 else I32, I1),
@@ -54,7 +55,8 @@ def defaults(wave_size: int, features: frozenset[str]) -> Defaults:
         module_flags=('i32 1, !"amdhsa_code_object_version", i32 500',),
         pack_scalars=True,
         device_scope="agent",
-        float_atomic_hints=tuple(atomic_hints),
+        block_scope="workgroup",
+        atomic_hints=tuple(atomic_hints),
         opcode_pattern=r"^\t([a-z]\w+)",
     )
     hardware = Hardware(

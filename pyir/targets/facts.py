@@ -32,9 +32,11 @@ class Backend:
     pack_scalars: bool = False
     """Run the SLP vectoriser, which finds packed instructions."""
     device_scope: str
-    """The `syncscope` of an atomic."""
-    float_atomic_hints: tuple[str, ...] = ()
-    """The metadata without which an f32 atomic add on global memory is a compare-and-swap loop."""
+    """The `syncscope` of an atomic in global memory."""
+    block_scope: str
+    """That of one in LDS."""
+    atomic_hints: tuple[str, ...] = ()
+    """The metadata without which an f32 add and other atomics on global memory are a compare-and-swap loop."""
     opcode_pattern: str
     """Finds each instruction's name in the assembly."""
 
@@ -72,6 +74,7 @@ class Workarounds:
     clobber_memory_at_barriers: bool = False
     drop_noalias_at_barriers: bool = False
     fence_f16_narrowing: bool = False
+    fence_ordered_atomics: bool = False
     hide_far_lane_offsets: bool = False
     keep_exits_in_loops: bool = False
     pin_early_loads: bool = False

@@ -58,6 +58,9 @@ class Intrinsics:
 
     thread_id: Intrinsic
     block_ids: tuple[Intrinsic, ...]
+    grid_sizes: tuple[Intrinsic, ...] = ()
+    hidden_arguments: Intrinsic | None = None
+    """Points to what the driver passes after the parameters, which begins with the grid's three sizes."""
     barrier: Intrinsic
     wave_barrier: Intrinsic
     ballot: Intrinsic

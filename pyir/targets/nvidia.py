@@ -19,12 +19,14 @@ DEFAULTS = Defaults(
         kernel_attributes='"nvvm.reqntid"="{threads}"',
         driver_functions=("vprintf", "malloc", "free", "__assertfail"),
         device_scope="device",
+        block_scope="block",
         opcode_pattern=r"^\t(?:@!?%\w+\s+)?([a-z][\w.:]*)",
     ),
     # No log2: the hardware's bounds only its absolute error, which is useless near 1.
     Intrinsics(
         thread_id=Intrinsic("llvm.nvvm.read.ptx.sreg.tid.x", I32),
         block_ids=tuple(Intrinsic(f"llvm.nvvm.read.ptx.sreg.ctaid.{axis}", I32) for axis in "xyz"),
+        grid_sizes=tuple(Intrinsic(f"llvm.nvvm.read.ptx.sreg.nctaid.{axis}", I32) for axis in "xyz"),
         barrier=Intrinsic("llvm.nvvm.barrier.cta.sync.aligned.all", None, Constant.of(0, I32)),
         wave_barrier=Intrinsic("llvm.nvvm.bar.warp.sync", None, MEMBERS),
         ballot=Intrinsic("llvm.nvvm.vote.ballot.sync", I32, MEMBERS, I1),
@@ -33,7 +35,9 @@ DEFAULTS = Defaults(
         rsqrt=Intrinsic("llvm.nvvm.rsqrt.approx.ftz.f", F32, F32),
     ),
     Hardware(independent_lanes=True, misaligned_loads=False, static_lds_bytes=48 << 10, float_atomics_flush=True),
-    Workarounds(drop_noalias_at_barriers=True, pin_early_loads=True, widen_bf16_in_pairs=True),
+    Workarounds(
+        drop_noalias_at_barriers=True, fence_ordered_atomics=True, pin_early_loads=True, widen_bf16_in_pairs=True
+    ),
     Tuning(gemm_stages=4, attention_rows_a_wave=16, most_sums_a_thread=128, streamed_arrays=4, late_weights=True),
 )
 HOPPER_TUNING = attrs.evolve(

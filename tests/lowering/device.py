@@ -24,6 +24,7 @@ ALWAYS = {
     "ops/test_wave.py": ("gfx942", "gfx1100", "sm_90"),
     "ops/test_scalar_ops.py::test_casts": VENDORS,
     "ops/test_scalar_ops.py::test_vector_ops": VENDORS,
+    "ops/test_atomics.py": VENDORS,
     "ops/test_control_and_memory.py": VENDORS,
     "ops/test_conversions.py::test_fp8_as_each_target": ("gfx942", "gfx1201", "sm_90"),
     "codegen/test_compile.py": VENDORS,
@@ -81,7 +82,7 @@ def interpreting():
             values = [x.array.raw[: x.nbytes] if isinstance(x, HostView) else x.bits for x in arguments]
             execute(module.text, self.target, self.grid, kernel.threads(self.target), values, module.dynamic_lds)
 
-    with mock.patch.object(importlib.import_module("pyir.runtime.launch"), "Simulator", Interpreter):
+    with mock.patch.object(importlib.import_module("pyir.runtime.launch"), "Scheduler", Interpreter):
         yield names
 
 

@@ -13,6 +13,7 @@ from pyir.testing.strategies import programs
 from tests.lowering import test_loops_and_views as views
 from tests.lowering import test_primitives as primitives
 from tests.lowering.device import FAMILIES, interpreting, lowered_device
+from tests.ops import test_atomics as atomics
 from tests.ops import test_control_and_memory as control
 from tests.ops import test_matrix as matrix
 from tests.ops import test_schedule_hints as hints
@@ -46,6 +47,7 @@ BY_HAND = {
     "scf.while": views.test_lanes_break_out_of_a_loop_one_by_one,
     "memref.view": views.test_a_views_offset_counts_elements_of_its_source,
     "parts.": lambda device: views.test_a_lower_hook_takes_and_gives_the_parts_of_a_type(device, None),
+    "gpu.trap": atomics.test_a_trap_that_no_thread_reaches_does_nothing,
     "gpu.return": control.test_return_inside_a_loop_ends_only_that_thread,
     "gpu.schedule_": all_hints,
     "gpu.wave_priority": all_hints,

@@ -121,7 +121,7 @@ def test_amd_lanes_meet_again_after_a_loop():
         "%p = getelementptr <2 x i32>, ptr addrspace(1) %in, i32 0, i32 1",
         "%p = getelementptr [2 x i32], ptr addrspace(1) %in, i32 0, i32 1",
         "%c = fcmp true float 1.0, 2.0",
-        "%r = load atomic i32, ptr addrspace(1) %in monotonic, align 4",
+        "%r = atomicrmw nand ptr addrspace(1) %out, i32 %t monotonic",
     ],
 )
 def test_what_has_no_model_is_refused(body):

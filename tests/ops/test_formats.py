@@ -194,7 +194,7 @@ def test_each_plain_op_agrees_with_itself_on_the_new_types(name):
     try:
         report = check_op(name, types=types, targets="sm_80", limit=5)
     except NotCheckable:
-        assert name.endswith("_fast") or name in ("memref.alloc", "memref.atomic_add", "memref.view")
+        assert name.endswith("_fast") or name in ("memref.alloc", "memref.fence", "memref.view")
     else:
         assert any("on the CPU" in what for what in report.checked), report.skipped
 

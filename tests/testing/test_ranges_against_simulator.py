@@ -48,7 +48,7 @@ class Watching(Simulator):
 
 @pytest.fixture(autouse=True)
 def watch(monkeypatch):
-    monkeypatch.setattr(importlib.import_module("pyir.runtime.launch"), "Simulator", Watching)
+    monkeypatch.setattr(importlib.import_module("pyir.runtime.launch"), "Scheduler", Watching)
     Watching.narrowed = 0
 
 

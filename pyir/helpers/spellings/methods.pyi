@@ -2,6 +2,8 @@
 # fmt: off
 # ruff: noqa
 from collections.abc import Callable
+from collections.abc import Sequence
+from pyir.helpers.presets import Index
 from pyir.helpers.presets import Operand
 from pyir.ir.constant import Number
 from pyir.ir.graph import Region
@@ -54,12 +56,26 @@ class SpelledMethods:
         """Four OCP fp8 numbers as f32, times the power of two that the exponent bits of the scale give."""
     def fdot2(self, x: Value, y: Value, c: Operand) -> Value:
         """`c` plus the dot product of two pairs of f16 or bf16, as two f32 multiply-adds."""
+    def fence(self, *, scope: str = ..., ordering: str = ...) -> None:
+        """`memory_fence`, which also takes LLVM's names for the scopes."""
     def fmax3(self, x: Operand, y: Operand, z: Operand) -> Value:
         """The largest of three."""
     def fmin3(self, x: Operand, y: Operand, z: Operand) -> Value:
         """The smallest of three."""
     def fp16_zero(self) -> Value:
         """Zero in every lane, or in every part."""
+    def global_atomic_add_f32(self, ptr: Value, idx: Index, value: Operand) -> None:
+        """Add to an f32."""
+    def global_atomic_add_pk_bf16(self, ptr: Value, idx: Index, value: Value) -> Value:
+        """Add to the two elements at an even index; gives the old pair."""
+    def global_atomic_add_pk_f16(self, ptr: Value, idx: Index, value: Value) -> Value:
+        """Add to the two elements at an even index; gives the old pair."""
+    def global_flag_store(self, ptr: Value, idx: Index, value: Operand, *, scope: str = ..., ordering: str = ...) -> None:
+        """Set an i32 flag. It holds for the whole device, which covers every narrower scope."""
+    def global_flag_wait_eq(self, ptr: Value, idx: Index, expect: Operand, *, scope: str = ..., ordering: str = ...) -> None:
+        """Spin until an i32 flag has a value."""
+    def lds_atomic_add(self, smem: Value, indices: Sequence[Index], value: Operand) -> Value:
+        """Add to an element of an LDS buffer; gives the old value."""
     def masked_select(self, cond: Value, lhs: Operand, rhs: Operand) -> Value:
         """`select`."""
     def pop_region(self) -> None:

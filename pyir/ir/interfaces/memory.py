@@ -10,8 +10,11 @@ from pyir.ir.interfaces.base import Interface
 from pyir.ir.types import I1, I32, I64, DataType, MemoryType
 
 if TYPE_CHECKING:
-    from pyir.ir.graph import Value
+    from pyir.ir.graph import Op, Value
     from pyir.registry.definition import OpDef
+
+ORDERINGS = ("relaxed", "acquire", "release", "acq_rel", "seq_cst")
+ACQUIRING, RELEASING = ("acquire", "acq_rel", "seq_cst"), ("release", "acq_rel", "seq_cst")
 
 
 def natural_alignment(type: DataType) -> int:
@@ -77,6 +80,24 @@ class MemoryAccess(Interface):
         if is_store != (stored is not None) or len(self.op.results) != (not is_store):
             raise DeduceError("a load gives one result, and a store has a stored value and gives none")
         self.type()
+
+
+class Ordered(Interface):
+    """An atomic access or a fence. Unless it is relaxed, no access of its thread moves across it."""
+
+    @abc.abstractmethod
+    def ordering(self) -> str:
+        """relaxed, acquire, release, acq_rel or seq_cst."""
+
+    @classmethod
+    def unfit(cls, definition: OpDef) -> str | None:
+        return "effects other than pure=True" if definition.effects.pure else None
+
+
+def ordering_of(op: Op) -> str:
+    """How `op` orders its thread's other accesses, barriers apart."""
+    ordered = Ordered.of(op)
+    return "relaxed" if ordered is None else ordered.ordering()
 
 
 class ViewLike(Interface):

@@ -14,6 +14,7 @@ import attrs
 
 from pyir.ir import DataType, Kernel, MemoryType, Op, PtrType, SmemType, Trait, Value
 from pyir.ir.interfaces import Exit, MemoryAccess, ViewLike
+from pyir.ir.interfaces.memory import ordering_of
 from pyir.ir.variables import renamed
 from pyir.passes.analysis.linear import Linear, known_multiple, linear_form
 
@@ -57,6 +58,7 @@ class Access:
 
 
 _ANYTHING = (Access(None, writes=True),)
+_BY_OTHERS = Access(None, writes=True)  # at a release or an acquire, what other threads do counts as the op's own
 
 
 def own_accesses(op: Op) -> Iterable[Access]:
@@ -64,16 +66,17 @@ def own_accesses(op: Op) -> Iterable[Access]:
     effects = op.definition.effects
     if effects.pure or op.implements(Exit):
         return ()
-    if effects.unknown:
-        return _ANYTHING
     if (plain := MemoryAccess.of(op)) is not None:
         return (Access(plain.memory(), bool(effects.writes), plain.index(), plain.type()),)
-    return [
+    named = [
         Access(value, writes)
         for arg, value in op.definition.named_operands(op)
         for writes, names in ((False, effects.reads), (True, effects.writes))
         if arg.name in names
     ]
+    if ordering_of(op) != "relaxed":
+        return [*named, _BY_OTHERS]
+    return _ANYTHING if effects.unknown else named
 
 
 def accesses(op: Op) -> list[Access]:
@@ -173,7 +176,8 @@ def _is_traceable(root: Value) -> bool:
 
 def written_params(kernel: Kernel) -> list[bool]:
     """For each parameter, whether the kernel may write through it."""
-    named = {access.memory for op in kernel.walk() for access in own_accesses(op) if access.writes}
+    own = (access for op in kernel.walk() for access in own_accesses(op) if access is not _BY_OTHERS)
+    named = {access.memory for access in own if access.writes}
     roots: dict[Value, Value] = {}
     written = {None if memory is None else root_of(memory, roots) for memory in named}
     anything = any(root is None or not _is_traceable(root) for root in written)

@@ -1,8 +1,6 @@
-"""Loads, stores and atomics, with their checks."""
+"""Loads and stores, with their checks."""
 
 from __future__ import annotations
-
-from typing import Any
 
 import numpy as np
 
@@ -97,10 +95,11 @@ class Accesses(Threads):
         block, thread = self.identify(finding.other)
         same_block = block == self.identify(finding.thread)[0]
         rival = f"thread {thread}" + ("" if same_block else f" of block {block}")
-        advice = "with no barrier between" if same_block else "and nothing orders blocks"
+        advice = "with no barrier between" if same_block else "and nothing orders blocks but a release and an acquire"
+        met = f"{'an' if str(finding.kind).startswith('a') else 'a'} {finding.kind}"
         self.fail(
             finding.thread,
-            f"race: this {kind} of {element} meets a {finding.kind} by {rival} at {finding.op.location}, {advice}",
+            f"race: this {kind} of {element} meets {met} by {rival} at {finding.op.location}, {advice}",
         )
 
     def load(
@@ -144,15 +143,3 @@ class Accesses(Threads):
             at, lane = np.argwhere(lost)[0]
             finding = memory.history.rival(int(threads[at]), int(index[at] + lane) * itemsize, self.op)
             self._fault(memory, "write", finding, itemsize)
-
-    def atomic(
-        self, memory: Memory | View, index: Array, value: Array, combine: Any, mask: Array | None = None
-    ) -> Array:
-        memory, index = self._in_root(memory, index, value.itemsize, 1, mask)
-        index, live = self._locate(memory, index, value.itemsize, 1, value.itemsize, mask)
-        found = np.zeros(self.shape, value.dtype)
-        if live.any():
-            index, threads, value = self._among(live, index, self.ids, value)
-            self._track(memory, "atomic", index, value.itemsize, 1, threads)
-            found[np.broadcast_to(live, self.shape)] = memory.update(index, value, combine)
-        return found

@@ -7,6 +7,9 @@ vector clocks. A thread's id is `(block + 1) << 10 | thread`, so shifts give its
 
 from __future__ import annotations
 
+import copy
+from typing import Self
+
 import numpy as np
 
 from pyir.ir import Array, Op
@@ -25,17 +28,29 @@ class Clock:
         self._wave_bits = wave_size.bit_length() - 1
 
     def start_batch(self, first_block: int, blocks: int) -> None:
-        self.batch_began = len(self.ops)
+        self.forgets_before = len(self.ops)  # nothing orders earlier batches before this one
         self._first_id = (first_block + 1) << THREAD_BITS
         self._block_synced = np.zeros(blocks, np.int32)
         self._wave_synced: Array | None = None
         # [block, wave, lane, other]: what the other lane did before this time comes before what the lane does now.
         self._lane_clocks: Array | None = None
 
+    def suspend(self) -> Self:
+        """What `resume` needs to go on with the running batch after others."""
+        self.forgets_before = 0  # so that the others keep its accesses
+        return copy.copy(self)
+
+    def resume(self, suspended: Self) -> None:
+        vars(self).update(vars(suspended))
+
     @property
-    def lanes_differ(self) -> bool:
-        """Whether part of a wave has passed a barrier without the rest."""
-        return self._lane_clocks is not None
+    def is_partial(self) -> bool:
+        """Whether there may be more order than whole barriers give."""
+        return self._lane_clocks is not None and self.has_wave_barriers
+
+    def tells_apart(self, first: Array, second: Array) -> Array:
+        """Whether such order can hold between these threads."""
+        return self.in_one_wave(first, second)
 
     def tick(self, op: Op) -> int:
         self.ops.append(op)
@@ -51,7 +66,7 @@ class Clock:
             self._wave_synced = np.zeros((blocks, (1 << THREAD_BITS) // size), np.int32)
         is_whole = ~skipping.any(axis=2)
         np.copyto(self._wave_synced[:, :waves], now, where=is_whole)
-        is_split = np.broadcast_to(passing.any(axis=2) & ~is_whole, (blocks, waves))
+        is_split = np.broadcast_to((passing.sum(axis=2) > 1) & ~is_whole, (blocks, waves))
         if not is_split.any():
             return
         if self._lane_clocks is None:

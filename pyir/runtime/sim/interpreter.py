@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -27,7 +27,7 @@ from pyir.ir.interfaces import Yield
 from pyir.ir.records import part_types
 from pyir.registry.definition import as_results
 from pyir.runtime.arguments import Argument, DeviceArray, Grid, HostArray
-from pyir.runtime.sim.accesses import Accesses
+from pyir.runtime.sim.atomics import Atomics
 from pyir.runtime.sim.memory import Memory
 from pyir.runtime.sim.races import AccessHistory
 from pyir.targets import Target
@@ -38,7 +38,7 @@ _ALLOCATION_ALIGN = 256
 
 
 @attrs.frozen
-class _Step:
+class Step:
     op: Op
     evaluate: Callable[..., Any]
     bodies: tuple[str, ...]
@@ -46,7 +46,7 @@ class _Step:
     last_uses: list[Value]
 
 
-def _plan(region: Region) -> list[_Step]:
+def _plan(region: Region) -> list[Step]:
     """The region's ops, each with the values that can be dropped after it."""
     needed, steps = set(region.yielded), []
     for op in reversed(region):
@@ -54,19 +54,19 @@ def _plan(region: Region) -> list[_Step]:
             touched = {value for inner in op.walk() for value in inner.operands}.union(op.results)
             last_uses = [value for value in touched - needed if value.region is region and value.op is not None]
             hook, types = op.definition.hooks["evaluate"], [result.type for result in op.results]
-            steps.append(_Step(op, hook, op.definition.bodies_for(hook), types, last_uses))
+            steps.append(Step(op, hook, op.definition.bodies_for(hook), types, last_uses))
             needed |= touched
     return steps[::-1]
 
 
-class Simulator(Accesses):
+class Simulator(Atomics):
     """Implements `pyir.registry.Machine`. A step is one op, run once for a whole batch."""
 
     def __init__(self, kernel: Kernel, target: Target, grid: Grid, max_steps: int) -> None:
         super().__init__(target, grid, kernel)
         self._kernel = kernel
         self._max_steps = self._steps_left = max_steps
-        self._plans: dict[Region, list[_Step]] = {}
+        self._plans: dict[Region, list[Step]] = {}
         self._values: dict[Value, Any] = {}
         self._ended: Array | None = None
 
@@ -85,18 +85,22 @@ class Simulator(Accesses):
             values.append(Memory(repr(param.name), array.raw, argument.nbytes, _ALLOCATION_ALIGN, histories.get(array)))
         return values
 
+    def _batches(self) -> Iterator[tuple[int, int]]:
+        """The first block of each, and their number."""
+        blocks = math.prod(self.grid)
+        batch = max(1, min(_BATCH_THREADS // self.width, _BATCH_LDS_BYTES // max(self._kernel.lds_bytes(), 1)))
+        self.expect_trips(-(-blocks // batch), self._kernel.body)
+        return ((first, min(batch, blocks - first)) for first in range(0, blocks, batch))
+
     def execute(self, arguments: Sequence[Argument]) -> None:
         args = self._values_of(arguments)
-        body, blocks = self._kernel.body, math.prod(self.grid)
-        batch = max(1, min(_BATCH_THREADS // self.width, _BATCH_LDS_BYTES // max(self._kernel.lds_bytes(), 1)))
-        self.expect_trips(-(-blocks // batch), body)
         with np.errstate(all="ignore"):
-            for first in range(0, blocks, batch):
-                self.start_batch(first, min(batch, blocks - first))
+            for first, blocks in self._batches():
+                self.start_batch(first, blocks)
                 self._ended = None
-                self.run(body, args, self.active)
+                self.run(self._kernel.body, args, self.active)
 
-    def _steps(self, region: Region) -> list[_Step]:
+    def _steps(self, region: Region) -> list[Step]:
         if region not in self._plans:
             self._plans[region] = _plan(region)
         return self._plans[region]
@@ -134,7 +138,7 @@ class Simulator(Accesses):
             self.op = region.owner
         return [values[value] for value in region.yielded] if finished else None
 
-    def _step(self, step: _Step) -> None:
+    def _step(self, step: Step) -> None:
         op, values = step.op, self._values
         self.op = op
         try:

@@ -49,9 +49,28 @@ class Memory:
         destination, where = self._view(values.dtype, values.shape[-1], index)
         destination[where] = np.ascontiguousarray(values).view(destination.dtype)
 
+    def _cells(self, values: Array) -> Array:
+        """The memory as an array of things like each of `values`."""
+        size = values[0].nbytes
+        return self.data[: len(self.data) // size * size].view(values.dtype).reshape(-1, *values.shape[1:])
+
+    def compare_and_swap(self, index: Array, expected: Array, values: Array) -> Array:
+        """Each thread in turn writes its value if it finds what it expects. Gives what each found."""
+        cells = self._cells(values)
+        found: Array = cells[index]
+        turns = np.flatnonzero(np.isin(index, index[found == expected]))  # nothing changes the other cells
+        current, seen = dict(zip(index[turns].tolist(), found[turns].tolist(), strict=True)), []
+        for cell, wanted, value in zip(*(column[turns].tolist() for column in (index, expected, values)), strict=True):
+            seen.append(current[cell])
+            if seen[-1] == wanted:
+                current[cell] = value
+        found[turns], cells[list(current)] = np.array(seen, cells.dtype), np.array([*current.values()], cells.dtype)
+        return found
+
     def update(self, index: Array, values: Array, combine: Any) -> Array:
         """Apply `combine` to each element in turn, and give what each thread found there."""
-        cells = self.data[: len(self.data) // values.itemsize * values.itemsize].view(values.dtype)
+        cells = self._cells(values)
+        index = index // values[0].size
         order = np.argsort(index, kind="stable")
         targets, starts, counts = np.unique(index[order], return_index=True, return_counts=True)
         found = np.empty_like(values)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from pyir.ir import Array, Op
 from pyir.runtime.sim.clock import THREAD_BITS, Clock
+from pyir.runtime.sim.handoffs import Released
 
 _UNSORTED_SHARERS = 1 << 20
 
@@ -26,7 +28,7 @@ class Entries(NamedTuple):
 
 
 class Sharers:
-    """Each lane's own accesses to the cells that several lanes of one wave share."""
+    """Each thread's own accesses to the cells that it shares with others from which the clock tells it apart."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -43,7 +45,7 @@ class Sharers:
         """By cell, with the last access of each running thread."""
         if self._unsorted:
             found = Entries(*map(np.concatenate, zip(*self._parts, strict=True)))
-            found = found.at(found.times >= self._clock.batch_began)
+            found = found.at(found.times >= self._clock.forgets_before)
             found = found.at(np.lexsort((found.times, found.threads, found.cells)))
             is_last = (np.diff(found.cells, append=-1) != 0) | (np.diff(found.threads, append=-1) != 0)
             self._parts, self._unsorted = [found.at(is_last)], 0
@@ -75,7 +77,7 @@ class Log:
     """For one kind of access and each cell: the range of threads that no barrier has yet put in the past.
 
     The range and its last time are all that whole barriers need: none that spans the range lies between its
-    accesses. Part of a wave can order some lanes of a range and not others, and for that there are the sharers.
+    accesses. Part of a wave, or a release, can order some of a range and not the rest: for that there are sharers.
     """
 
     def __init__(self, cells: int, clock: Clock) -> None:
@@ -115,8 +117,8 @@ class Log:
         cells, threads = cells[positions], threads[positions]
         lowest, highest, times = self.lowest[cells], self.highest[cells], self.time[cells]
         others = np.where((lowest ^ threads) >= (highest ^ threads), lowest, highest)  # the farther end
-        if clock.lanes_differ and clock.has_wave_barriers:
-            is_shared = (lowest != highest) & clock.in_one_wave(others, threads)
+        if clock.is_partial:
+            is_shared = (lowest != highest) & clock.tells_apart(others, threads)
             rows, sharers = self._sharers.of(cells[is_shared])
             rows = np.concatenate([np.flatnonzero(~is_shared), np.flatnonzero(is_shared)[rows]])
             others = np.concatenate([others[~is_shared], sharers.threads])
@@ -137,7 +139,7 @@ class Log:
             lowest = np.where(kept, np.minimum(old_lowest, threads), threads)
             highest = np.where(kept, np.maximum(old_highest, threads), threads)
             if self._clock.has_wave_barriers:
-                joined = kept & (old_lowest == old_highest) & self._clock.in_one_wave(old_lowest, threads)
+                joined = kept & (old_lowest == old_highest) & self._clock.tells_apart(old_lowest, threads)
                 self._sharers.add(Entries(cells[joined], old_lowest[joined], self.time[cells[joined]]))
         # Threads come in rising order, and the last assignment to a cell stands.
         self.lowest[np.ascontiguousarray(cells[::-1])] = np.ascontiguousarray(lowest[::-1])
@@ -145,7 +147,7 @@ class Log:
         self.time[cells] = time
         if self._clock.has_wave_barriers and (kept is not None or (cells[1:] <= cells[:-1]).any()):
             lowest, highest = self.lowest[cells], self.highest[cells]
-            shared = np.flatnonzero((lowest != highest) & self._clock.in_one_wave(lowest, highest))
+            shared = np.flatnonzero((lowest != highest) & self._clock.tells_apart(lowest, highest))
             self._sharers.add(Entries(cells[shared], threads[shared], np.full(len(shared), time, np.int32)))
 
 
@@ -160,7 +162,15 @@ class Finding:
     op: Op | None = None
 
 
-_CONFLICTS = {"read": ("write", "atomic"), "write": ("write", "read", "atomic"), "atomic": ("write", "read")}
+ATOMIC_UPDATE, ATOMIC_READ, ATOMIC_WRITE = "atomic", "atomic read", "atomic write"
+_CONFLICTS = {
+    "read": ("write", ATOMIC_UPDATE, ATOMIC_WRITE),
+    "write": ("write", "read", ATOMIC_UPDATE, ATOMIC_READ, ATOMIC_WRITE),
+    ATOMIC_UPDATE: ("write", "read"),
+    ATOMIC_READ: ("write",),
+    ATOMIC_WRITE: ("write", "read"),
+}
+_INITIALISING = ("write", ATOMIC_WRITE)
 
 
 class AccessHistory:
@@ -172,6 +182,7 @@ class AccessHistory:
         self._initialised = initialised
         self._cell_bytes = 0
         self._logs: dict[str, Log] = {}
+        self.released: Released = {}
 
     @property
     def _cell_count(self) -> int:
@@ -197,8 +208,9 @@ class AccessHistory:
         for other_kind in _CONFLICTS[kind]:
             if other_kind in self._logs and (clash := self._logs[other_kind].clash(cells, threads)):
                 return finding(clash.position, other_kind, clash.other, self._clock.ops[clash.time])
-        if kind != "write" and not self._initialised:
-            unwritten = self._logs["write"].highest[cells] == 0 if "write" in self._logs else cells >= 0
+        if kind not in _INITIALISING and not self._initialised:
+            writes = [self._logs[each].highest[cells] == 0 for each in _INITIALISING if each in self._logs]
+            unwritten = functools.reduce(np.logical_and, writes) if writes else cells >= 0
             if unwritten.any():
                 return finding(int(unwritten.argmax()))
         if kind not in self._logs:

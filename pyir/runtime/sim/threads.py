@@ -8,9 +8,14 @@ from typing import NoReturn
 import numpy as np
 
 from pyir.ir import Array, Kernel, Op, SimulationError, Trait
+from pyir.ir.interfaces.memory import Ordered, ordering_of
+from pyir.ops.atomics import fence
 from pyir.runtime.arguments import Grid
 from pyir.runtime.sim.clock import THREAD_BITS, THREAD_MASK, Clock
+from pyir.runtime.sim.handoffs import HandoffClock
 from pyir.targets import Target
+
+DIVERGENT_BARRIER = "divergent barrier: others of its block wait here, but this thread never comes"
 
 
 class Threads:
@@ -24,8 +29,16 @@ class Threads:
         self.target = target
         self.grid = grid
         self.width = -(-block_size // target.wave_size) * target.wave_size
-        has_wave_barriers = any(op.has(Trait.WAVE_FENCE) for op in kernel.walk())
-        self.clock = Clock(target.wave_size, math.prod(grid), has_wave_barriers=has_wave_barriers)
+        ops = list(kernel.walk())
+        atomics = [op for op in ops if op.implements(Ordered)]
+        self.has_atomics = bool(atomics)
+        if any(ordering_of(op) != "relaxed" for op in atomics):
+            has_block_fence = any(op.definition is fence and op.attrs["scope"] == "block" for op in atomics)
+            scopes = ("device", "block") if has_block_fence else ("device",)
+            self.clock: Clock = HandoffClock(target.wave_size, math.prod(grid), self.width, scopes)
+        else:
+            has_wave_barriers = any(op.has(Trait.WAVE_FENCE) for op in ops)
+            self.clock = Clock(target.wave_size, math.prod(grid), has_wave_barriers=has_wave_barriers)
         self._thread = np.arange(self.width, dtype=np.int32)[None, :]
         self._existing = self._thread < block_size
 
@@ -92,8 +105,5 @@ class Threads:
         reached = np.asarray(self.active.any(axis=1))
         missing = np.broadcast_to(reached[:, None] & self._existing & ~self.active, self.shape)
         if missing.any():
-            self.fail(
-                int(self.ids[missing][0]),
-                "divergent barrier: others of its block wait here, but this thread never comes",
-            )
+            self.fail(int(self.ids[missing][0]), DIVERGENT_BARRIER)
         self.clock.sync_blocks(reached)

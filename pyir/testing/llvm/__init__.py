@@ -3,6 +3,12 @@
 It follows LLVM's language reference and the vendors' manuals, and shares nothing with `evaluate` hooks.
 """
 
-from pyir.testing.llvm import amdgcn, arithmetic, instructions, nvvm  # noqa: F401
+from pyir.testing.llvm import (  # noqa: F401
+    amdgcn,
+    arithmetic,
+    atomics,
+    instructions,
+    nvvm,
+)
 from pyir.testing.llvm.machine import execute as execute
 from pyir.testing.llvm.values import NoModel as NoModel

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import attrs
 import numpy as np
 
 from pyir.ir import Array
 from pyir.testing.llvm.machine import Machine, model
-from pyir.testing.llvm.values import NoModel, Type, Value, choose, concatenate, encode, reinterpret
+from pyir.testing.llvm.values import NoModel, Type, Value, choose, concatenate, reinterpret
 
 
 @model("br")
@@ -127,17 +126,22 @@ _ATOMICS: dict[str, Callable[[Value, Value], Array]] = {
 
 @model("atomicrmw")
 def _atomic(m: Machine, pointer: Value, value: Value) -> Value:
-    """Threads take turns at a cell in the order of their numbers."""
     if not (operations := m.instruction.flags & _ATOMICS.keys()):
         raise NoModel(f"there is no model of atomicrmw {' '.join(m.instruction.flags)}")
-    combine, type, addresses = _ATOMICS[min(operations)], value.type, addresses_of(m, pointer)
+    combine, type = _ATOMICS[min(operations)], value.type
+    return take_turns(m, pointer, type, lambda old: m.result(combine(old, value), old, value, type=type))
+
+
+def take_turns(m: Machine, pointer: Value, type: Type, update: Callable[[Value], Value]) -> Value:
+    """Threads update a cell in the order of their numbers. Gives what each found."""
+    addresses = addresses_of(m, pointer)
     cells = np.stack([addresses, (m.block * m.memory.is_lds(addresses)).astype(np.uint64)], axis=1)
     cells = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
-    seen, left = attrs.evolve(value, poison=None), m.active
+    seen, left = Value(type, np.zeros((1, type.lanes), type.storage)), m.active
     while left.any():
         turn = np.zeros_like(left)
         turn[np.flatnonzero(left)[np.unique(cells[left], return_index=True)[1]]] = True
         old = load(m, addresses, type, type.nbytes, turn)
-        _store(m, addresses, m.tainted(Value(type, encode(combine(old, value), type)), old, value), type.nbytes, turn)
+        _store(m, addresses, update(old), type.nbytes, turn)
         seen, left = choose(turn[:, None], old, seen), left & ~turn
     return seen

@@ -48,6 +48,7 @@ class Machine:
 
     instruction: Instruction
     active: Array
+    grid: Sequence[int]
 
     def __init__(self, function: Function, target: Target, threads: int, block_ids: Array) -> None:
         self.target, self.wave_size, self._function = target, target.wave_size, function
@@ -197,6 +198,7 @@ def execute(
     for first in range(0, math.prod(sizes), batch):
         numbers = np.arange(first, min(first + batch, math.prod(sizes)))
         machine = Machine(function, target, threads, np.stack(np.unravel_index(numbers, sizes, order="F"), axis=1))
+        machine.grid = sizes
         for parameter, argument in zip(function.parameters, arguments, strict=True):
             if isinstance(argument, np.ndarray):
                 data = argument.reshape(1, argument.size).view(np.uint8)

@@ -116,7 +116,7 @@ def _instruction(line: int, text: str) -> Instruction:
         stated = rest.partition(" [")[0]
         values, labels = map(list, zip(*re.findall(r"\[ ?(.+?), %([\w.$]+) ?\]", rest), strict=True))
         rest = ", ".join(f"{stated} {value}" for value in values)
-    elif name == "atomicrmw":
+    elif name in ("atomicrmw", "cmpxchg") or "atomic" in flags:
         rest = re.sub(r'(?: syncscope\("[^"]*"\))? (?:monotonic|acquire|release|acq_rel|seq_cst)', "", rest)
     elif cast := re.fullmatch(rf"(.+) to ({_TYPE})", rest):
         rest, stated = cast[1], cast[2]

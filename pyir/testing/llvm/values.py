@@ -53,6 +53,8 @@ def type_named(text: str) -> Type:
         return Type(int(text[1:]))
     if vector := re.fullmatch(r"<(\d+) x (.+)>", text):
         return attrs.evolve(type_named(vector[2]), lanes=int(vector[1]))
+    if outcome := re.fullmatch(r"\{ (i\d+), i1 \}", text):  # of a compare-and-swap, whose flag is held as wide
+        return attrs.evolve(type_named(outcome[1]), lanes=2)
     fields = [field.strip() for field in text.strip("{}").split(",")]
     if text.startswith("{") and len(set(fields)) == 1 and type_named(fields[0]).lanes == 1:
         return attrs.evolve(type_named(fields[0]), lanes=len(fields))
