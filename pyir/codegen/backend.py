@@ -98,12 +98,11 @@ class Job:
 
     def _run(self, *, assembly: bool) -> bytes:
         backend = self.target.backend
-        needed = [feature for intrinsic, feature in backend.optional_features if f"@{intrinsic}" in self.text]
         request = {
             "text": self.text,
             "triple": backend.triple,
             "cpu": self.target.processor,
-            "features": ",".join(filter(None, [backend.llvm_features, *needed])),
+            "features": backend.llvm_features,
             "pack": backend.pack_scalars,
             "linked": backend.driver_functions,
             "assembly": assembly,

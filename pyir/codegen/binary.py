@@ -30,10 +30,11 @@ class Binary:
     image: bytes
     _module: LLVMModule
     _job: Job
+    target: Target
 
-    @property
-    def target(self) -> Target:
-        return self._job.target
+    def runs_on_gpu(self, architecture: str) -> bool:
+        """Whether its code does. That of a kernel with an op such as `nvvm.wgmma` runs on no later GPU."""
+        return self._job.target.runs_on_gpu(architecture)
 
     @property
     def symbol(self) -> str:
@@ -106,14 +107,14 @@ def compile(
 def build_binary(kernel: Kernel, target: Target, pipeline: Steps | None, fast_math: bool) -> Binary:
     lowered = prepare(kernel, target, pipeline, until="lower", fast_math=fast_math)
     module = emit_module(lowered, target, fast_math=fast_math)
-    job = Job(module.text, target)
+    job = Job(module.text, target.using({tag for op in lowered.body.flatten() for tag in op.definition.targets}))
     try:
         image = job.assembly().encode() if target.backend.code_format == "ptx" else link(job.object_code())
     except CompileError as error:
         raise blamed(error, module.callees) from None
     if target.backend.code_format == "hsaco":
         _check_wave_size(image, target)
-    return Binary(lowered, image, module, job)
+    return Binary(lowered, image, module, job, target)
 
 
 def _check_wave_size(image: bytes, target: Target) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from pyir.codegen.addressing import address
@@ -57,6 +57,7 @@ class BodyEmitter:
         self.members = self.constant(-1, I32)
         self.declarations: dict[str, Callee] = {}
         self.buffers: dict[Op, SmemType] = {}
+        self.hidden: dict[Hashable, LLVMValue] = {}
         self.values: dict[Value, Any] = {}
         self._pooled_lds = pooled_lds
         self._blocks: dict[str, tuple[list[str], list[str]]] = {}
@@ -156,6 +157,9 @@ class BodyEmitter:
             return self.emit(type, f"getelementptr i8, ptr addrspace(3) {LDS_SYMBOL}0, i32 {offset}")
         return LLVMValue(type, f"{LDS_SYMBOL}{number}")
 
+    def hidden_parameter(self, key: Hashable) -> LLVMValue:
+        return self.hidden[key]
+
     def address(self, memory: Value, index: Value, element: ScalarType) -> LLVMValue:
         return address(self, memory, index, element)
 
@@ -243,7 +247,7 @@ class BodyEmitter:
 
     def _hide_from_scalar_loads(self, op: Op) -> None:
         """A scalar cache misses other waves' stores, yet LLVM would use it after a barrier or an acquire."""
-        sees_other_waves = not op.has(Trait.WAVE_FENCE)
+        sees_other_waves = not (op.has(Trait.WAVE_FENCE) or op.has(Trait.THREAD_FENCE))
         if sees_other_waves and self.target.workarounds.clobber_memory_at_barriers and self.reads_what_it_writes:
             self.statement('call void asm sideeffect "", "~{memory}"()')
 

@@ -11,6 +11,7 @@ from pyir.codegen.intrinsics import Callee
 from pyir.ir import I1, Kernel, Param, PtrType, ScalarType
 from pyir.ir.interfaces.memory import Ordered, ordering_of
 from pyir.ir.types import INT_OF_BITS
+from pyir.ops.nvidia.tensor_map import tensor_maps
 from pyir.passes.analysis import own_accesses, written_params
 from pyir.registry import LLVMValue, llvm_type
 from pyir.targets import Target
@@ -76,7 +77,11 @@ def emit_module(kernel: Kernel, target: Target, *, fast_math: bool) -> LLVMModul
     pooled = lds_bytes > (target.hardware.static_lds_bytes or lds_bytes)
     body = BodyEmitter(kernel, target, fast_math=fast_math, pooled_lds=pooled)
     parameters = [_parameter(param, number, body) for number, param in enumerate(_promised(kernel, body))]
-    if body.region(kernel.body, [value for _, value in parameters], body.members) is not None:
+    args = [value for _, value in parameters]
+    for number, array in enumerate(tensor_maps(kernel)):
+        parameters.append(array.declare(body, f"%map{number}"))
+        _, body.hidden[array] = parameters[-1]
+    if body.region(kernel.body, args, body.members) is not None:
         body.statement("ret void")
 
     if pooled:

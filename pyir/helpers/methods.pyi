@@ -11,6 +11,7 @@ from pyir.ir.constant import Constant
 from pyir.ir.graph import Value
 from pyir.ir.module import Function
 from pyir.ir.records import Type
+from pyir.ops.nvidia.wgmma import Matrix
 from pyir.ops.tile.window import Known
 from typing import Any
 
@@ -940,6 +941,8 @@ class _NvvmOps:
         dst: The LDS buffer
         groups: How many may stay in flight
         """
+    def fence_async_proxy(self) -> None:
+        """Show this thread's ordinary accesses to LDS to `wgmma` and to tensor copies. It goes before the barrier."""
     def from_fp8(self, x: Operand) -> Value:
         """Widen fp8 to f32.
 
@@ -952,6 +955,30 @@ class _NvvmOps:
 
         src: The LDS buffer
         index: Where this lane's row begins, in elements of src
+        """
+    def mbarrier_arrive(self, bars: Operand, index: Operand, mask: Operand | None = ..., *, expect_bytes: int = ...) -> None:
+        """Count this thread, and go on. Whoever waits for the phase comes after all that its wave has done so far.
+
+        bars: Each element is a barrier
+        index: Which barrier
+        mask: Threads where it is false do nothing
+        expect_bytes: The phase also waits for copies of this many bytes more
+        """
+    def mbarrier_init(self, bars: Operand, index: Operand, mask: Operand | None = ..., *, count: int) -> None:
+        """Start a barrier at phase 0. A block barrier must part this from its uses by other threads, earlier or later.
+
+        bars: Each element is a barrier
+        index: Which barrier
+        mask: Threads where it is false do nothing
+        count: How many threads arrive in each phase
+        """
+    def mbarrier_wait(self, bars: Operand, index: Operand, parity: Operand, mask: Operand | None = ...) -> None:
+        """Wait until the barrier's phase has the other parity. For a new barrier, a wait for parity 1 ends at once.
+
+        bars: Each element is a barrier
+        index: Which barrier
+        parity: Of the phase: 0 or 1
+        mask: Threads where it is false do nothing
         """
     def mma_f32_16x8x16_bf16(self, a: Operand, b: Operand, c: Operand) -> Value:
         """a · bᵀ + c for one whole wave: 16 by 8, over 16 products of bf16, summed in f32.
@@ -1003,11 +1030,78 @@ class _NvvmOps:
         lane: The lane to read, or the xor mask
         mode: idx reads that lane, bfly its own lane xor the mask
         """
+    def tma_load(self, buffer: Operand, index: Operand, bars: Operand, bar_index: Operand, mask: Operand | None = ..., ptr: Operand = ..., *window: Operand, box: Sequence[int], swizzle_bytes: int = ...) -> None:
+        """Begin to copy a box into LDS, with zeros for what lies outside the array. The barrier counts the whole box.
+
+        buffer: Holds the box, row after row; aligned to 128 bytes, and to 8 times swizzle_bytes
+        index: Where in it the box begins: at a multiple of 128 bytes
+        bars: Each element is a barrier
+        bar_index: Which barrier counts the bytes
+        mask: Threads where it is false do nothing
+        ptr: The array: a parameter, aligned to 16 bytes
+        window: The origin, then the array's sizes, then its strides in elements, each with a value for every axis. Sizes and strides follow from scalar parameters. The last stride is 1; the others, and the last value of the origin, are multiples of 16 bytes
+        box: What to copy of the last axes: at most 256 of each
+        swizzle_bytes: If not 0, the length of the box's rows, which are swizzled
+        """
+    def tma_store(self, buffer: Operand, index: Operand, mask: Operand | None = ..., ptr: Operand = ..., *window: Operand, box: Sequence[int], swizzle_bytes: int = ...) -> None:
+        """Begin to copy a box out of LDS, but for what lies beyond the array. Only a later kernel may touch the copy.
+
+        buffer: Holds the box, row after row; aligned to 128 bytes, and to 8 times swizzle_bytes
+        index: Where in it the box begins: at a multiple of 128 bytes
+        mask: Threads where it is false do nothing
+        ptr: The array: a parameter, aligned to 16 bytes
+        window: The origin, then the array's sizes, then its strides in elements, each with a value for every axis. Sizes and strides follow from scalar parameters. The last stride is 1; the others, and the last value of the origin, are multiples of 16 bytes
+        box: What to copy of the last axes: at most 256 of each
+        swizzle_bytes: If not 0, the length of the box's rows, which are swizzled
+        """
+    def tma_store_commit(self) -> None:
+        """Close a group: the stores that this thread has begun since its last commit."""
+    def tma_store_wait(self, *, groups: int = ...) -> None:
+        """Wait until all but this thread's newest groups have read their LDS. A block must not end before they have.
+
+        groups: How many may stay in flight
+        """
     def to_fp8(self, x: Operand, *, to: Type) -> Value:
         """Round to fp8, to nearest even.
 
         x: No NaN, and no larger than the largest fp8
         to: An fp8 format that the target has
+        """
+    def wgmma(self, sums: Operand, a: Operand, a_index: Operand | None = ..., b: Operand = ..., b_index: Operand = ..., *, a_matrix: Matrix | None = ..., b_matrix: Matrix, steps: Sequence[Sequence[int]] = ...) -> Value:
+        """Begin to add a · bᵀ to the sums, 32 bytes along K in each step. The four waves of a warpgroup run it together.
+
+        Factors are f16, bf16, OCP fp8 or 8-bit integers. The hardware sums fp8 with fewer bits than an f32 has.
+
+        sums: From wgmma_begin or wgmma
+        a: 64 rows: in LDS, or as a vector of 16 bytes for each step, laid out as sums are
+        a_index: Where in LDS it begins; the same in all four waves
+        b: n rows, in LDS
+        b_index: Where it begins; the same in all four waves
+        a_matrix: How a lies in LDS
+        b_matrix: How b lies in LDS
+        steps: For each step, what it adds to a_index and to b_index
+        """
+    def wgmma_begin(self, c: Operand | None = ..., *, n: int | None = ..., elem: Type = ...) -> Value:
+        """Sums for `wgmma` to add to.
+
+        Element i in lane l of wave w of the four lies in row 16w + l / 4 + 8 (i / 2 % 2),
+        and in column 8 (i / 4) + 2 (l % 4) + i % 2.
+
+        c: This thread's n / 2 addends; by default zeros, which cost nothing
+        n: Without c, the number of columns
+        elem: Without c, f32 or i32
+        """
+    def wgmma_commit(self) -> None:
+        """Close a group: the products that this warpgroup has begun since its last commit."""
+    def wgmma_end(self, sums: Operand) -> Value:
+        """The sums as a vector, once a wait has covered all their products.
+
+        sums: From wgmma_begin or wgmma
+        """
+    def wgmma_wait(self, *, groups: int = ...) -> None:
+        """Wait for all but the newest groups of products. Then this wave no longer reads their factors.
+
+        groups: How many may stay in flight
         """
 
 class _PartsOps:

@@ -202,7 +202,9 @@ def _parameter_promises(run: Verification) -> None:
 @kernel_check
 def _barriers_are_uniform(run: Verification) -> None:
     has_exits = any(Exit in definition.interfaces for definition in run.ops)
-    for op in run.ops_where(lambda definition: definition.effects.barrier):
+    for op in run.ops_where(
+        lambda definition: definition.effects.barrier and Trait.THREAD_FENCE not in definition.traits
+    ):
         if op.parent is None and not has_exits:
             continue  # every thread gets here, and the analysis has a cost
         level, cause = run.uniformity.control(op)

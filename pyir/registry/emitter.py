@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Protocol
 
 import attrs
@@ -99,6 +99,9 @@ class Emitter(Protocol):
         """A pointer to an element, in the form that addresses most cheaply."""
 
     def allocate(self, type: SmemType) -> LLVMValue: ...
+
+    def hidden_parameter(self, key: Hashable) -> LLVMValue:
+        """One that the launcher adds to the kernel's own, such as a tensor map."""
 
     def fresh(self, type: Type) -> LLVMValue:
         """A name to define later, for phis."""

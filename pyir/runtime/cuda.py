@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Mapping
-from ctypes import byref, c_int, c_void_p
+from collections.abc import Callable, Mapping, Sequence
+from ctypes import byref, c_int, c_uint32, c_uint64, c_void_p
 
 from pyir.ir.errors import DeviceError
 
@@ -38,13 +38,19 @@ SYMBOLS = {
     "device_attribute": "cuDeviceGetAttribute",
     "retain_primary_context": "cuDevicePrimaryCtxRetain",
     "set_function_attribute": "cuFuncSetAttribute",
+    "encode_tensor_map": "cuTensorMapEncodeTiled",
 }
+OPTIONAL = frozenset({"encode_tensor_map"})
 
 _COMPUTE_CAPABILITY_MAJOR, _COMPUTE_CAPABILITY_MINOR = 75, 76
 _MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97
 _JIT_ERROR_LOG_BUFFER, _JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 5, 6
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 _LOG_BYTES = 16384
+_MAP_BYTES, _MAP_ALIGN = 128, 64
+_MAP_TYPE_OF_BYTES = {1: 0, 2: 1, 4: 2, 8: 4}  # unsigned integers, as a copy only moves bits
+_MAP_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
+_NOT_INTERLEAVED, _PROMOTE_128_BYTES, _FILL_WITH_ZEROS = 0, 2, 0
 
 
 def library_candidates() -> list[str]:
@@ -84,3 +90,22 @@ def load_module(call: Callable[..., None], image: bytes) -> c_void_p:
 def allow_dynamic_lds(call: Callable[..., None], function: c_void_p, nbytes: int) -> None:
     # A kernel gets 48 KiB, static and dynamic together, unless it asks for more.
     call("set_function_attribute", function, _MAX_DYNAMIC_SHARED_SIZE_BYTES, nbytes)
+
+
+def tensor_map(
+    call: Callable[..., None],
+    address: int,
+    itemsize: int,
+    sizes: Sequence[int],
+    strides: Sequence[int],
+    box: Sequence[int],
+    swizzle_bytes: int,
+) -> bytes:
+    """The driver lists axes from the innermost on, and takes no stride for that one."""
+    rank, room = len(sizes), ctypes.create_string_buffer(_MAP_BYTES + _MAP_ALIGN)
+    start = ctypes.addressof(room) + -ctypes.addressof(room) % _MAP_ALIGN
+    array = c_void_p(address), (c_uint64 * rank)(*reversed(sizes)), (c_uint64 * rank)(*reversed(strides))
+    copied = (c_uint32 * rank)(*reversed(box)), (c_uint32 * rank)(*[1] * rank)
+    options = _NOT_INTERLEAVED, _MAP_SWIZZLES[swizzle_bytes], _PROMOTE_128_BYTES, _FILL_WITH_ZEROS
+    call("encode_tensor_map", c_void_p(start), _MAP_TYPE_OF_BYTES[itemsize], rank, *array, *copied, *options)
+    return ctypes.string_at(start, _MAP_BYTES)

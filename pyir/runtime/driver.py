@@ -13,7 +13,7 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any, Protocol
 
@@ -38,6 +38,7 @@ class Vendor(Protocol):
     END_OF_EXTRA: int  # closes the `extra` list of a launch
     CONTEXT_TYPE: type[c_int | c_void_p]
     SYMBOLS: dict[str, str]  # role -> C function
+    OPTIONAL: frozenset[str]  # the roles that a library may lack, since only kernels that it refuses need them
 
     def library_candidates(self) -> list[str]:
         """The libraries to try, best first."""
@@ -96,7 +97,9 @@ class Driver:
         library = _load_library(vendor)
         try:
             self.functions: dict[str, Callable[..., int]] = {
-                role: library[symbol] for role, symbol in vendor.SYMBOLS.items()
+                role: library[symbol]
+                for role, symbol in vendor.SYMBOLS.items()
+                if role not in vendor.OPTIONAL or hasattr(library, symbol)
             }
         except AttributeError as error:
             raise DeviceError(f"the {vendor.TITLE} is too old ({error}); {vendor.INSTALL_HINT}") from None
@@ -169,6 +172,18 @@ class Device:
                 vendor.allow_dynamic_lds(call, handle, dynamic_lds)
         function = Function(self, handle, symbol, block_size, dynamic_lds, registers.value, local_bytes.value)
         return self._functions.setdefault(key, function)
+
+    def tensor_map(
+        self,
+        address: int,
+        itemsize: int,
+        sizes: Sequence[int],
+        strides: Sequence[int],
+        box: Sequence[int],
+        swizzle_bytes: int,
+    ) -> bytes:
+        """CUDA's description of an array. `strides` count bytes, and leave out the last axis."""
+        return cuda.tensor_map(self._call, address, itemsize, sizes, strides, box, swizzle_bytes)
 
     def allocate(self, nbytes: int) -> int:
         """The address of `nbytes` of uninitialised device memory; 0 for no bytes."""
@@ -256,6 +271,9 @@ class _LaunchBuffers(threading.local):
         )
         # One attribute, because each look-up in a thread-local object is slow.
         self.all = memoryview(staging).cast("B"), size, byref(extra), context, byref(context)
+        self.pointers_to = functools.cache(
+            lambda offsets: (c_void_p * len(offsets))(*[ctypes.addressof(staging) + offset for offset in offsets])
+        )
 
 
 class Function:
@@ -299,12 +317,17 @@ class Function:
         self._get_context = device._driver.functions["get_context"]
         self._launch = device._driver.functions["launch"]
 
-    def launch(self, grid: tuple[int, int, int], arguments: bytes, stream: int = 0) -> None:
-        """Queues `grid` blocks. `arguments` is the parameters, naturally aligned, with no tail padding."""
+    def launch(
+        self, grid: tuple[int, int, int], arguments: bytes, stream: int = 0, offsets: tuple[int, ...] = ()
+    ) -> None:
+        """Queues `grid` blocks. `arguments` is the parameters, naturally aligned, with no tail padding.
+
+        Only the driver knows where it wants a parameter aligned to over 16 bytes, so then give each one's offset.
+        """
         staging, size, extra, context, context_pointer = self._per_thread.all
         if self._get_context(context_pointer) or context.value != self._context or self._driver.is_inherited:
             with self._device._made_current():
-                return self.launch(grid, arguments, stream)
+                return self.launch(grid, arguments, stream, offsets)
         x, y, z = grid
         size.value = nbytes = len(arguments)
         if (x | y | z) >> 31 or nbytes > _MAX_ARGUMENT_BYTES:  # ctypes would drop high bits silently
@@ -320,8 +343,8 @@ class Function:
             1,
             self._dynamic_lds,
             c_void_p(stream) if stream else None,
-            None,
-            extra if nbytes else None,
+            self._per_thread.pointers_to(offsets) if offsets else None,
+            extra if nbytes and not offsets else None,
         )
         if status:
             raise self._driver.error("launch", status, f" of {self.symbol!r}")

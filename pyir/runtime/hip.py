@@ -13,6 +13,7 @@ TITLE = "HIP runtime"
 INSTALL_HINT = "install ROCm 6 or later, and set ROCM_PATH if it is not in /opt/rocm"
 END_OF_EXTRA = 3
 CONTEXT_TYPE: type[c_int | c_void_p] = c_int  # HIP has a current device where CUDA has a current context
+OPTIONAL = frozenset[str]()
 SYMBOLS = {
     "init": "hipInit",
     "error_name": "hipDrvGetErrorName",

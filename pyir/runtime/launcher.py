@@ -9,6 +9,7 @@ from typing import Any
 
 from pyir.codegen import Binary
 from pyir.ir import Constant, Kernel, LaunchError, PtrType, SpillWarning
+from pyir.ops.nvidia.tensor_map import TensorMap, tensor_maps
 from pyir.runtime import tensors
 from pyir.runtime.arguments import (
     LEGACY_STREAM,
@@ -25,15 +26,20 @@ from pyir.runtime.arguments import (
 from pyir.runtime.driver import Device
 from pyir.runtime.guard import Guard
 from pyir.runtime.notices import warn
+from pyir.runtime.tensor_maps import MapEncoder
 
 _POINTER_BYTES = 8
 _UNSIGNED_OF_BYTES = {1: "B", 2: "H", 4: "I", 8: "Q"}
 
 
-def _layout(kernel: Kernel) -> struct.Struct:
-    """The parameters, each aligned to its size. A number goes as its bits, so only its type's size matters."""
+def _codes(kernel: Kernel) -> list[str]:
+    """The parameters for `struct`. A number goes as its bits, so only its type's size matters."""
     sizes = [_POINTER_BYTES if isinstance(p.type, PtrType) else p.type.element.nbytes for p in kernel.params]
-    return struct.Struct("@" + "".join(_UNSIGNED_OF_BYTES[size] for size in sizes))
+    return [_UNSIGNED_OF_BYTES[size] for size in sizes]
+
+
+def _offsets(codes: Sequence[str]) -> tuple[int, ...]:
+    return tuple(struct.calcsize("".join(codes[: i + 1])) - struct.calcsize(code) for i, code in enumerate(codes))
 
 
 def _names_no_stream(value: Any) -> bool:
@@ -49,6 +55,8 @@ class Launcher:
         if report.lds_bytes > device.lds_bytes:
             needs = f"{kernel.name} needs {report.lds_bytes} bytes of LDS"
             raise LaunchError(f"{needs}, but {device.name} gives a block at most {device.lds_bytes}")
+        if not binary.runs_on_gpu(device.architecture):
+            raise LaunchError(f"{kernel.name} uses instructions that only {binary.target} has, and not {device.name}")
         threads = kernel.threads(binary.target)
         function = device.load(binary.image, binary.symbol, block_size=threads, dynamic_lds=binary.dynamic_lds)
         if report.spills is None and function.local_bytes:  # the driver allocated the registers, so only it knows
@@ -57,11 +65,17 @@ class Launcher:
         self.device, self._target, self._threads = device, binary.target, threads
         self._signature = Signature(kernel, binary.written)
         self._guard: Guard | None = None
-        self._launch, self._pack = function.launch, _layout(kernel).pack
+        self._maps = [MapEncoder(kernel, array, device) for array in tensor_maps(kernel)]
+        codes = [*_codes(kernel), *[f"{TensorMap.NBYTES}s"] * len(self._maps)]
+        self._launch, self._pack = function.launch, struct.Struct("".join(codes)).pack
+        self._offsets = _offsets(codes) if self._maps else ()
 
     def queue(self, grid: Grid, words: Sequence[int], stream: int) -> None:
         """Every launch ends here. `words` has each array's address and each number's bits, and is not checked."""
-        self._launch(grid, self._pack(*words), stream)
+        if self._maps:
+            self._launch(grid, self._pack(*words, *[encode(words) for encode in self._maps]), stream, self._offsets)
+        else:
+            self._launch(grid, self._pack(*words), stream)
 
     def launch_again(self, grid: object, args: Sequence[Any], device: object, stream: int | None) -> bool:
         """Queue a call that is like one already checked. Gives False for any other, and has then done nothing."""

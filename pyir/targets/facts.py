@@ -19,8 +19,8 @@ class Backend:
     llvm_processor: str = ""
     """The GPU's name to LLVM and to the driver, if that is not the target's name."""
     llvm_features: str = ""
-    optional_features: tuple[tuple[str, str], ...] = ()
-    """The start of an intrinsic's name, and a feature that only kernels which call it get: it needs a newer driver."""
+    optional_features: tuple[tuple[str, str, str], ...] = ()
+    """A tag of ops, then the processor, if another, and the LLVM feature that only a kernel with such an op gets."""
     calling_convention: str
     kernel_attributes: str
     """With `{threads}` for the block's size."""

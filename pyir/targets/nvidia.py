@@ -14,7 +14,7 @@ DEFAULTS = Defaults(
         code_format="ptx",
         triple="nvptx64-nvidia-cuda",
         llvm_features="+ptx78",
-        optional_features=(("llvm.nvvm.mma.m16n8k32.row.col.f32", "+ptx84"),),
+        optional_features=(("hopper", "sm_90a", "+ptx80"), ("fp8-mma", "", "+ptx84")),
         calling_convention="ptx_kernel",
         kernel_attributes='"nvvm.reqntid"="{threads}"',
         driver_functions=("vprintf", "malloc", "free", "__assertfail"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Literal
 
 import attrs
@@ -74,6 +74,17 @@ class Target:
     def has(self, tag: str) -> bool:
         """Whether `tag` is this target's name, its processor, its vendor or one of its features."""
         return tag in self.features or tag == self.name or tag == self.vendor or tag == self.processor
+
+    def using(self, tags: Container[str]) -> Target:
+        """What to compile for, if the kernel's ops ask for these tags."""
+        backend = self.backend
+        for tag, processor, feature in backend.optional_features:
+            if tag in tags:
+                features = ",".join(filter(None, [backend.llvm_features, feature]))
+                backend = attrs.evolve(
+                    backend, llvm_processor=processor or backend.llvm_processor, llvm_features=features
+                )
+        return self if backend is self.backend else attrs.evolve(self, backend=backend)
 
     def runs_on_gpu(self, architecture: str) -> bool:
         """Whether this target's code runs on a GPU that its driver calls `architecture`. PTX runs on later GPUs too."""

@@ -19,6 +19,7 @@ from tests.ops import test_matrix as matrix
 from tests.ops import test_schedule_hints as hints
 
 HOOKED = [op for op in map(pyir.registry.get, pyir.registry.names()) if "lower" in op.hooks]
+HOOKED = [op for op in HOOKED if "hopper" not in op.targets]  # the interpreter reads no inline PTX
 
 
 def fp8_pairs(device):

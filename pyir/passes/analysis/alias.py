@@ -72,7 +72,7 @@ def own_accesses(op: Op) -> Iterable[Access]:
         Access(value, writes)
         for arg, value in op.definition.named_operands(op)
         for writes, names in ((False, effects.reads), (True, effects.writes))
-        if arg.name in names
+        if arg.name in names and not isinstance(value.type, DataType)  # an operand may be memory or registers
     ]
     if ordering_of(op) != "relaxed":
         return [*named, _BY_OTHERS]

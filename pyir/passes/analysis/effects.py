@@ -28,7 +28,8 @@ def is_removable(op: Op) -> bool:
 def is_plain_barrier(op: Op) -> bool:
     """Whether `op` does nothing but wait for other threads."""
     effects = op.definition.effects
-    return effects.barrier and not (effects.reads or effects.writes or op.results or op.regions)
+    does_more = effects.reads or effects.writes or op.results or op.regions or op.has(Trait.THREAD_FENCE)
+    return effects.barrier and not does_more
 
 
 def is_block_barrier(op: Op) -> bool:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 
 import attrs
 
-from pyir.ir import Kernel, Op, PtrType, Value
+from pyir.ir import Kernel, Op, PtrType, Trait, Value
 from pyir.ir.variables import is_variable
-from pyir.passes.analysis.alias import is_distinct_object, own_accesses, root_of
+from pyir.passes.analysis.alias import Access, is_distinct_object, own_accesses, root_of
 
 _ANYTHING = -1
 _PLAIN_POINTERS = 1
@@ -36,6 +37,7 @@ class Footprints:
     """The footprints of one kernel's ops."""
 
     def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
         self._classes: dict[Value | None, int] = {None: _ANYTHING}
         self._roots: dict[Value, Value] = {}
         for param, value in zip(kernel.params, kernel.body.args, strict=True):
@@ -51,10 +53,18 @@ class Footprints:
             classes[memory] = classes[root]
         return classes[memory]
 
+    @functools.cached_property
+    def _asynchronous(self) -> list[Access]:
+        return [access for op in self._kernel.walk() if op.has(Trait.ASYNCHRONOUS) for access in own_accesses(op)]
+
+    def _accesses(self, op: Op) -> Iterable[Access]:
+        """An asynchronous access may happen as late as any fence that could wait for it."""
+        return [*own_accesses(op), *self._asynchronous] if op.has(Trait.THREAD_FENCE) else own_accesses(op)
+
     def of(self, ops: Iterable[Op]) -> Footprint:
         """What `ops` themselves read and write."""
         reads = writes = 0
-        for access in (access for op in ops for access in own_accesses(op)):
+        for access in (access for op in ops for access in self._accesses(op)):
             if access.writes:
                 writes |= self._class_of(access.memory)
             else:

@@ -8,6 +8,7 @@ vector clocks. A thread's id is `(block + 1) << 10 | thread`, so shifts give its
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -34,6 +35,7 @@ class Clock:
         self._wave_synced: Array | None = None
         # [block, wave, lane, other]: what the other lane did before this time comes before what the lane does now.
         self._lane_clocks: Array | None = None
+        self.orders_by_phases: Callable[[Array, Array, Array, Array], Array] | None = None
 
     def suspend(self) -> Self:
         """What `resume` needs to go on with the running batch after others."""
@@ -51,6 +53,13 @@ class Clock:
     def tells_apart(self, first: Array, second: Array) -> Array:
         """Whether such order can hold between these threads."""
         return self.in_one_wave(first, second)
+
+    def position(self, threads: Array) -> tuple[Array, Array]:
+        """The block within the batch, and the thread within the block."""
+        return (threads - self._first_id) >> THREAD_BITS, threads & THREAD_MASK
+
+    def wave_of(self, threads: Array) -> Array:
+        return (threads & THREAD_MASK) >> self._wave_bits
 
     def tick(self, op: Op) -> int:
         self.ops.append(op)
@@ -82,7 +91,7 @@ class Clock:
     def orders_range(self, lowest: Array, highest: Array, time: Array, threads: Array) -> Array:
         """Whether accesses by `lowest` to `highest`, the last at `time`, come before one by `threads` now.
 
-        It counts only the barriers that a whole block or wave has passed.
+        It counts only the barriers that a whole block or wave has passed, and those in LDS.
         """
         differing = (lowest ^ threads) | (highest ^ threads)
         local = threads - self._first_id
@@ -90,6 +99,9 @@ class Clock:
         result |= (differing >> THREAD_BITS == 0) & (self._block_synced[local >> THREAD_BITS] > time)
         if self._wave_synced is not None:
             result |= (differing >> self._wave_bits == 0) & (self._wave_synced.take(local >> self._wave_bits) > time)
+        if self.orders_by_phases is not None:
+            rest = np.flatnonzero(~result & (differing >> THREAD_BITS == 0))
+            result[rest] = self.orders_by_phases(lowest[rest], highest[rest], time[rest], threads[rest])
         return result
 
     def orders(self, others: Array, time: Array, threads: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from pyir.ir import Array
 from pyir.ir.interfaces.memory import ACQUIRING, RELEASING
-from pyir.runtime.sim.clock import THREAD_BITS, THREAD_MASK, Clock
+from pyir.runtime.sim.clock import THREAD_BITS, Clock
 from pyir.runtime.sim.knowledge import Knowledge
 
 Released = dict[int, int]
@@ -43,9 +43,6 @@ class HandoffClock(Clock):
     def tells_apart(self, first: Array, second: Array) -> Array:
         return np.ones(len(first), np.bool_)
 
-    def _place(self, threads: Array) -> tuple[Array, Array]:
-        return (threads - self._first_id) >> THREAD_BITS, threads & THREAD_MASK
-
     def _key(self, threads: Array, level: int) -> Array:
         dropped_bits = (0, self._wave_bits, THREAD_BITS)[level]
         return ((threads.astype(np.int64) >> dropped_bits) << 2) | level
@@ -69,7 +66,7 @@ class HandoffClock(Clock):
 
     def _now(self, threads: Array) -> Array:
         """The clock of all that comes before what these threads do next."""
-        add, (block, thread) = self._knowledge.with_fact, self._place(threads)
+        add, (block, thread) = self._knowledge.with_fact, self.position(threads)
         clocks = add(self._known[block, thread], self._key(threads, _THREAD), np.full(len(threads), len(self.ops)))
         synced = self._block_synced[block]
         clocks = add(clocks, self._key(threads, _BLOCK), synced)
@@ -85,12 +82,12 @@ class HandoffClock(Clock):
         return clocks
 
     def _learn(self, clocks: Array, threads: Array, more: Array) -> None:
-        place = self._place(threads)
+        place = self.position(threads)
         clocks[place] = self._knowledge.join(clocks[place], more)
         self._has_acquired |= clocks is self._known and bool(more.any())
 
     def fence(self, threads: Array, ordering: str, scope: str) -> None:
-        scopes, place = dict.fromkeys(("block", scope)), self._place(threads)
+        scopes, place = dict.fromkeys(("block", scope)), self.position(threads)
         if ordering in ACQUIRING:
             for each in scopes:
                 self._learn(self._known, threads, self._seen[each][place])
@@ -128,7 +125,7 @@ class HandoffClock(Clock):
         if ordering in RELEASING:
             return self._now(threads)
         # The atomic comes after the fence, but whoever has read it has it in the past too.
-        fenced, now = self._fenced[scope][self._place(threads)], len(self.ops)
+        fenced, now = self._fenced[scope][self.position(threads)], len(self.ops)
         return self._knowledge.with_fact(fenced, self._key_of_access(threads, now - 1), (fenced != 0) * now)
 
     def _take_turns(self, released: Released, cells: Array, offered: Array) -> Array:
@@ -143,7 +140,7 @@ class HandoffClock(Clock):
         return found
 
     def orders(self, others: Array, time: Array, threads: Array) -> Array:
-        result, clocks = super().orders(others, time, threads), self._known[self._place(threads)]
+        result, clocks = super().orders(others, time, threads), self._known[self.position(threads)]
         if (undecided := ~result & (clocks != 0)).any():
             others, time = others[undecided], time[undecided]
             keys = [

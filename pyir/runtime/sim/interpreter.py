@@ -27,7 +27,7 @@ from pyir.ir.interfaces import Yield
 from pyir.ir.records import part_types
 from pyir.registry.definition import as_results
 from pyir.runtime.arguments import Argument, DeviceArray, Grid, HostArray
-from pyir.runtime.sim.atomics import Atomics
+from pyir.runtime.sim.asynchronous import Asynchronous
 from pyir.runtime.sim.memory import Memory
 from pyir.runtime.sim.races import AccessHistory
 from pyir.targets import Target
@@ -59,7 +59,7 @@ def _plan(region: Region) -> list[Step]:
     return steps[::-1]
 
 
-class Simulator(Atomics):
+class Simulator(Asynchronous):
     """Implements `pyir.registry.Machine`. A step is one op, run once for a whole batch."""
 
     def __init__(self, kernel: Kernel, target: Target, grid: Grid, max_steps: int) -> None:
