@@ -119,7 +119,7 @@ class Asynchronous(Atomics):
         traffic.channel[words], traffic.write_time[words] = channel, len(self.clock.ops) - 1
         traffic.storer[words] = 0 if by_proxy else chunks.threads[:, None]
 
-    def _begin(self, chunks: Chunks, kind: str, queue: str | None, by_proxy: bool) -> None:
+    def _take_off(self, chunks: Chunks, kind: str, queue: str | None, by_proxy: bool) -> None:
         if chunks.memory.block_stride or chunks.memory in self._traffic:
             self._check_flights(chunks, kind)
         self._record(chunks, kind)
@@ -134,7 +134,7 @@ class Asynchronous(Atomics):
             super()._track(chunks.memory, kind, chunks.offsets, 1, chunks.size, chunks.threads)
 
     def read_chunks(self, chunks: Chunks, queue: str | None = None, *, by_proxy: bool = False) -> Array:
-        self._begin(chunks, "read", queue, by_proxy)
+        self._take_off(chunks, "read", queue, by_proxy)
         if queue is not None:
             traffic, words = self._traffic_of(chunks.memory), chunks.words()
             np.add.at(traffic.readers, words.ravel(), np.int32(1))
@@ -142,7 +142,7 @@ class Asynchronous(Atomics):
         return chunks.memory.read(chunks.offsets, np.uint8, chunks.size)
 
     def _write(self, chunks: Chunks, data: Array, queue: str | None, channel: int, by_proxy: bool) -> None:
-        self._begin(chunks, "write", queue, by_proxy)
+        self._take_off(chunks, "write", queue, by_proxy)
         data = np.ascontiguousarray(data).view(np.uint8).reshape(-1, chunks.size)
         chunks.memory.write(chunks.offsets, data)
         self._note_write(chunks, channel, by_proxy=by_proxy)
@@ -165,12 +165,12 @@ class Asynchronous(Atomics):
         for flight in own.flights:
             ends = flight.groups < own.ended[self.clock.position(flight.chunks.threads)]
             if ends.any():
-                self._end(flight, flight.chunks.at(ends))
+                self._land(flight, flight.chunks.at(ends))
             if not ends.all():
                 left.append(attrs.evolve(flight, chunks=flight.chunks.at(~ends), groups=flight.groups[~ends]))
         own.flights = left
 
-    def _end(self, flight: Flight, chunks: Chunks) -> None:
+    def _land(self, flight: Flight, chunks: Chunks) -> None:
         wait, self.op = self.op, self.clock.ops[flight.time]  # a later race is with the op that began it
         self._record(chunks, flight.kind)
         self.op = wait
