@@ -1409,6 +1409,16 @@ class _VfOps(VFDialect):
         mask: The active lanes
         mode: Inactive lanes become 0, or keep their old value
         """
+    def Addc(self, src0: Operand, src1: Operand, carry_in: Operand, dst: Operand, carry_out: Operand, mask: Operand) -> Value:
+        """In each active lane, a + b + c.
+
+        src0: The left operand, a
+        src1: The right operand, b
+        carry_in: c, which is 1 in its active lanes
+        dst: The low 32 bits of the sum
+        carry_out: The active lanes whose sum, as unsigned, has a 33rd bit
+        mask: The active lanes
+        """
     def Adds(self, src: Operand, dst: Operand, mask: Operand, scalar: Operand, *, mode: str = ...) -> Value:
         """In each active lane, d = a + s.
 
@@ -1458,6 +1468,16 @@ class _VfOps(VFDialect):
         layout: Which of the narrow lanes that share a wide lane's bytes is meant
         round_mode: How to round
         saturate: ON clamps to the finite range, and makes NaN 0
+        """
+    def ClearSpr(self, spr: Operand) -> None:
+        """Set AR to 0.
+
+        spr: The special-purpose registers
+        """
+    def CreateAddrReg(self, *terms: Operand) -> Value:
+        """The sum of each index times its stride, as an i64, to be the offset of an aligned access.
+
+        terms: An index and its stride, for each of one to four loops
         """
     def CreateMask(self, *, pattern: str = ..., dtype: Type = ...) -> Value:
         """A mask of all lanes, none (ALLF), the first n (VLn), half (H) or quarter (Q), or every third or fourth.
@@ -1526,7 +1546,7 @@ class _VfOps(VFDialect):
         layout: From f16, take the even lanes or the odd ones
         """
     def Gather(self, src: Operand | None = ..., index: Operand = ..., dst: Operand = ..., mask: Operand | None = ..., tile: Operand | None = ..., *, data_copy_mode: str = ...) -> Value:
-        """Each active lane takes tile[index], a byte being zero-extended to 16 bits, or src[index mod lanes].
+        """Each active lane takes tile[index], zero-extended to the index's width, or src[index mod lanes].
 
         src: The register to read, in place of a tile
         index: An unsigned index for each lane
@@ -1545,6 +1565,17 @@ class _VfOps(VFDialect):
         scalar: The right operand of all lanes, in place of src1
         cmp_dtype: Reinterpret the registers' bytes as this dtype
         """
+    def GetMaskSpr(self, spr: Operand, *, width: str = ...) -> Value:
+        """A mask in which every bit of lane i is bit i of the vector mask.
+
+        spr: The special-purpose registers
+        width: The lanes' width; B32 reads the low 64 bits
+        """
+    def GetSpr(self, spr: Operand) -> Value:
+        """AR, as an i32: the bytes that StoreUnalign has appended without a count since ClearSpr.
+
+        spr: The special-purpose registers
+        """
     def Gt(self, src0: Operand, src1: Operand | None = ..., dst: Operand = ..., mask: Operand = ..., scalar: Operand | None = ..., *, cmp_dtype: Type | None = ...) -> Value:
         """A mask of the active lanes in which the left operand is greater than the right.
 
@@ -1554,6 +1585,15 @@ class _VfOps(VFDialect):
         mask: The active lanes
         scalar: The right operand of all lanes, in place of src1
         cmp_dtype: Reinterpret the registers' bytes as this dtype
+        """
+    def Histograms(self, src: Operand, dst: Operand, mask: Operand, *, bin_type: str = ..., hist_type: str = ...) -> Value:
+        """Add to each lane of dst the number of active bytes that equal its bin or, by default, are at most that.
+
+        src: Its 256 bytes are the samples
+        dst: The counts, which it adds to
+        mask: The active bytes
+        bin_type: Whether lane n is the bin of n, or of n + 128
+        hist_type: Whether a bin counts smaller samples too
         """
     def Interleave(self, src0: Operand, src1: Operand, dst0: Operand, dst1: Operand, *, dtype: Type | None = ...) -> Value:
         """dst0 followed by dst1 takes lanes from src0 and src1 in turn.
@@ -1888,6 +1928,13 @@ class _VfOps(VFDialect):
         dst: The result
         mask: The active lanes
         """
+    def SetMaskSpr(self, spr: Operand, high: Operand, low: Operand) -> None:
+        """Set the vector mask.
+
+        spr: The special-purpose registers
+        high: Bits 64 to 127
+        low: Bits 0 to 63
+        """
     def ShiftLeft(self, src0: Operand, src1: Operand | None = ..., dst: Operand = ..., mask: Operand = ..., scalar: Operand | None = ..., *, mode: str = ...) -> Value:
         """Shift each active lane left. A count past the width gives 0.
 
@@ -1908,6 +1955,8 @@ class _VfOps(VFDialect):
         scalar: One count for all lanes, in place of src1
         mode: Inactive lanes become 0, or keep their old value
         """
+    def SpecialRegisters(self) -> Value:
+        """Declare the special-purpose registers, with AR at 0 and every bit of the vector mask set."""
     def Sqrt(self, src: Operand, dst: Operand, mask: Operand, *, mode: str = ...) -> Value:
         """In each active lane, d = the square root of a, correctly rounded.
 
@@ -1916,12 +1965,13 @@ class _VfOps(VFDialect):
         mask: The active lanes
         mode: Inactive lanes become 0, or keep their old value
         """
-    def Squeeze(self, src: Operand, dst: Operand, mask: Operand, *, gather_mode: str = ...) -> Value:
+    def Squeeze(self, src: Operand, dst: Operand, mask: Operand, spr: Operand | None = ..., *, gather_mode: str = ...) -> Value:
         """Move the active lanes to the front, in order. The rest become 0.
 
         src: The lanes to compact
         dst: The result
         mask: The active lanes
+        spr: For STORE_REG: keeps the byte count for StoreUnalign
         gather_mode: Whether to keep the byte count
         """
     def Store(self, src: Operand, tile: Operand, count: Operand | None = ..., *, post_update: bool = ...) -> None:
@@ -1946,14 +1996,15 @@ class _VfOps(VFDialect):
         block_stride: In block mode, the distance between blocks, in blocks
         repeat_stride: In block mode, the step of post_update, in blocks
         """
-    def StoreUnalign(self, src: Operand, staging: Operand, tile: Operand, count: Operand | None = ..., *, post_update: bool = ...) -> None:
-        """Append a register's first lanes at the cursor. StoreUnalignPost must follow.
+    def StoreUnalign(self, src: Operand, staging: Operand, tile: Operand, count: Operand | None = ..., spr: Operand | None = ..., *, post_update: bool = ...) -> None:
+        """Append a register's first lanes, or a bit for each lane of a mask. StoreUnalignPost must follow.
 
-        src: The lanes to store
+        src: The lanes to store, or a mask
         staging: The staging register
         tile: The memory, or a cursor into it
         count: How many lanes
-        post_update: Advance the cursor past what is stored
+        spr: In place of count: store what was last squeezed, AR bytes on
+        post_update: Advance the cursor, or with spr AR, past what is stored
         """
     def StoreUnalignPost(self, staging: Operand, tile: Operand, stride: Operand | None = ..., *, post_update: bool = ...) -> None:
         """End a run of StoreUnalign.
@@ -1971,6 +2022,16 @@ class _VfOps(VFDialect):
         dst: The result, d
         mask: The active lanes
         mode: Inactive lanes become 0, or keep their old value
+        """
+    def Subc(self, src0: Operand, src1: Operand, carry_in: Operand, dst: Operand, carry_out: Operand, mask: Operand) -> Value:
+        """In each active lane, a + ~b + c: a - b if c is 1. A borrow is a carry of 0.
+
+        src0: The left operand, a
+        src1: The right operand, b
+        carry_in: c, which is 1 in its active lanes
+        dst: The low 32 bits of the sum
+        carry_out: The active lanes whose sum, as unsigned, has a 33rd bit
+        mask: The active lanes
         """
     def Subs(self, src: Operand, dst: Operand, mask: Operand, scalar: Operand, *, mode: str = ...) -> Value:
         """In each active lane, d = a - s.
@@ -1997,6 +2058,12 @@ class _VfOps(VFDialect):
         src: Narrow lanes
         dst: Twice as wide
         part: Which half of the narrow register
+        """
+    def Unsqueeze(self, dst: Operand, mask: Operand) -> Value:
+        """Each lane, active or not, takes the number of active lanes below it.
+
+        dst: The counts
+        mask: The lanes to count
         """
     def UpdateMask(self, scalar: Operand, *, dtype: Type = ...) -> Value:
         """A mask of the first `scalar` lanes, or of all if there are fewer. A negative count enables all.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from pyir.ir.effects import Effects, Trait, Uniformity
-from pyir.ir.errors import RegistrationError, UnknownNameError, suggestion, unknown_name, unknown_operation
+from pyir.ir.errors import RegistrationError, suggestion, unknown_name, unknown_operation
 from pyir.ir.graph import Attributes
 from pyir.ir.hooks import hooks
 from pyir.ir.records import TYPE_CONSTRUCTORS, part_types
@@ -19,7 +19,6 @@ from pyir.targets import target_tags
 
 OPS: dict[str, OpDef] = {}
 METHODS: dict[str, OpDef] = {}
-UNSUPPORTED: dict[str, str] = {}  # names that a dialect's users may expect, and what to tell them
 _OP_NAME = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+", re.ASCII)
 
 
@@ -167,8 +166,6 @@ def get(name: str) -> OpDef:
     if isinstance(name, str) and name not in OPS:
         load_plugins()
     if not isinstance(name, str) or name not in OPS:
-        if isinstance(name, str) and name in UNSUPPORTED:
-            raise UnknownNameError(f"{name}: {UNSUPPORTED[name]}")
         raise unknown_operation("op", name, OPS)
     return OPS[name]
 

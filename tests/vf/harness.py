@@ -42,7 +42,10 @@ def _edge_values(dtype):
         near_powers = [
             sign * 2**power + step for power in (7, 8, 11, 15, 16, 24) for sign in (1, -1) for step in (-1, 0, 1)
         ]
-        return np.array([0, 1, -1, 2, limits.min, limits.max, *near_powers]).astype(dtype.dtype)
+        # Halfway between two floats of 8 or of 24 digits, and beside that by less than an f64 can tell.
+        near_ties = [2**62 + 2**half + step for half in (54, 38) for step in (-1, 0, 1)] * (dtype.bits == 64)
+        values = [0, 1, -1, 2, limits.min, limits.max, *near_powers, *near_ties, *[-tie for tie in near_ties]]
+        return np.array([value % 2**64 for value in values], np.uint64).astype(dtype.dtype)
     info = finfo(dtype.dtype)
     sizes = [0, 1, 0.5, 1.5, 2.5, 255.5, 257, 65504, 65520, 2**31, 2**32 + 512, 2**-25, np.inf, np.nan]
     sizes += [float(size) for size in (info.max, info.smallest_normal, info.smallest_subnormal)]

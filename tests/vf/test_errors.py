@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pyir
-from pyir import BF16, F16, F32, I1, I8, I16, I32, I64, U8, U16, IRBuilder, PtrType
+from pyir import BF16, F16, F32, I1, I8, I16, I32, U8, U16, IRBuilder, PtrType
 
 CORE = {
     "vf_scope_enter vf_scope_exit": ("", ""),
@@ -80,9 +80,9 @@ def reg(t, dtype):
 
 @cases(
     (lambda t: t.vf.Add(t.x, t.h, t.y, t.k), "vf.Add: operand src1 must be vreg<f32> like src0, got vreg<f16>"),
-    (lambda t: t.vf.Add(t.x, t.y, t.k), "vf.Add: operand dst must be a register, got vmask"),
+    (lambda t: t.vf.Add(t.x, t.y, t.k), "vf.Add: operand dst must be a register of any dtype but fp8, got vmask"),
     (lambda t: t.vf.Add(t.x, t.y, mask=t.k), "vf.Add: operand dst is missing"),
-    (lambda t: t.vf.Add(t.x, 1.0, t.y, t.k), "vf.Add: operand src1 must be a register, got f32"),
+    (lambda t: t.vf.Add(t.x, 1.0, t.y, t.k), "vf.Add: operand src1 must be a register of any dtype but fp8, got f32"),
     (lambda t: t.vf.Add(t.x, t.y, t.x, t.y), "vf.Add: operand mask must be a mask, got vreg<f32>"),
     (lambda t: t.vf.Add(t.x, t.y, t.x, t.k, mode="merging"), "mode cannot be 'merging'; did you mean 'MERGING'?"),
     (lambda t: t.vf.Ln(t.i, t.i, t.k), "vf.Ln: operand src must be a register of f16, bf16 or f32, got vreg<i32>"),
@@ -100,6 +100,11 @@ def reg(t, dtype):
     (lambda t: t.vf.Cast(t.h, t.x, t.k, saturate="ON"), "from f16 to f32, saturate must be OFF, got ON"),
     (lambda t: t.vf.Select(t.x, t.h, t.y, t.k), "src_false must be a register of 32-bit lanes like dst, got vreg<f16>"),
     (lambda t: t.vf.Or(t.k, t.x, t.k, t.k), "vf.Or: operand src1 must be vmask like src0, got vreg<f32>"),
+    (lambda t: t.vf.Squeeze(t.x, t.x, t.k, gather_mode="STORE_REG"), "STORE_REG and operand spr"),
+    (lambda t: t.vf.StoreUnalign(t.x, t.vf.UnalignRegForStore(), t.p), "it takes either a count or spr"),
+    (lambda t: t.vf.CreateAddrReg(1, 64, 2), "one to four pairs of an index and a stride, got 3"),
+    (lambda t: t.vf.Cast(t.h, reg(t, pyir.F8E4M3), t.k), "fp8 converts only to and from f32"),
+    (lambda t: t.vf.Lt(reg(t, pyir.F8E5M2), t.k, t.k, 1.0), "fp8 lanes have no comparisons"),
     (lambda t: t.vf.Move(t.k, t.k, t.k, mode="MERGING"), "vf.Move: for masks, mode must be ZEROING"),
     (lambda t: t.vf.Lt(t.x, t.y, t.y, t.k), "vf.Lt: operand dst must be a mask, got vreg<f32>"),
     (lambda t: t.vf.Lt(t.x, t.y, t.k, t.k, 1.0), "either (src0, src1, dst, mask) or (src0, dst, mask, scalar)"),
@@ -135,26 +140,8 @@ def test_the_builder_refuses(t, mistake, message):
 
 
 @cases(
-    (lambda t: t.vf.Addc(t.i, t.i, t.i, t.k), "vf.Addc: addition with carry is"),
-    (lambda t: t.b.op("vf.Subc", t.i, t.i, t.i, t.k), "vf.Subc: subtraction with carry is"),
-    (lambda t: t.vf.Unsqueeze(t.i, t.k), "unsqueeze is"),
-    (lambda t: t.vf.Histograms(t.i, t.i, t.k), "histograms are"),
-    (lambda t: t.vf.CreateAddrReg(0, 64), "address registers are"),
-    (lambda t: t.vf.ClearSpr(), "vf.ClearSpr: the special-purpose registers are"),
-    (lambda t: t.vf.GetMaskSpr(), "vf.GetMaskSpr: the special-purpose registers are"),
-    (
-        lambda t: t.vf.Squeeze(t.x, t.x, t.k, gather_mode="STORE_REG"),
-        "writes AR, and the special-purpose registers are",
-    ),
-    (
-        lambda t: t.vf.StoreUnalign(t.x, t.vf.UnalignRegForStore(), t.p),
-        "reads AR, and the special-purpose registers are",
-    ),
-    (lambda t: t.vf.RegTensor(dtype=I64), "vf.RegTensor: 64-bit lanes are"),
-    (lambda t: t.vf.LoadAlign(t.x, t.b.param("q", PtrType(I64))), "holds i64, and 64-bit lanes are"),
-    (lambda t: t.vf.RegTensor(dtype="fp8"), "vf.RegTensor: fp8 and 4-bit types are"),
-    (lambda t: t.vf.CreateMask(dtype="i4"), "vf.CreateMask: fp8 and 4-bit types are"),
-    (lambda t: t.vf.Cast(t.x, t.h, t.k, round_mode="CAST_HYBRID"), "for hf8, and fp8 and 4-bit types are"),
+    (lambda t: t.vf.CreateMask(dtype="i4"), "vf.CreateMask: hf8, e8m0 and 4-bit types are"),
+    (lambda t: t.vf.Cast(t.x, t.h, t.k, round_mode="CAST_HYBRID"), "for hf8, which is"),
 )
 def test_what_is_left_for_later_says_so(t, mistake, message):
     with pytest.raises(pyir.UsageError) as caught:
@@ -252,6 +239,7 @@ def no_mem_bar(t):
 
 @pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
 @cases(
+    (lambda t: t.vf.Abs(t.vf.Move(t.vf.RegTensor(), t.x), t.x, t.k), "vf.Abs reads its operand src before"),
     (written_in_a_loop_of_no_trips, "vf.Add reads its operand src1 before anything has written it"),
     (lambda t: t.vf.Neg(t.x, t.x, t.vf.MaskReg()), "vf.Neg reads its operand mask before"),
     (lambda t: t.vf.Move(t.x, t.vf.RegTensor(), t.vf.UpdateMask(63)), "vf.Move reads its operand dst before"),

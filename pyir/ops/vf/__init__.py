@@ -4,12 +4,14 @@ from pyir.ops.vf import (  # noqa: F401
     aligned,
     arithmetic,
     cast,
+    counting,
     declare,
     indexed,
     logic,
     moves,
     permute,
     reduce,
+    special,
     unaligned,
 )
 from pyir.ops.vf.arithmetic import lanewise

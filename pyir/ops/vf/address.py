@@ -6,14 +6,12 @@ from collections.abc import Iterator
 
 from pyir.ir import I64, DataType, DeduceError, ScalarType, Type, Value
 from pyir.ops.runs import run_of
-from pyir.ops.vf.define import check_tile
-from pyir.ops.vf.shares import Condition, Conditions, all_of, any_of, data_type
+from pyir.ops.vf.shares import Condition, Conditions, all_of, any_of, both, data_type
 from pyir.ops.vf.types import BLOCK_BYTES, CursorType
 from pyir.ops.vf.wave import Variable, Wave
 
 
 def check_access(tile: Type, *, advances: bool, cause: str = "post_update") -> None:
-    check_tile(tile)
     if advances and not isinstance(tile, CursorType):
         raise DeduceError(f"{cause} advances a cursor, so operand tile must be b.vf.Cursor(tile, offset), got {tile}")
 
@@ -24,7 +22,7 @@ def any_in_block(wave: Wave, conditions: Conditions) -> Condition:
     if isinstance(own, bool):
         return own
     b = wave.b
-    votes = b.lshr(b.ballot(own), b.cast(wave.thread & -wave.block_threads, I64))
+    votes = b.lshr(wave.ballot(own), b.cast(wave.thread & -wave.block_threads, I64))
     return b.cmp_ne(votes & (1 << wave.block_threads) - 1, 0)
 
 
@@ -86,7 +84,8 @@ class Address:
         b, wave = self.b, self.wave
         if len(set(active)) == 1:
             index, unit_type, align = self._access(start, data_type(value))
-            mask = None if active[0] is True else wave.as_value(active[0])
+            stores = both(active[0], wave.speaks)
+            mask = None if stores is True else wave.as_value(stores)
             b.memref.store(self.memory, index, b.bitcast(value, unit_type), mask, align=align, any_wins=any_wins)
             return
         with b.scf_if_else(wave.as_value(all_of(active))) as (whole, ragged):

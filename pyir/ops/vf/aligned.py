@@ -9,6 +9,7 @@ from typing import Any
 from pyir.ir import I32, I64, U8, DeduceError, ScalarType, Type, Value
 from pyir.ops.vf.address import Address, any_in_block, check_access
 from pyir.ops.vf.define import MEMORY, check_choice, distinct, vf_op
+from pyir.ops.vf.lowering import lowering
 from pyir.ops.vf.shares import Condition, any_of, both
 from pyir.ops.vf.types import (
     BLOCK_BYTES,
@@ -21,16 +22,16 @@ from pyir.ops.vf.types import (
     MaskType,
     either_of,
 )
-from pyir.ops.vf.wave import Content, Variable, Wave, lowering
+from pyir.ops.vf.wave import Content, Variable, Wave
 from pyir.registry import Arg, Attr
 
 BLOCK_COPY = "DATA_BLOCK_COPY"
 _LARGEST_STRIDE = 2**16 - 1
-_ANY = (1, 2, 4)
+_ANY = (1, 2, 4, 8)
 # The element widths of each distribution, in bytes.
 _LOADS = {"NORM": _ANY, "BRC": _ANY, "US": (1, 2), "DS": (1, 2), "UNPK": _ANY, "UNPK4": (1,), "BLK": _ANY}
 _LOADS |= {"E2B": (2, 4), "DINTLV": _ANY}
-_STORES = {"NORM": _ANY, "FIRST_ELEMENT": _ANY, "PACK": (2, 4), "PACK4": (4,), "INTLV": _ANY}
+_STORES = {"NORM": _ANY, "FIRST_ELEMENT": _ANY, "PACK": (2, 4, 8), "PACK4": (4,), "INTLV": _ANY}
 Widths = dict[str, tuple[int, ...]]
 OFFSET = Arg("offset", "In the tile's elements; with post_update, the cursor's step", WHOLE_NUMBER, optional=True)
 
@@ -196,10 +197,10 @@ def store_align(src: Type, mask: Type | None, tile: Type, offset: Any, src1: Typ
         raise DeduceError("operand mask is missing")
 
 
-def _store_mask(wave: Wave, address: Address, bits: tuple[Condition, ...]) -> None:
+def store_mask(wave: Wave, address: Address, bits: tuple[Condition, ...]) -> None:
     b, thread, sharing = wave.b, wave.thread, 8 // len(bits)
     own = functools.reduce(operator.or_, [b.cast(wave.as_value(bit), I32) << i for i, bit in enumerate(bits)])
-    byte = b.wave_reduce(own << (thread & sharing - 1) * len(bits), "sum", width=sharing)
+    byte = wave.reduce(own << (thread & sharing - 1) * len(bits), "sum", sharing)
     address.store(thread >> sharing.bit_length() - 1, b.cast(byte, U8), (b.cmp_eq(thread & sharing - 1, 0),))
 
 
@@ -209,7 +210,7 @@ def _stores_block(wave: Wave, mask: Variable, stride: int) -> Condition:
     active = any_in_block(wave, bits)
     if stride:
         return active
-    votes = b.lshr(b.ballot(wave.as_value(any_of(bits))), b.cast(wave.thread & -wave.block_threads, I64))
+    votes = b.lshr(wave.ballot(any_of(bits)), b.cast(wave.thread & -wave.block_threads, I64))
     return both(active, b.cmp_eq(b.lshr(votes, wave.block_threads), 0))
 
 
@@ -218,7 +219,7 @@ def _(wave: Wave, src: Variable, mask: Any, tile: Any, offset: Any, src1: Variab
     b, dist = wave.b, attrs["dist"]
     if src.is_mask:
         step = 2 if dist == "PACK" else 1
-        _store_mask(wave, _locate(wave, tile, offset, BLOCK_BYTES // step, attrs), wave.bits(src)[::step])
+        store_mask(wave, _locate(wave, tile, offset, BLOCK_BYTES // step, attrs), wave.bits(src)[::step])
         return
     family, dtype = distribution(dist, src.dtype)
     address = _locate(wave, tile, offset, dtype.nbytes if family == "FIRST_ELEMENT" else BLOCK_BYTES, attrs)

@@ -10,9 +10,11 @@ from pyir import registry
 from pyir.ir import BF16, F16, F32, I32, I64, U32, RegistrationError, ScalarType, Type, Value
 from pyir.ops.combine import combine_pair
 from pyir.ops.vf.define import ACTIVE, MODE, distinct, same_dtype, vf_op
+from pyir.ops.vf.lowering import lowering
 from pyir.ops.vf.rounding import round_by_error
-from pyir.ops.vf.types import DTYPES, FLOATS, register_of
-from pyir.ops.vf.wave import Variable, Wave, lowering
+from pyir.ops.vf.shares import both
+from pyir.ops.vf.types import DTYPES, FLOATS, MASK, register_of
+from pyir.ops.vf.wave import Variable, Wave
 from pyir.registry import SCALAR, Arg, Attr, OpDef
 
 if TYPE_CHECKING:
@@ -186,3 +188,34 @@ def _(wave: Wave, src0: Variable, src1: Variable, dst0: Variable, dst1: Variable
     product = b.cast(wave.read(src0, active), I64) * b.cast(wave.read(src1, active), I64)
     wave.write(dst0, b.cast(product, I32), active, mode)
     wave.write(dst1, b.cast(product >> 32, I32), active, mode)
+
+
+def _with_carry(name: str, description: str, *, inverts: bool) -> None:
+    args = [
+        Arg("src0", "The left operand, a", _WORDS),
+        Arg("src1", "The right operand, b", _WORDS),
+        Arg("carry_in", "c, which is 1 in its active lanes", MASK),
+        Arg("dst", "The low 32 bits of the sum", _WORDS),
+        Arg("carry_out", "The active lanes whose sum, as unsigned, has a 33rd bit", MASK),
+        ACTIVE,
+    ]
+
+    @vf_op(name, args, description=description, writes=("dst", "carry_out"))
+    def definition(src0: Type, src1: Type, carry_in: Type, dst: Type, carry_out: Type, mask: Type) -> Type:
+        same_dtype(src0=src0, src1=src1, dst=dst)
+        return dst
+
+    @lowering(definition)
+    def _(wave: Wave, *operands: Variable) -> None:
+        src0, src1, carry_in, dst, carry_out, mask = operands
+        b, active = wave.b, wave.active(mask, U32)
+        x, y = (wave.view(wave.read(src, active), U32) for src in (src0, src1))
+        partial = x + (~y if inverts else y)
+        total = partial + wave.choose(wave.active(carry_in, U32), wave.filled(1, U32))
+        wave.write(dst, total, active)
+        carries = wave.split(b.cmp_lt(partial, x) | b.cmp_lt(total, partial))
+        carry_out.content = wave.as_bits(tuple(map(both, carries, active)))
+
+
+_with_carry("Addc", "In each active lane, a + b + c.", inverts=False)
+_with_carry("Subc", "In each active lane, a + ~b + c: a - b if c is 1. A borrow is a carry of 0.", inverts=True)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from pyir.ir import F16, F32, DeduceError, ScalarType, Type, Value
 from pyir.ops.vf.define import check_choice, same_width, vf_op
+from pyir.ops.vf.lowering import lowering
 from pyir.ops.vf.rounding import NEAREST, TO_WHOLE, convert
 from pyir.ops.vf.shares import Conditions
 from pyir.ops.vf.types import MASK, REGISTER, register_of
-from pyir.ops.vf.wave import Variable, Wave, lowering
+from pyir.ops.vf.wave import Variable, Wave
 from pyir.registry import SCALAR, Arg, Attr
 
 LAYOUTS = ("ZERO", "ONE", "TWO", "THREE")
@@ -21,7 +22,7 @@ def _is_exact(source: ScalarType, to: ScalarType) -> bool:
 
 
 def _round_modes(source: ScalarType, to: ScalarType) -> list[str]:
-    if _is_exact(source, to):
+    if _is_exact(source, to) or to.is_storage_only:
         return [NEAREST]
     return [*TO_WHOLE, "CAST_ODD"] if (source, to) == (F32, F16) else list(TO_WHOLE)
 
@@ -45,7 +46,9 @@ def cast(src: Type, dst: Type, mask: Type, *, layout: str, round_mode: str, satu
     if source is to:
         raise DeduceError(f"operand dst must have another dtype than src, but both are {to}; Move copies")
     if round_mode == "CAST_HYBRID":
-        raise DeduceError("CAST_HYBRID is for hf8, and fp8 and 4-bit types are not supported yet")
+        raise DeduceError("CAST_HYBRID is for hf8, which is not supported yet")
+    if (source.is_storage_only or to.is_storage_only) and F32 not in (source, to):
+        raise DeduceError(f"fp8 converts only to and from f32, not from {source} to {to}")
     context = f"from {source} to {to}"
     check_choice("layout", layout, LAYOUTS[: max(source.bits, to.bits) // min(source.bits, to.bits)], context)
     check_choice("round_mode", round_mode, _round_modes(source, to), context)

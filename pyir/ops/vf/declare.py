@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from pyir.ir import F32, I32, I64, DeduceError, ScalarType, Trait, Type, Value
+import functools
+import operator
+
+from pyir.ir import F32, I32, I64, DeduceError, ScalarType, Trait, Type, Uniformity, Value
 from pyir.ir.interfaces import ViewLike
-from pyir.ops.vf.define import MEMORY, check_tile, declaration, vf_op
+from pyir.ops.vf.define import MEMORY, Unscoped, declaration, vf_op
+from pyir.ops.vf.lowering import lowering
 from pyir.ops.vf.shares import Conditions
 from pyir.ops.vf.types import (
     DTYPES,
@@ -16,9 +20,8 @@ from pyir.ops.vf.types import (
     lane_dtype,
     register_of,
 )
-from pyir.ops.vf.wave import Content, Variable, Wave, lowering
+from pyir.ops.vf.wave import Content, Variable, Wave
 from pyir.registry import Arg, Attr
-from pyir.registry.table import UNSUPPORTED
 
 PATTERNS = ("ALL", "ALLF", *[f"VL{n}" for n in (1, 2, 3, 4, 8, 16, 32, 64, 128)], "H", "Q", "M3", "M4")
 BARRIER_MODES = (
@@ -26,17 +29,6 @@ BARRIER_MODES = (
     *("VV_ALL", "VS_ALL", "SV_ALL"),
 )
 LANE_WIDTH = Attr("dtype", ScalarType, F32, "Only its width counts")
-
-for _name, _what in (
-    ("Addc", "addition with carry is"),
-    ("Subc", "subtraction with carry is"),
-    ("Unsqueeze", "unsqueeze is"),
-    ("Histograms", "histograms are"),
-    ("CreateAddrReg", "address registers are"),
-    ("ClearSpr", "the special-purpose registers are"),
-    ("GetMaskSpr", "the special-purpose registers are"),
-):
-    UNSUPPORTED[f"vf.{_name}"] = f"{_what} not supported yet"
 
 
 # The markers declare no effects, so that no pass moves or removes them.
@@ -121,7 +113,7 @@ def _(wave: Wave, scalar: Value, *, dtype: ScalarType) -> Content:
 
 @vf_op(
     "MaskGenWithRegTensor",
-    [Arg("src", "Holds the bits", register_of([dtype for dtype in DTYPES if dtype.bits > 8]))],
+    [Arg("src", "Holds the bits", register_of([dtype for dtype in DTYPES if dtype.bits in (16, 32)]))],
     [Attr("offset", int, 0, "Which run of bits to take")],
     writes=(),
     traits=[Trait.ALLOCATES],
@@ -138,7 +130,7 @@ def _(wave: Wave, src: Variable, *, offset: int) -> Content:
     b = wave.b
     first = wave.lane_indices(src.dtype)[0] + offset * lane_count(src.dtype)
     share_bits = 8 * wave.size
-    holder = b.warp_shuffle(wave.as_integer(wave.read(src)), b.lshr(first, share_bits.bit_length() - 1))
+    holder = wave.shuffle(wave.as_integer(wave.read(src)), b.lshr(first, share_bits.bit_length() - 1))
     run = b.cast(b.lshr(holder, b.cast(first & share_bits - 1, holder.type)), I32)
     return wave.declare(wave.as_bits(wave.bits_of(run, range(wave.count(src.dtype)))))
 
@@ -146,8 +138,10 @@ def _(wave: Wave, src: Variable, *, offset: int) -> Content:
 @declaration("Cursor", [MEMORY, Arg("offset", "In the tile's elements; 0 by default", WHOLE_NUMBER, optional=True)])
 def cursor(tile: Type, offset: Type | None) -> Type:
     """A place in a tile, which stands where the tile does and which `post_update` advances."""
-    check_tile(tile)
     return CursorType(tile.element)
+
+
+cursor.implements(Unscoped)
 
 
 @cursor.implements
@@ -160,3 +154,22 @@ class _IntoTile(ViewLike):
 def _(wave: Wave, tile: Variable | Value, offset: Value | None) -> Content:
     start = wave.position(tile)[1]
     return wave.declare(Content((start if offset is None else start + wave.b.cast(offset, I64),)))
+
+
+@vf_op(
+    "CreateAddrReg",
+    [Arg("terms", "An index and its stride, for each of one to four loops", WHOLE_NUMBER, variadic=True)],
+    pure=True,
+    uniformity=Uniformity.WAVE,
+)
+def create_addr_reg(*terms: Type) -> Type:
+    """The sum of each index times its stride, as an i64, to be the offset of an aligned access."""
+    if len(terms) not in (2, 4, 6, 8):
+        raise DeduceError(f"it takes one to four pairs of an index and a stride, got {len(terms)} operands")
+    return I64
+
+
+@lowering(create_addr_reg)
+def _(wave: Wave, *terms: Value) -> Value:
+    wide = [wave.b.cast(term, I64) for term in terms]
+    return functools.reduce(operator.add, map(operator.mul, wide[::2], wide[1::2]))  # type: ignore[no-any-return]

@@ -10,7 +10,7 @@ from pyir.ir import DeduceError, Op, ScalarType, Trait, Type, Value
 from pyir.ir.constant import NUMBER_CLASSES
 from pyir.ir.interfaces import Interface, ViewLike
 from pyir.ir.variables import declaration_of
-from pyir.ops.vf.types import MASK, TILE, WHOLE_NUMBER, MaskType, VFType, either_of
+from pyir.ops.vf.types import MASK, SPECIAL, TILE, WHOLE_NUMBER, MaskType, VFType, either_of
 from pyir.registry import REGISTER_OP, SCALAR, Arg, Attr, Builder, OpDef
 from pyir.targets import Target
 
@@ -19,7 +19,7 @@ ACTIVE = Arg("mask", "The active lanes", MASK)
 MAYBE_ACTIVE = Arg("mask", "The active lanes; all by default", MASK, optional=True)
 MEMORY = Arg("tile", "The memory, or a cursor into it", TILE)
 
-_NARROW_TYPE = re.compile(r"fp8|f8|hf8|float8|e[458]m\d|fp4|float4|\b[iu]4\b|int4", re.IGNORECASE)
+_NARROW_TYPE = re.compile(r"hf[48]|e8m0|fp4|float4|\b[iu]4\b|int4", re.IGNORECASE)
 
 
 class VFOp(Interface):
@@ -28,6 +28,10 @@ class VFOp(Interface):
     def accumulates(self) -> bool:
         """Whether it always reads what it writes."""
         return False
+
+
+class Unscoped(Interface):
+    """A VF op that may also stand outside a scope. A variable that it declares outlives scopes."""
 
 
 class _Accumulating(VFOp):
@@ -61,9 +65,8 @@ def vf_op(
     it writes. `reorder` takes the positional operands of another call form to the schema's.
     """
     may_keep = accumulates or any(attr.name == "mode" for attr in attrs)
-    reads = [
-        arg.name for arg in args if arg.type not in (SCALAR, WHOLE_NUMBER) and (may_keep or arg.name not in writes)
-    ]
+    overwritten = () if may_keep else [arg.name for arg in args if arg.name in writes and arg.type is not SPECIAL]
+    reads = [arg.name for arg in args if arg.type not in (SCALAR, WHOLE_NUMBER) and arg.name not in overwritten]
     effects: dict[str, Any] = {} if "pure" in options else {"reads": reads, "writes": writes}
 
     def register(deduce: Callable[..., Any]) -> OpDef:
@@ -100,7 +103,7 @@ def declaration(name: str, args: Sequence[Arg] = (), attrs: Sequence[Attr] = ())
 def _refuse_narrow_types(named: dict[str, Any]) -> None:
     for name, value in named.items():
         if name.endswith("dtype") and not isinstance(value, Type) and _NARROW_TYPE.search(str(value)):
-            raise DeduceError("fp8 and 4-bit types are not supported yet")
+            raise DeduceError("hf8, e8m0 and 4-bit types are not supported yet")
 
 
 def _type_literal(b: Builder, definition: OpDef, operands: list[Any], named: dict[str, Any]) -> None:
@@ -158,7 +161,8 @@ def read_variables(op: Op) -> Iterator[Value]:
     """The variables whose content before a VF op can show after it."""
     keeps_old = ((vf := VFOp.of(op)) is not None and vf.accumulates()) or op.attrs.get("mode", "ZEROING") != "ZEROING"
     for arg, value in op.definition.named_operands(op):
-        if is_vf_variable(value) and (keeps_old or arg is MEMORY or arg.name not in op.definition.effects.writes):
+        is_overwritten = arg.name in op.definition.effects.writes and arg.type not in (TILE, SPECIAL)
+        if is_vf_variable(value) and (keeps_old or not is_overwritten):
             yield value
 
 
@@ -185,13 +189,6 @@ def _lane_kind(type: Type) -> str:
 def check_choice(name: str, value: object, choices: Sequence[object], context: str) -> None:
     if value not in choices:
         raise DeduceError(f"{context}, {name} must be {either_of(choices)}, got {value}")
-
-
-def check_tile(tile: Type) -> None:
-    if tile.element.bits > 32:
-        raise DeduceError(f"operand tile holds {tile.element}, and 64-bit lanes are not supported yet")
-    if tile.element.is_storage_only:
-        raise DeduceError(f"operand tile holds {tile.element}, and VF has no fp8 lanes")
 
 
 def distinct(definition: OpDef, first: str, second: str) -> None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from pyir.ir import I32, I64, U8, U32, DeduceError, Trait, Type, Value
-from pyir.ops.vf.address import Address, check_access
+from pyir.ops.vf.address import Address
 from pyir.ops.vf.define import ACTIVE, MAYBE_ACTIVE, MEMORY, same_dtype, vf_op
+from pyir.ops.vf.lowering import lowering
 from pyir.ops.vf.permute import lane_at
 from pyir.ops.vf.shares import Conditions, any_of, either, negated
 from pyir.ops.vf.types import BLOCK_BYTES, INTS, REGISTER, TILE, UNSIGNED, register_of
-from pyir.ops.vf.wave import Variable, Wave, lowering
+from pyir.ops.vf.wave import Variable, Wave
 from pyir.registry import Arg, Attr
 
 BLOCK_LOAD = "DATA_BLOCK_LOAD"
@@ -45,7 +46,7 @@ def _leave_out_src(operands: list[Any]) -> None:
     reorder=_leave_out_src,
 )
 def gather(src: Type | None, index: Type, dst: Type, mask: Any, tile: Type | None, *, data_copy_mode: str) -> Type:
-    """Each active lane takes tile[index], a byte being zero-extended to 16 bits, or src[index mod lanes]."""
+    """Each active lane takes tile[index], zero-extended to the index's width, or src[index mod lanes]."""
     if (src is None) == (tile is None):
         raise DeduceError("it takes either (index, dst, mask, tile) or (src, index, dst, [mask])")
     if tile is None:
@@ -54,12 +55,13 @@ def gather(src: Type | None, index: Type, dst: Type, mask: Any, tile: Type | Non
         same_dtype(src=src, dst=dst)
         _check_width("index", index, dst.element.bits, f"for {dst}")
         return dst
-    check_access(tile, advances=False)
     if data_copy_mode == BLOCK_LOAD:
         _check_width("index", index, 32, f"for {BLOCK_LOAD}")
     else:
-        for name, type in (("dst", dst), ("index", index)):
-            _check_width(name, type, max(tile.element.bits, 16), f"for a tile of {tile.element}")
+        bits, context = max(tile.element.bits, 16), f"for a tile of {tile.element}"
+        _check_width("dst", dst, bits, context)
+        if (tile.element.bits, index.element.bits) != (16, 32):
+            _check_width("index", index, bits, context)
     return dst
 
 
@@ -83,9 +85,10 @@ def _(wave: Wave, src: Any, index: Variable, dst: Variable, mask: Any, tile: Any
     if data_copy_mode == BLOCK_LOAD:
         wave.write(dst, _gather_blocks(wave, address, index, active), active)
         return
+    active = wave.active(mask, index.dtype)
     pairs = zip(_indices(wave, index, active, I64), active, strict=True)
     lanes = [address.load(at, UNSIGNED[address.element.nbytes], 1, (condition,)) for at, condition in pairs]
-    wave.write(dst, wave.b.cast(wave.join(lanes), UNSIGNED[dst.dtype.nbytes]))
+    wave.write(dst, wave.b.cast(wave.join(lanes), UNSIGNED[index.dtype.nbytes]))
 
 
 @vf_op(
@@ -97,7 +100,6 @@ def _(wave: Wave, src: Any, index: Variable, dst: Variable, mask: Any, tile: Any
 )
 def scatter(src: Type, index: Type, mask: Type, tile: Type) -> None:
     """Store each active lane at tile[index]. Of equal indices one wins. Of 8-bit data only even lanes count."""
-    check_access(tile, advances=False)
     _check_width("src", src, tile.element.bits, f"for a tile of {tile.element}")
     _check_width("index", index, max(tile.element.bits, 16), f"for a tile of {tile.element}")
 

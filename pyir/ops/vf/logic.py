@@ -8,6 +8,7 @@ from typing import Any
 
 from pyir.ir import I64, DeduceError, ScalarType, Type, Value
 from pyir.ops.vf.define import ACTIVE, MODE, same_dtype, same_width, vf_op
+from pyir.ops.vf.lowering import lowering
 from pyir.ops.vf.shares import Condition, Conditions, both, differ, either, negated
 from pyir.ops.vf.types import (
     INTS,
@@ -20,7 +21,7 @@ from pyir.ops.vf.types import (
     lane_dtype,
     register_of,
 )
-from pyir.ops.vf.wave import Content, Variable, Wave, lowering
+from pyir.ops.vf.wave import Content, Variable, Wave
 from pyir.registry import SCALAR, Arg, Attr
 
 
@@ -109,7 +110,7 @@ def _shift_counts(wave: Wave, counts: Variable | Value, active: Conditions, dtyp
     """Each lane's count as `dtype`, at most the lane's width."""
     b, message = wave.b, f"{wave.op.name} shifts by {{}}, but a count must not be negative"
     if isinstance(counts, Value):
-        wide = b.cast(counts, I64)
+        wide = b.cast(counts if counts.type.element.is_signed else b.smin(counts, dtype.bits), I64)
         wave.require(wide >= 0, message, wide)
         return wave.scalar(b.smin(b.smax(wide, 0), dtype.bits), dtype)
     share = wave.read(counts, active)
@@ -165,8 +166,8 @@ def _comparison(name: str, relation: str, float_predicate: str) -> None:
         _check_one_right_operand(src1, scalar)
         if cmp_dtype is None:
             same_dtype(src0=src0, src1=src1)
-        else:
-            lane_dtype(cmp_dtype)
+        if lane_dtype(cmp_dtype or src0.element).is_storage_only:
+            raise DeduceError("fp8 lanes have no comparisons; Cast them to f32, or compare their bits with cmp_dtype")
         return dst
 
     @lowering(definition)

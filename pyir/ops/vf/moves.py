@@ -4,9 +4,18 @@ from __future__ import annotations
 
 from pyir.ir import Type, Value
 from pyir.ops.vf.define import MAYBE_ACTIVE, MODE, check_choice, same_dtype, vf_op
+from pyir.ops.vf.lowering import lowering
 from pyir.ops.vf.shares import both
-from pyir.ops.vf.types import REGISTER, REGISTER_OR_MASK, REGISTER_OR_SCALAR, MaskType, RegisterType, lane_count
-from pyir.ops.vf.wave import Content, Variable, Wave, lowering
+from pyir.ops.vf.types import (
+    NUMBERS,
+    REGISTER,
+    REGISTER_OR_MASK,
+    REGISTER_OR_SCALAR,
+    MaskType,
+    RegisterType,
+    lane_count,
+)
+from pyir.ops.vf.wave import Content, Variable, Wave
 from pyir.registry import SCALAR, Arg, Attr
 
 
@@ -33,8 +42,7 @@ def _end_lane(wave: Wave, register: Variable, pos: str) -> Value:
     if pos == "LOWEST" and known is not None:
         return known
     end = 0 if pos == "LOWEST" else -1
-    lane: Value = wave.b.read_lane(wave.split(share)[end], end % wave.threads)
-    return lane
+    return wave.of_thread(wave.split(share)[end], end % wave.threads)
 
 
 @lowering(duplicate)
@@ -45,7 +53,7 @@ def _(wave: Wave, dst: Variable, value: Variable | Value, mask: Variable | None,
 
 @vf_op(
     "Arange",
-    [Arg("dst", "The register to fill", REGISTER), Arg("scalar", "The least value", SCALAR, like="dst")],
+    [Arg("dst", "The register to fill", NUMBERS), Arg("scalar", "The least value", SCALAR, like="dst")],
     [Attr("order", str, "INCREASE_ORDER", "Which way the lanes count", ("INCREASE_ORDER", "DECREASE_ORDER"))],
 )
 def arange(dst: Type, scalar: Type, *, order: str) -> Type:
@@ -76,7 +84,9 @@ def move(src: Type, dst: Type, mask: Type | None, *, mode: str | None) -> Type:
 
 @lowering(move)
 def _(wave: Wave, src: Variable, dst: Variable, mask: Variable | None, *, mode: str | None) -> None:
-    if dst.is_mask:
+    if mask is None:  # a copy of what nothing has written is no mistake until it is read
+        dst.content = src.content
+    elif dst.is_mask:
         dst.content = Content(tuple(map(both, wave.bits(src), wave.bits(mask))))
     else:
         active = wave.active(mask, dst.dtype)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from pyir.ir import I32, I64, U8, U16, DeduceError, ScalarType, Type, Value
-from pyir.ops.combine import fold_pairs
+from pyir.ir import I32, U8, U16, DeduceError, ScalarType, Type, Value
+from pyir.ops.vf.counting import count_all, count_before
 from pyir.ops.vf.define import ACTIVE, distinct, same_dtype, same_width, vf_op
-from pyir.ops.vf.shares import Conditions, Shares, always, negated
-from pyir.ops.vf.types import INTS, REGISTER, REGISTER_OR_MASK, UNSIGNED, MaskType, lane_count, lane_dtype
-from pyir.ops.vf.wave import Variable, Wave, lowering
+from pyir.ops.vf.lowering import lowering
+from pyir.ops.vf.shares import Shares, always, negated
+from pyir.ops.vf.special import update
+from pyir.ops.vf.types import INTS, REGISTER, REGISTER_OR_MASK, SPECIAL, UNSIGNED, MaskType, lane_count, lane_dtype
+from pyir.ops.vf.wave import Variable, Wave
 from pyir.registry import Arg, Attr
 
 PART = Attr("part", str, "LOWER", "Which half of the narrow register", ("LOWER", "UPPER"))
@@ -30,7 +32,7 @@ def deinterleaved(shares: Shares, first: Value, second: Value) -> Pair:
     offers = _swapped(shares, b.cmp_ne(thread & 1, 0), first, second)
     upper = thread >= shares.threads // 2
     source = thread * 2 & shares.threads - 1 | b.cast(upper, I32)
-    low, high = _swapped(shares, upper, b.warp_shuffle(offers[0], source), b.warp_shuffle(offers[1], source ^ 1))
+    low, high = _swapped(shares, upper, shares.shuffle(offers[0], source), shares.shuffle(offers[1], source ^ 1))
     return shares.pick(low, range(0, 2 * count, 2), high), shares.pick(low, range(1, 2 * count, 2), high)
 
 
@@ -41,7 +43,7 @@ def interleaved(shares: Shares, first: Value, second: Value) -> Pair:
     low, high = shares.pick(zipped, range(count)), shares.pick(zipped, range(count, 2 * count))
     offers = _swapped(shares, thread >= half, low, high)
     source = thread >> 1 | (thread & 1) * half
-    received = b.warp_shuffle(offers[0], source), b.warp_shuffle(offers[1], source ^ half)
+    received = shares.shuffle(offers[0], source), shares.shuffle(offers[1], source ^ half)
     return _swapped(shares, b.cmp_ne(thread & 1, 0), *received)
 
 
@@ -96,10 +98,10 @@ def pack(src: Type, dst: Type, *, part: str) -> Type:
 
 @lowering(pack)
 def _(wave: Wave, src: Variable, dst: Variable, *, part: str) -> None:
-    b, thread = wave.b, wave.thread
+    thread = wave.thread
     halves = wave.strided(wave.view(wave.read_bytes(src), U8 if dst.is_mask else dst.dtype), 0, 2)
     source = thread * 2 & wave.threads - 1
-    received = [b.warp_shuffle(halves, source | neighbour) for neighbour in (0, 1)]
+    received = [wave.shuffle(halves, source | neighbour) for neighbour in (0, 1)]
     packed = wave.pick(received[0], range(wave.count(halves.type.element)), received[1])
     inside = thread < wave.threads // 2
     wave.write_bytes(dst, wave.choose((inside if part == "LOWER" else negated(inside),), wave.as_integer(packed)))
@@ -115,7 +117,7 @@ def unpack(src: Type, dst: Type, *, part: str) -> Type:
 @lowering(unpack)
 def _(wave: Wave, src: Variable, dst: Variable, *, part: str) -> None:
     b, thread = wave.b, wave.thread
-    share = b.warp_shuffle(wave.read_bytes(src), (thread >> 1) + (part == "UPPER") * (wave.threads // 2))
+    share = wave.shuffle(wave.read_bytes(src), (thread >> 1) + (part == "UPPER") * (wave.threads // 2))
     half = wave.count(share.type.element) // 2
     lanes = b.select(b.cmp_eq(thread & 1, 0), wave.pick(share, range(half)), wave.pick(share, range(half, 2 * half)))
     wave.write_bytes(dst, b.cast(lanes, U16 if dst.is_mask else dst.dtype))
@@ -125,49 +127,44 @@ def lane_at(shares: Shares, share: Value, index: Value) -> Value:
     """The register's lane `index` modulo the lane count, which each thread chooses for itself."""
     b, dtype = shares.b, share.type.element
     count = shares.count(dtype)
-    holder = b.warp_shuffle(shares.as_integer(share), b.lshr(index, count.bit_length() - 1) & shares.threads - 1)
+    holder = shares.shuffle(shares.as_integer(share), b.lshr(index, count.bit_length() - 1) & shares.threads - 1)
     shifted = b.lshr(holder, b.cast((index & count - 1) * dtype.bits, holder.type))
     return b.bitcast(b.cast(shifted, UNSIGNED[dtype.nbytes]), dtype)
 
 
 @vf_op(
     "Squeeze",
-    [Arg("src", "The lanes to compact", REGISTER), Arg("dst", "The result", REGISTER), ACTIVE],
+    [
+        Arg("src", "The lanes to compact", REGISTER),
+        Arg("dst", "The result", REGISTER),
+        ACTIVE,
+        Arg("spr", "For STORE_REG: keeps the byte count for StoreUnalign", SPECIAL, optional=True),
+    ],
     [Attr("gather_mode", str, "NO_STORE_REG", "Whether to keep the byte count", ("NO_STORE_REG", "STORE_REG"))],
+    writes=("dst", "spr"),
 )
-def squeeze(src: Type, dst: Type, mask: Type, *, gather_mode: str) -> Type:
+def squeeze(src: Type, dst: Type, mask: Type, spr: Type | None, *, gather_mode: str) -> Type:
     """Move the active lanes to the front, in order. The rest become 0."""
-    if gather_mode == "STORE_REG":
-        raise DeduceError("STORE_REG writes AR, and the special-purpose registers are not supported yet")
+    if (gather_mode == "STORE_REG") != (spr is not None):
+        raise DeduceError("gather_mode=STORE_REG and operand spr, from b.vf.SpecialRegisters(), go together")
     same_dtype(src=src, dst=dst)
     return dst
-
-
-def _gaps_before(shares: Shares, active: Conditions) -> Value:
-    """For each lane, the number of inactive lanes below it."""
-    b = shares.b
-    gaps = [shares.as_value(negated(condition)) for condition in active]
-    lower_threads = ~(-1 << b.cast(shares.thread, I64))
-    counts = [fold_pairs(b.add, [b.cast(b.popcount(b.ballot(gap) & lower_threads), I32) for gap in gaps])]
-    for gap in gaps[:-1]:
-        counts.append(counts[-1] + b.cast(gap, I32))
-    return shares.join(counts)
 
 
 def _rotated(shares: Shares, share: Value, lanes: int) -> Value:
     """The register with every lane moved `lanes` down, a power of two."""
     count = shares.count(share.type.element)
-    following = shares.b.warp_shuffle(share, shares.thread + max(lanes // count, 1) & shares.threads - 1)
+    following = shares.shuffle(share, shares.thread + max(lanes // count, 1) & shares.threads - 1)
     return following if lanes >= count else shares.pick(share, range(lanes, lanes + count), following)
 
 
 @lowering(squeeze)
-def _(wave: Wave, src: Variable, dst: Variable, mask: Variable, *, gather_mode: str) -> None:
+def _(wave: Wave, src: Variable, dst: Variable, mask: Variable, spr: Variable | None, *, gather_mode: str) -> None:
     b, active, lanes = wave.b, wave.active(mask, src.dtype), UNSIGNED[src.dtype.nbytes]
     share = wave.choose(active, wave.view(wave.read(src, active), lanes))
     if not always(active):
         # Each lane moves down by its distance, one binary digit a round. No two ever meet.
-        distance = wave.choose(active, b.cast(_gaps_before(wave, active), lanes))
+        distance = wave.choose(active, b.cast(count_before(wave, tuple(map(negated, active))), lanes))
         for digit in range(lane_count(lanes).bit_length() - 1):
             leaves = b.cmp_ne(distance & 1 << digit, 0)
             moving = [b.select(leaves, value, 0) for value in (share, distance)]
@@ -176,3 +173,5 @@ def _(wave: Wave, src: Variable, dst: Variable, mask: Variable, *, gather_mode: 
                 for value, moved in zip((share, distance), moving, strict=True)
             )
     wave.write(dst, share)
+    if spr is not None:
+        update(spr, squeezed=count_all(wave, active) * lanes.nbytes)

@@ -9,19 +9,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyir.ir import F32, I32, U32, ScalarType, Type, Value
+from pyir.ir import F32, I32, ScalarType, Type, Value
 from pyir.ops.combine import combine_pair, fold_pairs
 from pyir.ops.vf.define import ACTIVE, same_dtype, vf_op
+from pyir.ops.vf.lowering import lowering
 from pyir.ops.vf.permute import deinterleaved
 from pyir.ops.vf.shares import Conditions, both
-from pyir.ops.vf.types import REGISTER, SIGNED, UNSIGNED, lane_count
-from pyir.ops.vf.wave import Variable, Wave, lowering
+from pyir.ops.vf.types import NUMBERS, SIGNED, UNSIGNED, lane_count
+from pyir.ops.vf.wave import Variable, Wave
 from pyir.registry import Arg, Attr
 
 if TYPE_CHECKING:
     from pyir.helpers.builder import IRBuilder
 
-ARGS = [Arg("src", "The lanes to reduce", REGISTER), Arg("dst", "The result", REGISTER), ACTIVE]
+ARGS = [Arg("src", "The lanes to reduce", NUMBERS), Arg("dst", "The result", NUMBERS), ACTIVE]
 DATABLOCK = Attr("datablock", bool, False, "Reduce each 32-byte block into its own first lane")
 
 
@@ -33,7 +34,7 @@ def _same(src: Type, dst: Type, mask: Type, **attrs: object) -> Type:
 def _reduced(wave: Wave, share: Value, combine: str, *, datablock: bool) -> Value:
     """Fold adjacent pairs, first within the thread. Every thread of the register or block gets the result."""
     part = fold_pairs(functools.partial(combine_pair, wave.b, combine), wave.split(share))
-    return wave.b.wave_reduce(part, combine, width=wave.block_threads if datablock else None)
+    return wave.reduce(part, combine, wave.block_threads if datablock else None)
 
 
 def _write_first_lanes(wave: Wave, dst: Variable, results: list[Value], *, datablock: bool) -> None:
@@ -61,7 +62,7 @@ reduce_sum = vf_op(
 
 @lowering(reduce_sum)
 def _(wave: Wave, src: Variable, dst: Variable, mask: Variable, *, datablock: bool) -> None:
-    wide = wave.b.cast(_addends(wave, src, mask), F32 if src.dtype.is_float else I32)
+    wide = wave.b.cast(_addends(wave, src, mask), F32 if src.dtype.is_float else SIGNED[max(src.dtype.nbytes, 4)])
     total = _reduced(wave, wide, "sum", datablock=datablock)
     _write_first_lanes(wave, dst, [wave.b.cast(total, dst.dtype)], datablock=datablock)
 
@@ -90,7 +91,7 @@ def _keys(wave: Wave, share: Value, active: Conditions, combine: str) -> Value:
     if not dtype.is_float:
         limits = np.iinfo(dtype.dtype)
         lanes = wave.choose(active, share, limits.min if combine == "max" else limits.max)
-        return b.cast(lanes, U32 if dtype is U32 else I32)
+        return lanes if dtype.bits >= 32 else b.cast(lanes, I32)
     lanes = wave.choose(active, share, -math.inf if combine == "max" else math.inf)
     integer = SIGNED[dtype.nbytes]
     limits = np.iinfo(integer.dtype)
@@ -107,7 +108,7 @@ def _lane_of_key(b: IRBuilder, key: Value, dtype: ScalarType) -> Value:
 def _first_index(wave: Wave, keys: Value, best: Value, active: Conditions, dtype: ScalarType) -> Value:
     b, count = wave.b, len(active)
     candidates = [
-        b.cast(b.ctz(b.ballot(wave.as_value(both(is_active, b.cmp_eq(key, best))))), I32) * count + lane
+        b.cast(b.ctz(wave.ballot(both(is_active, b.cmp_eq(key, best)))), I32) * count + lane
         for lane, (key, is_active) in enumerate(zip(wave.split(keys), active, strict=True))
     ]
     index = functools.reduce(b.smin, candidates) & lane_count(dtype) - 1  # with no candidate this leaves 0

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pyir.ir import F16, F32, I16, I32, U32, ScalarType, Value
+from pyir.ir import F16, F32, F64, I16, I32, U32, ScalarType, Value
 from pyir.ops.vf.shares import data_type
-from pyir.ops.vf.types import SIGNED
+from pyir.ops.vf.types import SIGNED, UNSIGNED
 
 if TYPE_CHECKING:
     from pyir.helpers.builder import IRBuilder
@@ -21,9 +21,11 @@ TO_WHOLE = {NEAREST: "rint", "CAST_ROUND": "round", "CAST_FLOOR": "floor", "CAST
 
 def convert(b: IRBuilder, x: Value, to: ScalarType, mode: str, *, saturate: bool) -> Value:
     source = x.type.element
+    if to.is_storage_only:
+        return b.cast(_finite(b, x, to) if saturate else x, to)
     if to.is_float:
         rounded = _to_float(b, x, to, mode)
-        return _finite(b, rounded) if saturate else rounded
+        return _finite(b, rounded, to) if saturate else rounded
     if source.is_float:
         whole = getattr(b, TO_WHOLE[mode])(b.cast(x, F32))
         return b.cast(whole, to) if saturate else _low_bits(b, whole, source, to)
@@ -33,8 +35,9 @@ def convert(b: IRBuilder, x: Value, to: ScalarType, mode: str, *, saturate: bool
     return b.cast(x, to)
 
 
-def _finite(b: IRBuilder, x: Value) -> Value:
-    largest = float(np.nextafter(*np.array([math.inf, 0], x.type.element.dtype)))
+def _finite(b: IRBuilder, x: Value, within: ScalarType) -> Value:
+    assert within.format is not None
+    largest = within.format.largest
     return b.select(b.fcmp("uno", x, x), 0.0, b.fmin(b.fmax(x, -largest), largest))
 
 
@@ -43,8 +46,8 @@ def _low_bits(b: IRBuilder, whole: Value, source: ScalarType, to: ScalarType) ->
     if source is F16:  # every finite one fits an i32
         wrapped = b.cast(whole, I32)
     else:
-        size = abs(whole)
-        remainder = b.cast(b.fma(b.floor(size * 2.0**-32), -(2.0**32), size), U32)
+        size, word = abs(whole), UNSIGNED[max(to.nbytes, 4)]
+        remainder = b.cast(b.fma(b.floor(size * 2.0**-word.bits), -(2.0**word.bits), size), word)
         wrapped = b.select(whole < 0.0, -remainder, remainder)
     limits, low_bits = np.iinfo(to.dtype), b.cast(wrapped, to)
     limit = b.select(whole < 0.0, b.const(limits.min, low_bits.type), limits.max)
@@ -55,6 +58,11 @@ def _to_float(b: IRBuilder, x: Value, to: ScalarType, mode: str) -> Value:
     nearest = b.cast(x, to)
     if mode == NEAREST:
         return nearest
+    if x.type.element.bits == 64:
+        # Rounding to odd in the 12th digit changes no result, and leaves a number that f64 holds.
+        odd = (x | ((x & 0x7FF) + 0x7FF)) >> 11 << 11
+        exact = b.select(abs(b.cast(x, F64)) < 2.0**53, b.cast(x, F64), b.cast(odd, F64))
+        return round_by_error(b, nearest, exact - b.cast(nearest, F64), mode)
     back = b.cast(nearest, F32)
     if x.type.element.is_float or x.type.element.bits < 32:
         return round_by_error(b, nearest, b.cast(x, F32) - back, mode)
@@ -63,14 +71,15 @@ def _to_float(b: IRBuilder, x: Value, to: ScalarType, mode: str) -> Value:
 
 
 def round_by_error(b: IRBuilder, nearest: Value, error: Value, mode: str) -> Value:
-    """Round `nearest + error` in `mode`, given its rounding to nearest even and the f32 error of that.
+    """Round `nearest + error` in `mode`, given its rounding to nearest even and the error of that.
 
     Adding one to a float's bits takes it a step away from zero, to infinity at the end.
     """
     integer = SIGNED[nearest.type.element.nbytes]
     bits = b.bitcast(nearest, data_type(nearest).of(integer))
     if mode == "CAST_ROUND":
-        step = b.cast(b.bitcast(bits + 1, nearest.type), F32) - b.cast(nearest, F32)
+        wide = error.type.element
+        step = b.cast(b.bitcast(bits + 1, nearest.type), wide) - b.cast(nearest, wide)
         return b.bitcast(bits + b.cast(b.fcmp("oeq", step, error + error), integer), nearest.type)
     negative, inexact = bits < 0, b.fcmp("one", error, 0.0)
     rounded = bits - b.cast(inexact & (negative ^ (error < 0.0)), integer)

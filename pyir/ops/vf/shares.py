@@ -14,7 +14,7 @@ from pyir.ir import I1, U8, U32, DataType, ScalarType, Value, VectorType
 from pyir.ops.runs import packed, run_of, unpacked
 from pyir.ops.values import select
 from pyir.ops.vector import pack
-from pyir.ops.vf.types import BLOCK_BYTES, SIGNED, UNSIGNED, share_bytes
+from pyir.ops.vf.types import BLOCK_BYTES, REGISTER_BYTES, SIGNED, UNSIGNED
 
 if TYPE_CHECKING:
     from pyir.passes.parts.builder import ExpansionBuilder
@@ -70,15 +70,36 @@ def always(conditions: Iterable[Condition]) -> bool:
 class Shares:
     """Builds and takes apart shares. `thread` is the thread's index in its wave, and `size` a share's bytes."""
 
-    def __init__(self, b: ExpansionBuilder) -> None:
+    def __init__(self, b: ExpansionBuilder, threads: int) -> None:
         self.b = b
-        self.threads = b.target.wave_size
-        self.size = share_bytes(b.target)
+        self.threads = threads
+        self.size = REGISTER_BYTES // threads
         self.block_threads = BLOCK_BYTES // self.size
 
     @property
     def thread(self) -> Value:
         return self.b.lane_id()
+
+    @property
+    def speaks(self) -> Condition:
+        """Whether this thread stores its share."""
+        return True
+
+    def shuffle(self, value: Value, thread: Value) -> Value:
+        return self.b.warp_shuffle(value, thread)
+
+    def of_thread(self, value: Value, thread: int) -> Value:
+        read: Value = self.b.read_lane(value, thread)
+        return read
+
+    def ballot(self, condition: Condition) -> Value:
+        """An i64 with a bit for each thread."""
+        votes: Value = self.b.ballot(self.as_value(condition))
+        return votes
+
+    def reduce(self, value: Value, combine: str, width: int | None) -> Value:
+        """Over each run of `width` threads, or over all."""
+        return self.b.wave_reduce(value, combine, width=width)
 
     @property
     def block(self) -> Value:

@@ -9,17 +9,23 @@ from typing import Any
 
 from pyir.ir import I64, DeduceError, Type, Value
 from pyir.ops.vf.address import Address, check_access
+from pyir.ops.vf.aligned import store_mask
 from pyir.ops.vf.define import MEMORY, declaration, vf_op
+from pyir.ops.vf.lowering import lowering
+from pyir.ops.vf.special import Special, update
 from pyir.ops.vf.types import (
     LOAD_STAGING,
     REGISTER,
+    REGISTER_OR_MASK,
+    SPECIAL,
     STORE_STAGING,
     WHOLE_NUMBER,
     LoadStagingType,
+    MaskType,
     StoreStagingType,
     lane_count,
 )
-from pyir.ops.vf.wave import Content, Variable, Wave, lowering
+from pyir.ops.vf.wave import Content, Variable, Wave
 from pyir.registry import Arg, Attr
 
 DST, SRC = Arg("dst", "Takes 256 bytes", REGISTER), Arg("src", "The lanes to store", REGISTER)
@@ -89,7 +95,6 @@ for _staging in (load_unalign_init, unalign_reg_for_store):
 @vf_op("LoadUnalignPre", [FOR_LOADS, MEMORY], writes=("staging",))
 def load_unalign_pre(staging: Type, tile: Type) -> None:
     """Prime a staging register for loads from a tile."""
-    check_access(tile, advances=False)
 
 
 @lowering(load_unalign_pre)
@@ -111,20 +116,51 @@ def _(wave: Wave, staging: Variable, dst: Variable, tile: Variable | Value, stri
 
 @vf_op(
     "StoreUnalign",
-    [SRC, FOR_STORES, MEMORY, Arg("count", "How many lanes", WHOLE_NUMBER, optional=True)],
-    [_post_update(True)],
-    writes=("tile", "staging"),
+    [
+        Arg("src", "The lanes to store, or a mask", REGISTER_OR_MASK),
+        FOR_STORES,
+        MEMORY,
+        Arg("count", "How many lanes", WHOLE_NUMBER, optional=True),
+        Arg("spr", "In place of count: store what was last squeezed, AR bytes on", SPECIAL, optional=True),
+    ],
+    [Attr("post_update", bool, True, "Advance the cursor, or with spr AR, past what is stored")],
+    writes=("tile", "staging", "spr"),
 )
-def store_unalign(src: Type, staging: Type, tile: Type, count: Type | None, *, post_update: bool) -> None:
-    """Append a register's first lanes at the cursor. StoreUnalignPost must follow."""
-    if count is None:
-        raise DeduceError("without a count it reads AR, and the special-purpose registers are not supported yet")
-    store.deduce(src, tile, count, post_update=post_update)
+def store_unalign(src: Type, staging: Type, tile: Type, count: Any, spr: Type | None, *, post_update: bool) -> None:
+    """Append a register's first lanes, or a bit for each lane of a mask. StoreUnalignPost must follow."""
+    if isinstance(src, MaskType):
+        if count is not None or spr is not None or tile.element.bits not in (16, 32):
+            raise DeduceError("a mask takes no count, and a tile of 16- or 32-bit elements, which is its lanes' width")
+        check_access(tile, advances=post_update)
+    elif (count is None) == (spr is None):
+        raise DeduceError("it takes either a count or spr, from b.vf.SpecialRegisters()")
+    elif count is not None:
+        store.deduce(src, tile, count, post_update=post_update)
+    elif src.element.bits != tile.element.bits:
+        raise DeduceError(f"with spr, the lanes of {src} must be as wide as the tile's {tile.element}")
+
+
+def _store_squeezed(wave: Wave, src: Variable, tile: Variable | Value, spr: Variable, *, post_update: bool) -> None:
+    special, width = Special.of(spr), src.dtype.nbytes
+    message = f"{wave.op.name} stores whole lanes of {width} bytes, but AR or the bytes last squeezed are no multiple"
+    wave.require(wave.b.cmp_eq((special.offset | special.squeezed) & (width - 1), 0), message)
+    start, count = (wave.b.lshr(nbytes, width.bit_length() - 1) for nbytes in (special.offset, special.squeezed))
+    Address(wave, tile, start, align=1).store_dense(wave.read(src), wave.first_lanes(count, src.dtype))
+    if post_update:
+        update(spr, offset=special.offset + special.squeezed)
 
 
 @lowering(store_unalign)
-def _(wave: Wave, src: Variable, staging: Variable, tile: Variable | Value, count: Value, *, post_update: bool) -> None:
-    _store(wave, src, tile, count, post_update=post_update)
+def _(wave: Wave, src: Variable, staging: Variable, tile: Any, count: Any, spr: Any, *, post_update: bool) -> None:
+    if spr is not None:
+        _store_squeezed(wave, src, tile, spr, post_update=post_update)
+    elif src.is_mask:
+        address = Address(wave, tile, align=1)
+        store_mask(wave, address, wave.active(src, address.element))
+        if post_update:
+            wave.advance(tile, lane_count(address.element) // address.element.bits)
+    else:
+        _store(wave, src, tile, count, post_update=post_update)
 
 
 @vf_op("StoreUnalignPost", [FOR_STORES, MEMORY, STRIDE], [_post_update(True)], writes=("tile", "staging"))

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import attrs
 
 from pyir.ir import I64, ScalarType, Value
 from pyir.ir.interfaces import ViewLike
 from pyir.ops.vf.shares import Condition, Conditions, Shares, all_of, always, as_condition, either
-from pyir.ops.vf.types import CursorType, MaskType, RegisterType, VFType
-from pyir.registry import OpDef
-from pyir.registry.definition import Hook
+from pyir.ops.vf.types import CursorType, MaskType, RegisterType
 
 if TYPE_CHECKING:
     from pyir.passes.parts.builder import ExpansionBuilder
@@ -37,9 +34,8 @@ class Variable:
         lowest = None
         if isinstance(declaration.type, RegisterType):
             parts, lowest = parts[:1], parts[1] if as_condition(parts[2]) is True else None
-        self._content = Content(
-            tuple(map(as_condition, parts) if self.is_mask else parts), as_condition(written), lowest
-        )
+        held = tuple(map(as_condition, parts) if self.is_mask else parts)
+        self._content = Content(wave.seen(held, declaration), as_condition(written), lowest)
 
     @property
     def content(self) -> Content:
@@ -52,16 +48,21 @@ class Variable:
 
     @property
     def dtype(self) -> ScalarType:
-        """A mask is untyped, but it was declared at some lane width."""
-        op = self.declaration.op
-        if op is None or not self.is_mask:
-            return self.declaration.type.element
-        dtype: ScalarType = op.attrs.get("dtype") or (op.operands[0] if op.operands else self.declaration).type.element
-        return dtype
+        return declared_dtype(self.declaration)
 
     @property
     def is_mask(self) -> bool:
         return isinstance(self.declaration.type, MaskType)
+
+
+def declared_dtype(variable: Value) -> ScalarType:
+    """A mask is untyped, but it was declared at some lane width."""
+    op = variable.op
+    if op is None or not isinstance(variable.type, MaskType):
+        return variable.type.element
+    is_from_register = bool(op.operands) and isinstance(op.operands[0].type, RegisterType)
+    dtype: ScalarType = op.attrs.get("dtype") or (op.operands[0] if is_from_register else variable).type.element
+    return dtype
 
 
 def tile_of(value: Value) -> Value:
@@ -71,37 +72,23 @@ def tile_of(value: Value) -> Value:
     return value
 
 
-def lowering(definition: OpDef) -> Callable[[Hook], Hook]:
-    """Attach `hook(wave, *operands, **attrs)` as the op's expansion. It gets a `Variable` for each variable."""
-
-    def attach(hook: Hook) -> Hook:
-        @definition.expand
-        def _(b: ExpansionBuilder, *operands: Value | None, **attrs: Any) -> Any:
-            wave = Wave(b)
-            variables: dict[Value | None, Variable] = {}
-            for arg, value in definition.named_operands(wave.op):
-                if isinstance(value.type, VFType) and value not in variables:
-                    variables[value] = Variable(wave, value, arg.name)
-            declared = hook(wave, *[variables.get(value, value) for value in operands], **attrs)
-            if isinstance(declared, Content):
-                return wave.as_parts(declared, wave.op.result)
-            view = ViewLike.of(wave.op)
-            return view.source() if view is not None and wave.op.results else None
-
-        return hook
-
-    return attach
-
-
 class Wave(Shares):
     """Reads and writes variables on behalf of `op`, the VF op being expanded."""
 
-    def __init__(self, b: ExpansionBuilder) -> None:
-        super().__init__(b)
+    def __init__(self, b: ExpansionBuilder, threads: int) -> None:
+        super().__init__(b, threads)
         self.op = b.expanded
 
+    def seen(self, held: Conditions, variable: Value) -> Conditions:
+        """The parts of a variable that the op works on, given those that the thread holds."""
+        return held
+
+    def held(self, seen: Conditions, variable: Value) -> Conditions:
+        """The inverse of `seen`."""
+        return seen
+
     def as_parts(self, content: Content, variable: Value) -> tuple[Value, ...]:
-        parts, as_value = [*content.parts], functools.cache(self.as_value)
+        parts, as_value = [*self.held(content.parts, variable)], functools.cache(self.as_value)
         if isinstance(type := variable.type, RegisterType):
             lowest = content.lowest if content.lowest is not None and content.lowest.type is type.dtype else None
             parts += [self.b.const(0, type.dtype), False] if lowest is None else [lowest, True]

@@ -1,7 +1,7 @@
 """The invariants of VF programs:
 
 - scopes are balanced within a region and do not nest, and hold no return and no block barrier;
-- VF ops, except Cursor, stand inside a scope, and use only that scope's registers;
+- VF ops, except the Unscoped ones such as Cursor, stand inside a scope, and use only that scope's registers;
 - blocks are whole waves, a wave runs each VF op together, and its lanes agree on every scalar operand;
 - a staging register that is stored through is flushed afterwards.
 """
@@ -11,9 +11,8 @@ from __future__ import annotations
 from pyir.ir import Op, Region, ScalarType, Trait, Uniformity, Value
 from pyir.ir.interfaces import Exit
 from pyir.ir.variables import declaration_of
-from pyir.ops.vf.declare import cursor, scope_enter, scope_exit
-from pyir.ops.vf.define import VFOp, is_vf, is_vf_variable
-from pyir.ops.vf.types import CursorType
+from pyir.ops.vf.declare import scope_enter, scope_exit
+from pyir.ops.vf.define import Unscoped, VFOp, is_vf, is_vf_variable
 from pyir.ops.vf.unaligned import store_unalign, store_unalign_post
 from pyir.passes.verifier import Verification, kernel_check
 
@@ -48,7 +47,7 @@ class _Scopes:
 
     def _op(self, op: Op, scope: Op | None) -> None:
         if scope is None:
-            if is_vf(op) and op.definition is not cursor:
+            if is_vf(op) and not op.implements(Unscoped):
                 self.run.report(op, "it must stand inside `with b.vf.scope():`")
             return
         if op.implements(Exit) or (op.definition.effects.barrier and not op.has(Trait.WAVE_FENCE)):
@@ -57,7 +56,7 @@ class _Scopes:
             if (home := self.scope_of.get(value, scope)) is not scope:
                 self.run.report(op, f"operand {arg.name} died at the end of the scope from {home.location}")
         for result in op.results:
-            if is_vf_variable(result) and not isinstance(result.type, CursorType):
+            if is_vf_variable(result) and not op.implements(Unscoped):
                 self.scope_of[result] = scope
         if op.definition is store_unalign:
             self.unflushed[declaration_of(op.operands[1])] = op

@@ -16,6 +16,7 @@ from .lanewise import (
     Abs,
     AbsSub,
     Add,
+    Addc,
     Adds,
     And,
     Axpy,
@@ -51,6 +52,7 @@ from .lanewise import (
     ShiftRight,
     Sqrt,
     Sub,
+    Subc,
     Subs,
     Truncate,
     Xor,
@@ -79,12 +81,14 @@ from .moves import (
     BitCast,
     DeInterleave,
     Duplicate,
+    Histograms,
     Interleave,
     Move,
     Pack,
     Select,
     Squeeze,
     Unpack,
+    Unsqueeze,
 )
 from .reductions import PairReduceSum, ReduceMax, ReduceMin, ReduceSum
 from .registers import (
@@ -101,6 +105,7 @@ from .registers import (
     vf_scope_enter,
     vf_scope_exit,
 )
+from .special import ClearSpr, CreateAddrReg, GetMaskSpr, GetSpr, SetMaskSpr, SpecialRegisters
 from .tables import DOCUMENTED_DTYPES, INEXACT_OPS, MODELLED_DTYPES
 from .unaligned import (
     Load,

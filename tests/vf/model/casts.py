@@ -8,10 +8,12 @@ from .elements import (
     F16,
     F32,
     FLOATS,
+    FP8S,
     I8,
     I16,
     I32,
     INTS,
+    LONGS,
     ROUND_TO_WHOLE,
     U8,
     U16,
@@ -43,9 +45,9 @@ LAYOUTS = ("ZERO", "ONE", "TWO", "THREE")
 
 
 def _never_rounds(source, target):
-    if source in FLOATS:
+    if source in FLOATS + FP8S:
         return target == F32
-    return target in INTS or 8 * source.itemsize <= ml_dtypes.finfo(target).nmant + 1
+    return target in INTS + LONGS or 8 * source.itemsize <= ml_dtypes.finfo(target).nmant + 1
 
 
 def cast_layouts(source, target):
@@ -53,7 +55,7 @@ def cast_layouts(source, target):
 
 
 def cast_round_modes(source, target):
-    if _never_rounds(source, target):
+    if _never_rounds(source, target) or target in FP8S:
         return ("CAST_RINT",)
     return tuple(mode for mode in ROUND_TO_WHOLE if mode != "CAST_ODD" or (source, target) == (F32, F16))
 
@@ -62,12 +64,38 @@ def cast_saturations(source, target):
     return ("OFF",) if target == F32 and source.itemsize < 4 else ("OFF", "ON")
 
 
+def _odd_in_53_bits(whole):
+    """A float64 that rounds to any shorter float as the integer does."""
+    dropped = max(abs(whole).bit_length() - 53, 0)
+    kept, rest = divmod(whole, 2**dropped)
+    return float((kept | bool(rest)) * 2**dropped)
+
+
+def _to_integer(value, target, round_mode, saturate):
+    """One lane, in Python's integers."""
+    lowest, highest = finite_range(target)
+    if isinstance(value, float) and not np.isfinite(value):
+        return 0 if np.isnan(value) else highest if value > 0 else lowest
+    whole = int(ROUND_TO_WHOLE[round_mode](value)) if isinstance(value, float) else value
+    return min(max(whole, lowest), highest) if saturate == "ON" else whole
+
+
 def _convert(lanes, target, round_mode, saturate):
+    if lanes.dtype in LONGS and target in FLOATS:
+        values = np.array([_odd_in_53_bits(whole) for whole in lanes.tolist()])
+        return round_to_float(
+            np.clip(values, *finite_range(target)) if saturate == "ON" else values, target, round_mode
+        )
+    if lanes.dtype in LONGS or target in LONGS:
+        wholes = [_to_integer(value, target, round_mode, saturate) for value in widen(lanes).tolist()]
+        return narrow(np.array(wholes, object), target)
     values = widen(lanes)
     lowest, highest = finite_range(target)
     if saturate == "ON" or (lanes.dtype, target) == (I16, U32):
         # Both limits are representable, so clamping before the rounding equals clamping after it.
         values = np.clip(np.nan_to_num(values), lowest, highest)
+    if target in FP8S:
+        return values.astype(np.float32).astype(target)
     if target in FLOATS:
         return round_to_float(values, target, round_mode)
     if lanes.dtype in FLOATS:
@@ -86,7 +114,7 @@ def Cast(src, dst, mask, *, layout="ZERO", round_mode="CAST_RINT", saturate="OFF
     with ieee():
         converted = _convert(src.lanes, dst.dtype, round_mode, saturate)
     converted[~mask.active(src.width)] = 0
-    narrow_lanes = slice(layouts.index(layout), None, len(layouts))
+    narrow_lanes = slice(layouts.index(layout), None, max(src.width, dst.width) // min(src.width, dst.width))
     if dst.width >= src.width:
         return dst.assign(converted[narrow_lanes])
     lanes = np.zeros(dst.lane_count, dst.dtype)

@@ -1,4 +1,4 @@
-"""Element types and exact rounding. Values travel as float64 or int64, which hold every lane exactly."""
+"""Element types and exact rounding. Values travel as float64, int64 or Python ints, which are exact."""
 
 import ml_dtypes
 import numpy as np
@@ -12,7 +12,9 @@ INTS = (I8, U8, I16, U16, I32, U32)
 WIDE_INTS = (I16, U16, I32, U32)
 FLOATS = (F16, BF16, F32)
 ALL_DTYPES = INTS + FLOATS
-UNSIGNED_OF_WIDTH = {1: U8, 2: U16, 4: U32}
+LONGS = I64, U64 = np.dtype(np.int64), np.dtype(np.uint64)
+FP8S = tuple(np.dtype(getattr(ml_dtypes, f"float8_{name}")) for name in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz"))
+UNSIGNED_OF_WIDTH = {1: U8, 2: U16, 4: U32, 8: U64}
 
 
 class VFError(Exception):
@@ -39,17 +41,17 @@ def as_dtype(dtype):
     if isinstance(dtype, str):
         require_one_of("dtype", dtype.lower(), DTYPES)
         return DTYPES[dtype.lower()]
-    require_one_of("dtype", np.dtype(dtype), ALL_DTYPES)
+    require_one_of("dtype", np.dtype(dtype), ALL_DTYPES + LONGS + FP8S)
     return np.dtype(dtype)
 
 
 def widen(lanes):
     with ieee():
-        return lanes.astype(np.float64 if lanes.dtype in FLOATS else np.int64)
+        return lanes.astype(np.float64 if lanes.dtype in FLOATS + FP8S else object if lanes.dtype in LONGS else I64)
 
 
 def finite_range(dtype):
-    if dtype in FLOATS:
+    if dtype in FLOATS + FP8S:
         largest = float(ml_dtypes.finfo(dtype).max)
         return -largest, largest
     return np.iinfo(dtype).min, np.iinfo(dtype).max
@@ -96,6 +98,8 @@ def narrow(values, dtype):
 
     Passing +, -, *, / and sqrt through float64 first is harmless: 53 bits exceed twice 24 plus 2.
     """
+    if dtype in LONGS or np.asarray(values).dtype == object:
+        return np.vectorize(lambda value: int(value) % 2**64, [U64])(values).astype(dtype)
     return round_to_float(values, dtype) if dtype in FLOATS else np.asarray(values, np.int64).astype(dtype)
 
 
@@ -104,7 +108,7 @@ def convert_scalar(scalar, dtype):
     if dtype in FLOATS:
         return round_to_float([float(scalar)], dtype)
     if isinstance(scalar, int | np.integer):
-        return narrow([int(scalar) % 2**32], dtype)
+        return narrow(np.array([int(scalar)], object), dtype)
     # Choice: a float scalar meets integer lanes as in pyir's own casts (truncated, saturated, NaN to 0).
     return narrow(np.clip(np.trunc(np.nan_to_num([float(scalar)])), *finite_range(dtype)), dtype)
 
@@ -120,3 +124,11 @@ def multiply_add(a, b, c):
     is_even = total.view(np.int64) % 2 == 0
     towards_exact = np.nextafter(total, np.copysign(np.inf, error))
     return np.where(np.isfinite(total) & (error != 0) & is_even, towards_exact, total)
+
+
+def is_nan(values):
+    return values != values
+
+
+def sign_bit(values):
+    return np.signbit(np.asarray(values, np.float64))

@@ -12,14 +12,17 @@ from .elements import (
     FLOATS,
     I32,
     INTS,
+    LONGS,
     U32,
     as_dtype,
     convert_scalar,
     ieee,
+    is_nan,
     multiply_add,
     narrow,
     require,
     require_one_of,
+    sign_bit,
     widen,
 )
 from .registers import MODES, Mask, Register, common_dtype, require_alike
@@ -29,11 +32,11 @@ LANEWISE_DTYPES = {"Not": ALL_DTYPES, "Axpy": ALL_DTYPES, "Mull": (I32, U32), "F
 
 
 def _larger(a, b):
-    return np.where((a > b) | np.isnan(a) | ((a == b) & np.signbit(b)), a, b)
+    return np.where((a > b) | is_nan(a) | ((a == b) & sign_bit(b)), a, b)
 
 
 def _smaller(a, b):
-    return np.where((a < b) | np.isnan(a) | ((a == b) & np.signbit(a)), a, b)
+    return np.where((a < b) | is_nan(a) | ((a == b) & sign_bit(a)), a, b)
 
 
 def _divide(a, b):
@@ -51,7 +54,7 @@ def _leaky(a, slope):
 def _apply(name, formula, sources, dst, mask, mode, scalar=None):
     """Evaluates active lanes only, so that an inactive one can raise no error."""
     dtype = common_dtype(dst, *sources)
-    require_one_of(f"{name}'s dtype", dtype, LANEWISE_DTYPES[name])
+    require_one_of(f"{name}'s dtype", I32 if dtype in LONGS else dtype, LANEWISE_DTYPES[name])
     active = mask.active(dst.width)
     operands = [source.values[active] for source in sources]
     if scalar is not None:
@@ -130,16 +133,18 @@ def _second_dst_mask(operands):
 def _shift(name, formula):
     def op(src, *operands, mode="ZEROING"):
         count, dst, mask = _second_dst_mask(operands)
-        require_one_of(f"{name}'s dtype", common_dtype(src, dst), INTS)
+        require_one_of(f"{name}'s dtype", common_dtype(src, dst), INTS + LONGS)
         active = mask.active(dst.width)
         # Choice: counts keep their own value: a register's signedness may differ, a scalar does not wrap.
         if isinstance(count, Register):
-            require(count.dtype in INTS and count.width == dst.width, "counts must be integers as wide as src")
+            require(count.dtype in INTS + LONGS and count.width == dst.width, "counts must be as wide as src")
             counts = count.values
         else:
             counts = np.full(dst.lane_count, int(count))
         require((counts[active] >= 0).all(), "a negative shift count")
-        return dst.assign_active(narrow(formula(src.values, np.clip(counts, 0, 32)), dst.dtype), active, mode)
+        return dst.assign_active(
+            narrow(formula(src.values, np.clip(counts, 0, 8 * dst.width)), dst.dtype), active, mode
+        )
 
     return _define(name, op, INTS)
 
@@ -235,3 +240,17 @@ def FusedExpSub(src, maximum, dst, mask, *, layout="ZERO"):
         # Choice: the difference is rounded to f32, so that from f32 this equals Sub then Exp.
         difference = narrow(src.values[chosen] - maximum.values[chosen], F32)
         return dst.assign_active(narrow(np.exp(widen(difference)), F32), mask.active(4))
+
+
+def _with_carry(invert):
+    def op(src0, src1, carry_in, dst, carry_out, mask):
+        require_one_of("dtype", common_dtype(src0, src1, dst), (I32, U32))
+        active = mask.active(4)
+        total = src0.unsigned().astype(np.int64) + invert(src1.unsigned()) + carry_in.active(4)
+        carry_out.assign_lanes(active & (total >= 2**32))
+        return dst.assign_active(narrow(total, dst.dtype), active)
+
+    return op
+
+
+Addc, Subc = _with_carry(np.positive), _with_carry(np.invert)

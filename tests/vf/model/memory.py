@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .elements import INTS, UNSIGNED_OF_WIDTH, as_dtype, require, require_one_of
+from .elements import INTS, LONGS, UNSIGNED_OF_WIDTH, as_dtype, require, require_one_of
 from .registers import BLOCK_BYTES, BLOCKS, REGISTER_BYTES, Mask, Register, active_lanes, common_dtype
 
 MEMBAR_MODES = (
@@ -92,7 +92,7 @@ def _family_and_width(dist, dists, widths_of_family, register_width):
     require_one_of("dist", dist, dists)
     family, fixed_width = dists[dist]
     width = fixed_width or register_width
-    require_one_of(f"{family}'s element width", width, widths_of_family[family])
+    require_one_of(f"{family}'s element width", 4 if width == 8 else width, widths_of_family[family])
     return family, width
 
 
@@ -276,7 +276,7 @@ def MemBar(mode="VST_VLD"):
 
 
 def _indices(index, width):
-    require(index.dtype in INTS and index.width == width, f"indices must be {8 * width}-bit integers")
+    require(index.dtype in INTS + LONGS and index.width == width, f"indices must be {8 * width}-bit integers")
     # Choice: indices are unsigned, whatever their register's dtype.
     return index.unsigned().astype(np.int64)
 
@@ -291,8 +291,9 @@ def _gather_elements(index, dst, mask, tile):
     address = (tile + 0).require_aligned(BLOCK_BYTES)
     size = address.tile.dtype.itemsize
     require(dst.width == max(size, 2), "dst must be as wide as the tile's elements, and at least 16 bits")
-    rows = _load_rows(address, size * _indices(index, dst.width), mask.active(dst.width), size)
-    return dst.assign(np.pad(rows, ((0, 0), (0, dst.width - size))))
+    width = 4 if (size, index.width) == (2, 4) else dst.width
+    rows = _load_rows(address, size * _indices(index, width), mask.active(width), size)
+    return dst.assign(np.pad(rows, ((0, 0), (0, width - size))))
 
 
 def _gather_blocks(index, dst, mask, tile):

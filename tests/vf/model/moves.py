@@ -4,6 +4,8 @@ import numpy as np
 
 from .elements import (
     INTS,
+    LONGS,
+    U16,
     WIDE_INTS,
     as_dtype,
     convert_scalar,
@@ -86,7 +88,7 @@ def Pack(src, dst, *, part="LOWER"):
         require_alike(src, dst)
         packed = src.bits[::2]
     else:
-        require(src.dtype in WIDE_INTS and dst.dtype in INTS, "Pack takes integers")
+        require(src.dtype in WIDE_INTS + LONGS and dst.dtype in INTS, "Pack takes integers")
         require(src.width == 2 * dst.width, "Pack's dst must be half as wide as its src")
         packed = src.unsigned(dst.width)[::2]
     # Choice: the other half becomes 0, so that Or joins a LOWER and an UPPER pack.
@@ -100,13 +102,27 @@ def Unpack(src, dst, *, part="LOWER"):
         require_alike(src, dst)
         # Choice: mask bits are zero-extended, since a producer sets only a lane's first bit.
         return dst.assign_lanes(src.bits.reshape(2, -1)[PARTS.index(part)])
-    require(src.dtype in INTS and dst.dtype in WIDE_INTS, "Unpack takes integers")
+    require(src.dtype in INTS and dst.dtype in WIDE_INTS + LONGS, "Unpack takes integers")
     require(dst.width == 2 * src.width, "Unpack's dst must be twice as wide as its src")
     # Choice: the source's signedness decides the extension.
     return dst.assign(narrow(src.values.reshape(2, -1)[PARTS.index(part)], dst.dtype))
 
 
-def Squeeze(src, dst, mask):
+def Squeeze(src, dst, mask, spr=None, *, gather_mode="NO_STORE_REG"):
     common_dtype(src, dst)
     kept = src.unsigned()[mask.active(src.width)]
+    if gather_mode == "STORE_REG":
+        spr.squeezed = kept.nbytes
     return dst.assign(np.pad(kept, (0, dst.lane_count - len(kept))))
+
+
+def Unsqueeze(dst, mask):
+    # Choice: a prefix count, which the hardware's instruction is, and not 0 or 1 for each lane.
+    active = mask.active(dst.width)
+    return dst.assign(narrow(np.cumsum(active) - active, dst.dtype))
+
+
+def Histograms(src, dst, mask, *, bin_type="BIN0", hist_type="ACCUMULATE"):
+    counts = np.bincount(src.bytes[mask.bits], minlength=256)
+    counts = np.cumsum(counts) if hist_type == "ACCUMULATE" else counts
+    return dst.assign(narrow(dst.values + counts.reshape(2, -1)[int(bin_type == "BIN1")], U16))

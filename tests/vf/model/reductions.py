@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .elements import FLOATS, finite_range, ieee, narrow, widen
+from .elements import FLOATS, finite_range, ieee, is_nan, narrow, sign_bit, widen
 from .registers import BLOCKS, common_dtype
 
 
@@ -41,11 +41,11 @@ def PairReduceSum(src, dst, mask):
 
 def _first_largest(values):
     """The first NaN, or else the first of the largest values."""
-    if np.isnan(values).any():
-        return np.argmax(np.isnan(values))
+    if is_nan(values).any():
+        return np.argmax(is_nan(values))
     largest = values == values.max()
     # Choice: +0 beats -0, as in Max, and the index is that of the zero returned.
-    positive = largest & ~np.signbit(values)
+    positive = largest & ~sign_bit(values)
     return np.argmax(positive if positive.any() else largest)
 
 

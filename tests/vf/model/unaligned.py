@@ -4,7 +4,7 @@ import numpy as np
 
 from .elements import require
 from .memory import Address, advance
-from .registers import BLOCK_BYTES, REGISTER_BYTES
+from .registers import BLOCK_BYTES, REGISTER_BYTES, Mask
 
 
 class LoadStaging:
@@ -58,11 +58,17 @@ def UnalignRegForStore():
     return StoreStaging()
 
 
-def StoreUnalign(src, staging, tile, count, *, post_update=True):
-    """Writes up to the last block boundary reached. count is required, since AR is not modelled."""
-    start, data = tile + 0, _first_lanes(src, count)
-    if post_update:
-        advance(tile, byte_count=len(data))
+def StoreUnalign(src, staging, tile, count=None, spr=None, *, post_update=True):
+    """Writes up to the last block boundary reached."""
+    start = tile + 0
+    if spr is not None:
+        start, data = Address(start.tile, start.byte + spr.offset), src.bytes[: spr.squeezed]
+        spr.offset += spr.squeezed * post_update
+    else:
+        width = start.tile.dtype.itemsize
+        data = np.packbits(src.active(width), bitorder="little") if isinstance(src, Mask) else _first_lanes(src, count)
+        if post_update:
+            advance(tile, byte_count=len(data))
     if len(staging.waiting):
         # Choice: leaving a run of appends without a flush is an error.
         follows = staging.start.tile is start.tile and staging.start.byte + len(staging.waiting) == start.byte
