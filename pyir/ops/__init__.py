@@ -3,6 +3,7 @@
 from pyir.ops import (  # noqa: F401
     amd,
     atomics,
+    bounded,
     calls,
     cast,
     checks,
@@ -14,6 +15,7 @@ from pyir.ops import (  # noqa: F401
     native_fp8,
     nvidia,
     parts,
+    permute,
     reduce,
     schedule,
     tensor,

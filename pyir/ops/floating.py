@@ -93,6 +93,16 @@ define(
     traits=COMMUTATIVE,
 )
 
+define(
+    "arith.keep_rounding",
+    "x. Even with fast math, LLVM fuses or reorders no arithmetic across it.",
+    1,
+    FLOAT,
+    numpy=lambda x: x,
+    llvm=intrinsic("arithmetic.fence"),
+    method=None,
+)
+
 for _name, _intrinsic, _larger, _nan_wins in (
     ("fmax", "maximumnum", True, False),
     ("fmin", "minimumnum", False, False),

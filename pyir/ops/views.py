@@ -46,3 +46,13 @@ def _(llvm: Emitter, source: LLVMValue, offset: LLVMValue, *, type: MemoryType |
         llvm.convert("trunc", offset, I32) if isinstance(source.type, SmemType) else llvm.convert("sext", offset, I64)
     )
     return llvm.emit(type or source.type, f"getelementptr {llvm_type(source.type.element)}, {source}, {distance}")
+
+
+@REGISTER_OP("memref.address", category="Memory", args=[Arg("memory", "An array or a view", MEMORY)], pure=True)
+def address(memory: MemoryType) -> Type:
+    """Where it starts, in bytes. No op takes an address; in LDS, only distances within one buffer mean anything."""
+    return I64
+
+
+address.evaluate(lambda sim, memory: sim.address(memory))
+address.lower(lambda llvm, memory: llvm.emit(I64, f"ptrtoint {memory} to i64"))

@@ -43,6 +43,9 @@ class Machine(Protocol):
     def view(self, memory: Any, offset: Array, itemsize: int, type: MemoryType) -> Any:
         """`memory` from `offset` elements of `itemsize` bytes on. The `root` of any memory is the whole."""
 
+    def address(self, memory: Any) -> Array:
+        """Where `memory` starts: on the host, or for LDS in its own buffer."""
+
     def load(self, memory: Any, index: Array, type: DataType, align: int = 1, mask: Array | None = None) -> Array:
         """Read `type` at `index`, which counts its scalar elements."""
 

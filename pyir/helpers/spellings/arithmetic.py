@@ -102,6 +102,15 @@ def alignbyte(b: IRBuilder, high: Operand, low: Operand, shift: Operand) -> Valu
 
 
 @spelling
+def perm_b32(b: IRBuilder, high: Operand, low: Operand, sel: Operand) -> Value:
+    """Byte k of `sel` chooses byte k of the result: 0 to 3 from `low`, 4 to 7 from `high`."""
+    return b.arith.permute_bytes(high, low, sel)
+
+
+spell("byte_perm", perm_b32)
+
+
+@spelling
 def s_wqm(b: IRBuilder, mask: Value) -> Value:
     """Sets all of each group of four bits that has any set."""
     type = I64 if type_of(mask, "mask") is I64 else I32

@@ -3,8 +3,12 @@
 from pyir.helpers.spellings import (  # noqa: F401
     arithmetic,
     atomics,
+    buffers,
     control,
     conversions,
+    lanes,
+    memory,
+    scheduling,
     vectors,
 )
 from pyir.helpers.spellings.table import SPELLINGS as SPELLINGS

@@ -1,4 +1,4 @@
-"""AMD's buffer load."""
+"""AMD's buffer loads and stores."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pyir.ir import I1, I16, I32, I64, Array, Constant, DataType, DeduceError, Trait, Type, VectorType
+from pyir.ir import I1, I8, I16, I32, I64, Array, Constant, DataType, DeduceError, Trait, Type, VectorType
+from pyir.ops.elementwise import data_type
 from pyir.ops.lanes import require_wave_uniform
 from pyir.ops.values import choose
 from pyir.registry import REGISTER_OP, Arg, Attr, Emitter, LLVMValue, Machine, llvm_suffix, llvm_type
@@ -17,10 +18,44 @@ BUFFER_BYTES = 2**31 - 1
 _DESCRIPTOR = LLVMType("ptr addrspace(8)")
 _NO_STRIDE, _ZERO = Constant.of(0, I16), Constant.of(0, I32)
 _DESCRIBE = Intrinsic("llvm.amdgcn.make.buffer.rsrc.p8.p1", _DESCRIPTOR, GLOBAL_POINTER, _NO_STRIDE, I64, I32)
+_CARRIERS = {type.nbytes: type for type in (I8, I16, I32, VectorType(I32, 2), VectorType(I32, 4))}
 _LOADS = {
-    type.nbytes: Intrinsic(f"llvm.amdgcn.raw.ptr.buffer.load.{llvm_suffix(type)}", type, _DESCRIPTOR, I32, _ZERO, _ZERO)
-    for type in (I32, VectorType(I32, 2), VectorType(I32, 4))
+    size: Intrinsic(f"llvm.amdgcn.raw.ptr.buffer.load.{llvm_suffix(type)}", type, _DESCRIPTOR, I32, _ZERO, I32)
+    for size, type in _CARRIERS.items()
 }
+_STORES = {
+    size: Intrinsic(f"llvm.amdgcn.raw.ptr.buffer.store.{llvm_suffix(type)}", None, type, _DESCRIPTOR, I32, _ZERO, I32)
+    for size, type in _CARRIERS.items()
+}
+
+
+def describe(llvm: Emitter, start: LLVMValue, num_bytes: LLVMValue | int) -> LLVMValue:
+    """The descriptor of a raw buffer. `num_bytes` is read as unsigned."""
+    # Its last word: a 32-bit format and, on RDNA, bounds that count bytes.
+    flags = 0x31004000 if llvm.target.has("rdna") else 0x20000
+    size = num_bytes if isinstance(num_bytes, int) else llvm.convert("zext", num_bytes, I64)
+    return llvm.intrinsic(_DESCRIBE, start, size, flags)
+
+
+def _cache_policy(llvm: Emitter, streaming: bool) -> int:
+    return 0 if not streaming else 1 if llvm.target.has("gfx12") else 2
+
+
+def lower_bounded_load(
+    llvm: Emitter, ptr: LLVMValue, num_bytes: LLVMValue, offset: LLVMValue, *, type: DataType, streaming: bool
+) -> LLVMValue:
+    carried = llvm.intrinsic(
+        _LOADS[type.nbytes], describe(llvm, ptr, num_bytes), offset, _cache_policy(llvm, streaming)
+    )
+    return llvm.convert("bitcast", carried, type)
+
+
+def lower_bounded_store(
+    llvm: Emitter, ptr: LLVMValue, num_bytes: LLVMValue, offset: LLVMValue, value: LLVMValue, *, streaming: bool
+) -> None:
+    size = data_type(value).nbytes
+    carried = llvm.convert("bitcast", value, _CARRIERS[size])
+    llvm.intrinsic(_STORES[size], carried, describe(llvm, ptr, num_bytes), offset, _cache_policy(llvm, streaming))
 
 
 @REGISTER_OP(
@@ -59,10 +94,8 @@ def _(
     llvm: Emitter, ptr: LLVMValue, base: LLVMValue, offset: LLVMValue, mask: LLVMValue | None, *, type: DataType
 ) -> LLVMValue:
     start = llvm.emit(ptr.type, f"getelementptr {llvm_type(type.element)}, {ptr}, {base}")
-    # The descriptor's last word: a 32-bit format and, on RDNA, bounds that count bytes.
-    flags = 0x31004000 if llvm.target.has("rdna") else 0x20000
-    resource = llvm.intrinsic(_DESCRIBE, start, BUFFER_BYTES, flags)
+    resource = describe(llvm, start, BUFFER_BYTES)
     distance = llvm.emit(I32, f"mul nuw nsw {offset}, {type.element.nbytes}")
     if mask is not None:  # beyond the buffer's end the hardware reads zeros
         distance = llvm.emit(I32, f"select {mask}, {distance}, {llvm.constant(-(BUFFER_BYTES + 1), I32)}")
-    return llvm.convert("bitcast", llvm.intrinsic(_LOADS[type.nbytes], resource, distance), type)
+    return llvm.convert("bitcast", llvm.intrinsic(_LOADS[type.nbytes], resource, distance, 0), type)

@@ -36,6 +36,7 @@ class DppControl:
     amounts: range
     source: Callable[[Array, int], Any]
     feature: str = "amd"
+    stays_in_row: bool = True
 
 
 DPP_CONTROLS = {
@@ -45,8 +46,8 @@ DPP_CONTROLS = {
     "row_ror": DppControl(0x120, range(1, 16), lambda lane, n: (lane & ~15) | ((lane - n) & 15)),
     "row_mirror": DppControl(0x140, range(1), lambda lane, n: lane ^ 15),
     "row_half_mirror": DppControl(0x141, range(1), lambda lane, n: lane ^ 7),
-    "row_bcast15": DppControl(0x142, range(1), lambda lane, n: (lane & ~15) - 1, "cdna"),
-    "row_bcast31": DppControl(0x143, range(1), lambda lane, n: (lane & ~31) - 1, "cdna"),
+    "row_bcast15": DppControl(0x142, range(1), lambda lane, n: (lane & ~15) - 1, "cdna", stays_in_row=False),
+    "row_bcast31": DppControl(0x143, range(1), lambda lane, n: (lane & ~31) - 1, "cdna", stays_in_row=False),
     "row_xmask": DppControl(0x160, range(16), lambda lane, n: lane ^ n, "rdna"),
 }
 

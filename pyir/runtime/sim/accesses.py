@@ -35,6 +35,10 @@ class Accesses(Threads):
         start = offset.astype(np.int64) * itemsize + (memory.start if isinstance(memory, View) else 0)
         return View(name, root, start, type.nbytes if isinstance(type, SmemType) else None)
 
+    def address(self, memory: Memory | View) -> Array:
+        base = np.full((1, 1), 0 if memory.root.block_stride else memory.root.data.ctypes.data, np.int64)
+        return base + memory.start if isinstance(memory, View) else base
+
     def _in_root(
         self, memory: Memory | View, index: Array, itemsize: int, lanes: int, mask: Array | None
     ) -> tuple[Memory, Array]:

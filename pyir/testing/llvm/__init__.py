@@ -7,6 +7,7 @@ from pyir.testing.llvm import (  # noqa: F401
     amdgcn,
     arithmetic,
     atomics,
+    buffers,
     instructions,
     nvvm,
 )

@@ -11,7 +11,6 @@ import numpy as np
 
 from pyir.ir import Array
 from pyir.testing.llvm.arithmetic import within_range
-from pyir.testing.llvm.instructions import load
 from pyir.testing.llvm.machine import AnyModel, Machine, model
 from pyir.testing.llvm.matrix import Layout, multiply_add, transposed
 from pyir.testing.llvm.values import FLOATS, NoModel, Type, Value, choose, concatenate, encode, flushed, reinterpret
@@ -134,10 +133,8 @@ def _describe_buffer(m: Machine, *fields: Value) -> Value:
     return concatenate(*[Value(Type(64), field.bits.astype(np.uint64), field.poison) for field in fields])
 
 
-@amdgcn(r"raw\.ptr\.buffer\.load\.(?:v\d)?[if]32")
-def _buffer_load(m: Machine, descriptor: Value, offset: Value, scalar_offset: Value, policy: Value) -> Value:
-    for operand in (descriptor, offset, scalar_offset):
-        m.require_defined(operand, "the address")
+def raw_buffer(m: Machine, descriptor: Value) -> tuple[Array, Array]:
+    """Its base, and its size in bytes."""
     base, stride, records, flags = m.spread(descriptor.bits).T
 
     def field(first: int, width: int) -> Array:
@@ -147,12 +144,7 @@ def _buffer_load(m: Machine, descriptor: Value, offset: Value, scalar_offset: Va
     adds_thread_id, kind, counts_bytes = field(23, 1), field(30, 2), _is_cdna(m) or field(28, 2) == 3
     is_raw = (stride == 0) & (data_format != 0) & (adds_thread_id == 0) & (kind == 0) & counts_bytes
     m.report(m.active & ~is_raw, f"on {m.target} the descriptor is not that of a raw buffer with bounds in bytes")
-    words = []
-    for word in range(m.instruction.type.lanes):  # each is checked by itself, and reads 0 beyond the bounds
-        distance = m.scalars(offset).astype(np.uint64) + 4 * word
-        inside = m.active & (distance + 4 <= records % (1 << 32))
-        words.append(load(m, base + m.scalars(scalar_offset) + distance, Type(32), 4, inside))
-    return reinterpret(concatenate(*words), m.instruction.type)
+    return base, records % (1 << 32)
 
 
 def _fp8(m: Machine, name: str) -> Any:
