@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from pyir.ir import I1, I32, I64, U8, U32, DataType, DeduceError, PtrType, Trait, Type, Value, VectorType
+import numpy as np
+
+from pyir.ir import I1, I32, I64, U8, U32, Array, DataType, DeduceError, PtrType, Trait, Type, Value, VectorType
+from pyir.ir.constant import as_bits
 from pyir.ops.amd import buffer
-from pyir.registry import NUMERIC, REGISTER_OP, Arg, Attr
+from pyir.registry import NUMERIC, REGISTER_OP, Arg, Attr, Machine
 from pyir.registry.schema import POINTER
 
 if TYPE_CHECKING:
@@ -85,6 +88,35 @@ def _(b: IRBuilder, ptr: Value, num_bytes: Value, offset: Value, value: Value, *
     words = b.vec_unpack(b.bitcast(value, VectorType(U32, type.nbytes // 4))) if type.nbytes > 4 else [value]
     for word, (source, index, inside) in zip(words, _pieces(b, ptr, num_bytes, offset, type), strict=True):
         b.memref.store(source, index, b.bitcast(word, piece), inside, align=piece.elem.nbytes)
+
+
+def _simulated(
+    sim: Machine, ptr: Any, num_bytes: Array, offset: Array, type: DataType
+) -> Iterator[tuple[Any, Array, Array]]:
+    """As `_pieces`."""
+    piece, start = _piece(type), as_bits(offset).astype(np.int64)
+    source = sim.view(ptr, start, 1, PtrType(U8))
+    for number in range(type.nbytes // piece.nbytes):
+        yield source, np.full((1, 1), number * piece.count), start + (number + 1) * piece.nbytes <= as_bits(num_bytes)
+
+
+@bounded_load.evaluate
+def _(sim: Machine, ptr: Any, num_bytes: Array, offset: Array, *, type: DataType, streaming: bool) -> Array:
+    pieces = [
+        np.where(inside[..., None], as_bits(sim.load(source, index, _piece(type), mask=inside)), 0)
+        for source, index, inside in _simulated(sim, ptr, num_bytes, offset, type)
+    ]
+    lanes = np.concatenate(np.broadcast_arrays(*pieces), axis=2).view(type.element.dtype)
+    return lanes if isinstance(type, VectorType) else lanes[..., 0]
+
+
+@bounded_store.evaluate
+def _(sim: Machine, ptr: Any, num_bytes: Array, offset: Array, value: Array, *, streaming: bool) -> None:
+    type = sim.op.operands[3].type
+    assert isinstance(type, DataType)
+    lanes = np.ascontiguousarray(np.atleast_3d(value)).view(_piece(type).elem.dtype)
+    for source, index, inside in _simulated(sim, ptr, num_bytes, offset, type):
+        sim.store(source, index, lanes[..., index.item() :][..., : _piece(type).count], mask=inside)
 
 
 bounded_load.lower(buffer.lower_bounded_load)

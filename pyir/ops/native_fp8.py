@@ -21,7 +21,7 @@ def format_on(target: Target, native: ScalarType) -> ScalarType:
 
 
 @REGISTER_OP(
-    "arith.cast_native_fp8",
+    "gpu.cast_native_fp8",
     category="Cast",
     args=[Arg("x", "The value to convert", NUMERIC)],
     attrs=[Attr("to", ScalarType, description="The element type of the result")],

@@ -7,16 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyir.ir import I32, U64, DeduceError, Type, Uniformity, Value
+from pyir.ir import I32, U64, Array, DeduceError, Type, Uniformity, Value
+from pyir.ir.constant import as_bits
 from pyir.ops.amd.lanes import DPP_CONTROLS, NO_SOURCE, dpp, has_dpp
 from pyir.ops.wave import by_words, cross_lane
-from pyir.registry import NUMERIC, REGISTER_OP, Arg, Attr
+from pyir.registry import NUMERIC, REGISTER_OP, Arg, Attr, Machine
 from pyir.targets import Intrinsic, Target
 
 if TYPE_CHECKING:
     from pyir.helpers.builder import IRBuilder
 
 ROW = 16  # lanes
+_BYTES = (0, 8, 16, 24)
 _PERM = Intrinsic("llvm.amdgcn.perm", I32, I32, I32, I32)
 
 
@@ -47,7 +49,16 @@ def _(b: IRBuilder, high: Value, low: Value, selectors: Value) -> Value:
         constant = b.select(b.cmp_eq(selector, 12), 0, 255)
         return b.select(selector < 8, bits_from((selector & 7) * 8), b.select(selector < 12, sign, constant)) & 255
 
-    return functools.reduce(b.lor, [byte((selectors >> shift) & 255) << shift for shift in (0, 8, 16, 24)])
+    return functools.reduce(b.lor, [byte((selectors >> shift) & 255) << shift for shift in _BYTES])
+
+
+@permute_bytes.evaluate
+def _(sim: Machine, high: Array, low: Array, selectors: Array) -> Array:
+    data = [(as_bits(word) >> shift) & 255 for word in (low, high) for shift in _BYTES]
+    choices: list[Any] = [*data, *[(byte >> 7) * 255 for byte in data[1::2]], np.uint32(0), np.uint32(255)]
+    picked = [np.choose(np.minimum((selectors >> shift) & 255, 13), choices) << shift for shift in _BYTES]
+    word: Array = np.bitwise_or.reduce(picked).view(np.int32)
+    return word
 
 
 permute_bytes.lower(lambda llvm, high, low, selectors: llvm.intrinsic(_PERM, high, low, selectors))

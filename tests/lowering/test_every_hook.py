@@ -17,6 +17,7 @@ from tests.ops import test_atomics as atomics
 from tests.ops import test_control_and_memory as control
 from tests.ops import test_matrix as matrix
 from tests.ops import test_schedule_hints as hints
+from tests.rocke import test_calls as rocke
 
 HOOKED = [op for op in map(pyir.registry.get, pyir.registry.names()) if "lower" in op.hooks]
 HOOKED = [op for op in HOOKED if "hopper" not in op.targets]  # the interpreter reads no inline PTX
@@ -47,6 +48,8 @@ BY_HAND = {
     "scf.if": control.test_a_side_that_returns_needs_no_yield,
     "scf.while": views.test_lanes_break_out_of_a_loop_one_by_one,
     "memref.view": views.test_a_views_offset_counts_elements_of_its_source,
+    "memref.address": lambda device: rocke.test_a_family_of_calls(device, rocke.memory),
+    "memref.bounded": lambda device: rocke.test_a_family_of_calls(device, rocke.buffers),
     "parts.": lambda device: views.test_a_lower_hook_takes_and_gives_the_parts_of_a_type(device, None),
     "gpu.trap": atomics.test_a_trap_that_no_thread_reaches_does_nothing,
     "gpu.return": control.test_return_inside_a_loop_ends_only_that_thread,
@@ -62,6 +65,7 @@ BY_HAND = {
     "nvvm.ldmatrix": matrix.test_the_vendors_fragment_loads,
     "sim.require": unmet_requirement,
 }
+AMD_ONLY = ("memref.bounded_load", "memref.bounded_store")  # their lower hooks
 
 
 def assert_is_run(op):
@@ -74,7 +78,8 @@ def assert_is_run(op):
         if test is not None:
             with interpreting() as lowered:
                 test(lowered_device(target.name))
-            assert op.name in lowered, f"{test.__name__} does not run {op.name} on {target}"
+            is_expanded = op.name in AMD_ONLY and target.vendor != "amd"
+            assert is_expanded or op.name in lowered, f"{test.__name__} does not run {op.name} on {target}"
             continue
         try:
             report = check_op(op, targets=[target], limit=2)

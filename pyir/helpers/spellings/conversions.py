@@ -44,7 +44,7 @@ spell("cvt_pk_i8_f32x4", _saturate, source=_FOUR, to=I8)
 
 def _recode(b: IRBuilder, v: Operand, source: DataType, to: ScalarType) -> Value:
     """Convert between f32 and the target's own fp8. It does not saturate."""
-    return b.arith.cast_native_fp8(typed(b, v, source), to=to)
+    return b.gpu.cast_native_fp8(typed(b, v, source), to=to)
 
 
 def _widen_scaled(b: IRBuilder, v: Value, scale_f32: Operand, source: ScalarType, format: ScalarType) -> Value:

@@ -30,7 +30,7 @@ class Accesses(Threads):
         return self._buffers[self.op]
 
     def view(self, memory: Memory | View, offset: Array, itemsize: int, type: MemoryType) -> View:
-        hint, root = self.op.result.name, memory.root
+        hint, root = next((result.name for result in self.op.results), None), memory.root
         name = f"the view {hint!r} of {root.name}" if hint else f"the view of {root.name} from {self.op.location}"
         start = offset.astype(np.int64) * itemsize + (memory.start if isinstance(memory, View) else 0)
         return View(name, root, start, type.nbytes if isinstance(type, SmemType) else None)
