@@ -6,12 +6,13 @@ import attrs
 
 from pyir.helpers.builder import IRBuilder
 from pyir.helpers.presets import Index
+from pyir.helpers.spellings.catalog import SPELLINGS
 from pyir.ir import I32, UsageError, Value
 from pyir.ir.errors import UnknownNameError
 from pyir.ir.limits import MAX_BLOCK_SIZE
 from pyir.ir.types import whole_number
 from pyir.targets import Target, get_target
-from pyir.targets.matrix import Atom, Fragment, atoms_for
+from pyir.targets.matrix import ATOMS, Atom, Fragment
 
 _DTYPE_NAMES = {
     **dict.fromkeys(("f16", "half", "float16"), "fp16"),
@@ -21,6 +22,7 @@ _DTYPE_NAMES = {
     "f64": "fp64",
     "bfloat16": "bf16",
 }
+_FP8_SUFFIXES = {"fp8e4m3": "fp8", "bf8e5m2": "bf8"}
 
 
 def normalize_dtype(dtype: object) -> str:
@@ -74,7 +76,8 @@ class MmaOp:
     def of(atom: Atom) -> MmaOp:
         family, dtype = "wmma" if atom.name.startswith("wmma") else "mma", normalize_dtype(atom.dtype)
         lengths, lanes = (atom.a.slots, atom.b.slots, atom.c.slots), 1 << len(atom.c.lane_steps)
-        return MmaOp(atom.name, family, dtype, dtype, "fp32", *atom.shape, *lengths, lanes, atom)
+        op_id = atom.name.removesuffix(atom.dtype.name) + _FP8_SUFFIXES.get(dtype, atom.dtype.name)
+        return MmaOp(op_id, family, dtype, dtype, normalize_dtype(atom.sum_type), *atom.shape, *lengths, lanes, atom)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -134,7 +137,8 @@ class ArchTarget:
             target = get_target(gfx)
         except UnknownNameError as error:
             raise UnknownTargetError(error.message) from None
-        ops = tuple(map(MmaOp.of, atoms_for(target)))
+        found = [MmaOp.of(atom) for atom in ATOMS.values() if target.has(atom.feature)]
+        ops = tuple(op for op in found if op.op_id in ATOMS or op.op_id in SPELLINGS)
         return ArchTarget(target.name, target.wave_size, target.lds_bytes, MmaCatalog(ops))
 
     def fits_lds(self, bytes_in_use: int) -> bool:

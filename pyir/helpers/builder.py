@@ -130,7 +130,8 @@ class IRBuilder(SpelledMethods, ControlCalls, MemoryCalls):
         if scales or attrs:
             raise UsageError("scales and attrs belong to rocke's scaled matrix instructions, which pyir lacks")
         named: Any = getattr(atom, "op_id", atom)
-        total: Value = self.op(get_atom(named).op, a, b, c)
+        is_native_fp8 = isinstance(named, str) and named.startswith("mfma") and named.endswith(("_fp8", "_bf8"))
+        total: Value = getattr(self, named)(a, b, c) if is_native_fp8 else self.op(get_atom(named).op, a, b, c)
         return total
 
     def operate(self, name: str, *operands: Any) -> Any:

@@ -91,8 +91,8 @@ class MemoryCalls(Builder, OpMethods):
         align: int | None = None,
         temporal_hint: TemporalHint = TemporalHint.DEFAULT,
     ) -> Value:
-        is_streaming(temporal_hint)
-        return self.global_load(ptr, idx, VectorType(dtype, n), align=align)
+        type, streaming = VectorType(dtype, n), is_streaming(temporal_hint)
+        return self.memref.load(ptr, idx, type=type, align=_at_least_one_element(align, type), streaming=streaming)
 
     def global_load_vN_f16(self, ptr: Value, idx: Index, n: int, *, align: int | None = None) -> Value:
         return self.global_load_vN(ptr, idx, F16, n, align=align)
@@ -121,10 +121,11 @@ class MemoryCalls(Builder, OpMethods):
         align: int | None = None,
         mask: Value | None = None,
         any_wins: bool = False,
+        streaming: bool = False,
     ) -> None:
         _refuse_missing_cast(ptr, value)
         align = _at_least_one_element(align, value.type if isinstance(value, Value) else type_of(ptr, "ptr"))
-        self.memref.store(ptr, idx, value, mask, align=align, any_wins=any_wins)
+        self.memref.store(ptr, idx, value, mask, align=align, any_wins=any_wins, streaming=streaming)
 
     def global_store_vN(
         self,
@@ -138,8 +139,7 @@ class MemoryCalls(Builder, OpMethods):
         temporal_hint: TemporalHint = TemporalHint.DEFAULT,
     ) -> None:
         _check_lanes(value, n)
-        is_streaming(temporal_hint)
-        self.global_store(ptr, idx, value, align=align, mask=mask)
+        self.global_store(ptr, idx, value, align=align, mask=mask, streaming=is_streaming(temporal_hint))
 
     def global_atomic_add(
         self,

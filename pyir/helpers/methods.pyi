@@ -308,6 +308,14 @@ class _AmdgcnOps:
         b: This lane's fragment of B, 32 by 8
         c: This lane's fragment of the addend, 32 by 32
         """
+    def mfma_native_fp8(self, a: Operand, b: Operand, c: Operand, *, shape: str) -> Value:
+        """The matrix instruction of this shape for the target's own fp8.
+
+        a: This lane's fragment of A
+        b: This lane's fragment of B
+        c: This lane's fragment of the addend
+        shape: m, n and k
+        """
     def permlanex16(self, value: Operand) -> Value:
         """Read the same place in the other row of 16 lanes.
 
@@ -429,12 +437,6 @@ class _ArithOps:
         x: The value to convert
         to: The element type of the result
         """
-    def cast_native_fp8(self, x: Operand, *, to: Type) -> Value:
-        """Cast from f32 to fp8e4m3 or bf8e5m2, or back. They are the FNUZ formats on gfx942, and OCP's elsewhere.
-
-        x: The value to convert
-        to: The element type of the result
-        """
     def cmp(self, a: Operand, b: Operand, *, pred: str) -> Value:
         """Compare two integers.
 
@@ -536,6 +538,11 @@ class _ArithOps:
         a: Left operand
         b: Right operand
         """
+    def keep_rounding(self, x: Operand) -> Value:
+        """x. Even with fast math, LLVM fuses or reorders no arithmetic across it.
+
+        x: The operand
+        """
     def land(self, a: Operand, b: Operand) -> Value:
         """Bitwise and.
 
@@ -571,6 +578,13 @@ class _ArithOps:
         a: Left operand
         b: Right operand
         no_overflow: A promise that the result fits its type
+        """
+    def permute_bytes(self, high: Operand, low: Operand, selectors: Operand) -> Value:
+        """Four of eight bytes. Selectors 8 to 11 spread the sign of byte 1, 3, 5 or 7; 12 gives 0, and more gives 255.
+
+        high: Bytes 4 to 7
+        low: Bytes 0 to 3
+        selectors: Its byte k chooses byte k of the result
         """
     def popcount(self, x: Operand) -> Value:
         """The number of set bits.
@@ -655,6 +669,12 @@ class _GpuOps:
 
         value: The same in every thread
         """
+    def cast_native_fp8(self, x: Operand, *, to: Type) -> Value:
+        """Cast from f32 to fp8e4m3 or bf8e5m2, or back. They are the FNUZ formats on gfx942, and OCP's elsewhere.
+
+        x: The value to convert
+        to: The element type of the result
+        """
     def expect_shape(self, value: Operand, *, block_size: int | None = ..., wave_size: int | None = ...) -> Value:
         """Gives `value`. The verifier refuses it where the block or the wave has another size.
 
@@ -710,6 +730,12 @@ class _GpuOps:
 
         value: What each lane offers
         lane: The lane to read
+        """
+    def shuffle_row(self, value: Operand, *, lanes: Sequence[int]) -> Value:
+        """Rearrange each row of 16 lanes by one pattern.
+
+        value: What each lane offers
+        lanes: For each of the row's lanes, the one it reads; -1 gives zero
         """
     def shuffle_xor(self, value: Operand, *, mask: int) -> Value:
         """`value` as the lane whose index is this lane's xor `mask` holds it.
@@ -832,6 +858,11 @@ class _MathOps:
         """
 
 class _MemrefOps:
+    def address(self, memory: Operand) -> Value:
+        """Where it starts, in bytes. No op takes an address; in LDS, only distances within one buffer mean anything.
+
+        memory: An array or a view
+        """
     def alloc(self, *, type: Type) -> Value:
         """An uninitialised LDS buffer, one for each block, aligned as its type says.
 
@@ -886,13 +917,31 @@ class _MemrefOps:
         mask: Threads where it is false touch no memory
         ordering: How it orders the thread's other accesses
         """
+    def bounded_load(self, ptr: Operand, num_bytes: Operand, offset: Operand, *, type: Type, streaming: bool = ...) -> Value:
+        """Read 1, 2, 4, 8 or 16 bytes. Each word that does not lie wholly in range is zero, as is a smaller access.
+
+        ptr: Where the bounded part of an array starts
+        num_bytes: Its size, read as unsigned; best the same in every lane
+        offset: In bytes, read as unsigned; a multiple of the element's size, or of 4
+        type: What to read
+        streaming: A hint that the data is not worth keeping in a cache
+        """
+    def bounded_store(self, ptr: Operand, num_bytes: Operand, offset: Operand, value: Operand, *, streaming: bool = ...) -> None:
+        """Write 1, 2, 4, 8 or 16 bytes. Each word that does not lie wholly in range is dropped, as is a smaller access.
+
+        ptr: Where the bounded part of an array starts
+        num_bytes: Its size, read as unsigned; best the same in every lane
+        offset: In bytes, read as unsigned; a multiple of the element's size, or of 4
+        value: What to write
+        streaming: A hint that the data is not worth keeping in a cache
+        """
     def fence(self, *, ordering: str = ..., scope: str = ...) -> None:
         """Make the thread's later atomics release what came before it, and its earlier ones acquire. Nobody waits.
 
         ordering: How it orders the thread's other accesses
         scope: The threads for which it orders them
         """
-    def load(self, ptr: Operand, index: Operand, mask: Operand | None = ..., other: Operand | None = ..., *, type: Type, align: int | None = ...) -> Value:
+    def load(self, ptr: Operand, index: Operand, mask: Operand | None = ..., other: Operand | None = ..., *, type: Type, align: int | None = ..., streaming: bool = ...) -> Value:
         """Read a scalar or a vector of consecutive elements.
 
         ptr: The array
@@ -901,8 +950,9 @@ class _MemrefOps:
         other: The result where mask is false; zero by default
         type: What to read
         align: A promise about the address, in bytes; by default the access's size, at most 16
+        streaming: A hint that the data is not worth keeping in a cache
         """
-    def store(self, ptr: Operand, index: Operand, value: Operand, mask: Operand | None = ..., *, align: int | None = ..., any_wins: bool = ...) -> None:
+    def store(self, ptr: Operand, index: Operand, value: Operand, mask: Operand | None = ..., *, align: int | None = ..., any_wins: bool = ..., streaming: bool = ...) -> None:
         """Write a scalar or a vector of consecutive elements.
 
         ptr: The array
@@ -911,6 +961,7 @@ class _MemrefOps:
         mask: Threads where it is false touch no memory
         align: A promise about the address, in bytes; by default the access's size, at most 16
         any_wins: Threads of a block may write one cell; one of them wins
+        streaming: A hint that the data is not worth keeping in a cache
         """
     def view(self, source: Operand, offset: Operand, *, type: Type | None = ...) -> Value:
         """The same memory, from an offset on. An access must lie inside both the view and the array.

@@ -11,6 +11,7 @@ import numpy as np
 from pyir.ir import I1, I32, I64, U8, U32, Array, DataType, DeduceError, PtrType, Trait, Type, Value, VectorType
 from pyir.ir.constant import as_bits
 from pyir.ops.amd import buffer
+from pyir.ops.memory import STREAMING
 from pyir.registry import NUMERIC, REGISTER_OP, Arg, Attr, Machine
 from pyir.registry.schema import POINTER
 
@@ -22,7 +23,6 @@ _PLACE = [
     Arg("num_bytes", "Its size, read as unsigned; best the same in every lane", I32),
     Arg("offset", "In bytes, read as unsigned; a multiple of the element's size, or of 4", I32),
 ]
-_STREAMING = Attr("streaming", bool, False, "A hint that the data is not worth keeping in a cache")
 define = functools.partial(REGISTER_OP, category="Memory", traits=[Trait.MAY_FAULT])
 
 
@@ -51,7 +51,7 @@ def _pieces(
 @define(
     "memref.bounded_load",
     args=_PLACE,
-    attrs=[Attr("type", DataType, description="What to read"), _STREAMING],
+    attrs=[Attr("type", DataType, description="What to read"), STREAMING],
     reads="ptr",
 )
 def bounded_load(ptr: Type, num_bytes: Type, offset: Type, *, type: DataType, streaming: bool) -> DataType:
@@ -72,7 +72,7 @@ def _(b: IRBuilder, ptr: Value, num_bytes: Value, offset: Value, *, type: DataTy
 @define(
     "memref.bounded_store",
     args=[*_PLACE, Arg("value", "What to write", NUMERIC, like="ptr")],
-    attrs=[_STREAMING],
+    attrs=[STREAMING],
     writes="ptr",
 )
 def bounded_store(ptr: Type, num_bytes: Type, offset: Type, value: DataType, *, streaming: bool) -> None:

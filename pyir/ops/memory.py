@@ -41,6 +41,8 @@ PTR = Arg("ptr", "The array", MEMORY)
 POSITION = Arg("index", "Counts elements of the accessed scalar type", INDEX)
 MASK = Arg("mask", "Threads where it is false touch no memory", I1, optional=True)
 ALIGN = Attr("align", int, None, "A promise about the address, in bytes; by default the access's size, at most 16")
+STREAMING = Attr("streaming", bool, False, "A hint that the data is not worth keeping in a cache")
+_NON_TEMPORAL = ", !nontemporal !{i32 1}"
 
 
 def alignment(type: DataType, align: int | None) -> int:
@@ -126,12 +128,19 @@ alloc.lower(lambda llvm, *, type: llvm.allocate(type))
         MASK,
         Arg("other", "The result where mask is false; zero by default", DATA, optional=True),
     ],
-    attrs=[Attr("type", DataType, description="What to read"), ALIGN],
+    attrs=[Attr("type", DataType, description="What to read"), ALIGN, STREAMING],
     reads="ptr",
     traits=[Trait.MAY_FAULT],
 )
 def load(
-    ptr: MemoryType, index: Type, mask: Type | None, other: Type | None, *, type: DataType, align: int | None
+    ptr: MemoryType,
+    index: Type,
+    mask: Type | None,
+    other: Type | None,
+    *,
+    type: DataType,
+    align: int | None,
+    streaming: bool,
 ) -> DataType:
     """Read a scalar or a vector of consecutive elements."""
     _check_access(type, align)
@@ -156,6 +165,7 @@ def _(
     *,
     type: DataType,
     align: int | None,
+    streaming: bool,
 ) -> Array:
     value = sim.load(ptr, index, type, alignment(type, align), mask)
     if mask is None:
@@ -173,8 +183,9 @@ def _(
     *,
     type: DataType,
     align: int | None,
+    streaming: bool,
 ) -> LLVMValue | None:
-    text = f"load {llvm_type(type)}, {_address(llvm, type)}, align {alignment(type, align)}"
+    text = f"load {llvm_type(type)}, {_address(llvm, type)}, align {alignment(type, align)}{_NON_TEMPORAL * streaming}"
     return lower_masked(llvm, mask, lambda: llvm.emit(type, text), other)
 
 
@@ -182,12 +193,19 @@ def _(
     "memref.store",
     category="Memory",
     args=[PTR, POSITION, Arg("value", "What to write", NUMERIC, like="ptr"), MASK],
-    attrs=[ALIGN, Attr("any_wins", bool, False, "Threads of a block may write one cell; one of them wins")],
+    attrs=[ALIGN, Attr("any_wins", bool, False, "Threads of a block may write one cell; one of them wins"), STREAMING],
     writes="ptr",
     traits=[Trait.MAY_FAULT],
 )
 def store(
-    ptr: MemoryType, index: Type, value: DataType, mask: Type | None, *, align: int | None, any_wins: bool
+    ptr: MemoryType,
+    index: Type,
+    value: DataType,
+    mask: Type | None,
+    *,
+    align: int | None,
+    any_wins: bool,
+    streaming: bool,
 ) -> None:
     """Write a scalar or a vector of consecutive elements."""
     _check_access(value, align)
@@ -212,6 +230,7 @@ def _(
     *,
     align: int | None,
     any_wins: bool,
+    streaming: bool,
 ) -> None:
     type = sim.op.operands[2].type
     assert isinstance(type, DataType)
@@ -228,7 +247,8 @@ def _(
     *,
     align: int | None,
     any_wins: bool,
+    streaming: bool,
 ) -> None:
     type = data_type(value)
-    text = f"store {value}, {_address(llvm, type)}, align {alignment(type, align)}"
+    text = f"store {value}, {_address(llvm, type)}, align {alignment(type, align)}{_NON_TEMPORAL * streaming}"
     lower_masked(llvm, mask, lambda: llvm.statement(text))

@@ -186,9 +186,10 @@ def test_fast_math_keeps_f64_division_and_roots_exact():
 
 
 PLAIN_OPS = [name for name in pyir.registry.names() if name.startswith(("arith.", "vector.", "memref.", "math."))]
+FOR_OTHER_OPERANDS = ("arith.permute_bytes", "memref.address", "memref.bounded_store")
 
 
-@pytest.mark.parametrize("name", PLAIN_OPS)
+@pytest.mark.parametrize("name", [name for name in PLAIN_OPS if name not in FOR_OTHER_OPERANDS])
 def test_each_plain_op_agrees_with_itself_on_the_new_types(name):
     types = [F64, U64, F8E4M3, VectorType(F64, 2), VectorType(F8E5M2FNUZ, 3)]
     try:

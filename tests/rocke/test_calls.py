@@ -1,6 +1,7 @@
 """Each of rocke's builder calls against NumPy, or for a hint against the assembly."""
 
 import operator
+import re
 
 import ml_dtypes
 import numpy as np
@@ -327,6 +328,42 @@ def edge_cases(target):
     yield permuted(np.where(BYTES[:, :4] > 240, BYTES[:, :4], BYTES[:, :4] % 15))
 
 
+def atomics(target):
+    def added(name, total, index, terms, **options):
+        expected = total.copy()
+        np.add.at(expected, index[:, None] + np.arange(terms[0].size), terms.reshape(THREADS, -1))
+        return row(
+            name,
+            pointer(total),
+            index,
+            terms,
+            gives=expected,
+            call=lambda b, *given: (getattr(b, name)(*given, **options), None)[1],
+        )
+
+    def histogram(b, t, term):
+        bins = b.smem_alloc(I32, [1, THREADS])
+        b.smem_store(bins, [0, t], 0)
+        b.sync()
+        b.lds_atomic_add(bins, [0, t % 5], term, ordering="monotonic")
+        b.sync()
+        return b.smem_load(bins, 0, t % 5)
+
+    a, b, _ = SMALL
+    yield added("global_atomic_add", I, T % 3, J, ordering="acq_rel")
+    yield row("global_atomic_add", pointer(I), 63 - T, J, gives=I[::-1])
+    yield added("global_atomic_add_f32", a.ravel(), T % 3, b[:, 0])
+    for name, half in HALVES:
+        yield added(
+            f"global_atomic_add_pk_{name}",
+            a.ravel().astype(half.dtype),
+            T // 4 * 2,
+            b[:, :2].astype(half.dtype),
+            ordering="release",
+        )
+    yield row("lds_atomic_add", T, I, gives=np.int32([I[t % 5 :: 5].sum(dtype=np.int32) for t in T]), call=histogram)
+
+
 def control(target):
     def summed(b, upper):
         loop = b.scf_for_iter(0, upper, 2, [("total", 0)], "k", unroll=True)
@@ -378,9 +415,59 @@ def control(target):
         yield row(name, pointer(I), T, gives=np.where(T < 20, T, I), call=leaving)
 
 
-PORTABLE = [integers, floats, conversions, vectors, lanes, memory, buffers, edge_cases, control]
+PORTABLE = [integers, floats, conversions, vectors, lanes, memory, buffers, edge_cases, atomics, control]
 
 
 @pytest.mark.parametrize("family", PORTABLE, ids=lambda family: family.__name__)
 def test_a_family_of_calls(each_wave_size, family):
     Table(family(each_wave_size.target)).check(each_wave_size)
+
+
+def in_blocks(name, lane, slots):
+    """For each lane and slot: the block, the row of A or column of B, and k; then the row and column of the sums."""
+    size, depth = map(int, re.search(r"(\d+)x\d+x(\d+)", name).groups())
+    run, group = depth * size // 64, lane // size
+    if size == 4:
+        return (group, lane % 4, slots(4)), (slots(4), lane % 4)
+    if name.startswith("mfma"):
+        i = slots(size * size // 64)
+        return (0, lane % size, group * run + slots(run)), ((i // 4 * (64 // size) + group) * 4 + i % 4, lane % size)
+    group = group % 2
+    if name.startswith("wmma_gfx12"):
+        return (lane // 32, lane % 16, group * 8 + slots(8)), (group * 8 + slots(8), lane % 16)
+    return (lane // 32, lane % 16, slots(16)), (2 * slots(8) + group, lane % 16)
+
+
+MATRIX_CALLS = {
+    "cdna": [f"mfma_f32_{shape}_{half}" for shape in ("4x4x4", "16x16x16", "32x32x8") for half, _ in HALVES],
+    "cdna3": [f"mfma_f32_{shape}_{fp8}" for shape in ("16x16x32", "32x32x16") for fp8 in ("fp8", "bf8")],
+    "cdna4": [f"mfma_f32_{shape}_{half}" for shape in ("16x16x32", "32x32x16") for half, _ in HALVES],
+    "gfx11": [f"wmma_f32_16x16x16_{half}" for half, _ in HALVES],
+    "gfx12": [f"wmma_gfx12_f32_16x16x16_{half}" for half, _ in HALVES],
+}
+
+
+def products(target):
+    """The lanes' places are those of AMD's manuals."""
+    a, b, c = np.random.default_rng(0).integers(-7, 8, (3, 16, 32, 32))
+    own = "fnuz" if target.name == "gfx942" else ""
+    kinds = {
+        **{name: (half.dtype, half) for name, half in HALVES},
+        "fp8": (getattr(ml_dtypes, f"float8_e4m3{own or 'fn'}"), FP8E4M3),
+        "bf8": (getattr(ml_dtypes, f"float8_e5m2{own}"), BF8E5M2),
+    }
+    for name in [name for feature, names in MATRIX_CALLS.items() if target.has(feature) for name in names]:
+        (block, line, k), place = in_blocks(name, T[:, None], np.arange)
+        (dtype, type), depth = kinds[name.rpartition("_")[2]], k.max() + 1
+        operands = *[Given(x[block, line, k].astype(dtype), type) for x in (a, b)], c[block, *place].astype("f4")
+        expected = (a[..., :depth] @ b[..., :depth].mT + c)[block, *place].astype("f4")
+        yield row(
+            name, *operands, gives=expected, call=lambda b, *given, name=name: b.rint(getattr(b, name)(*given)) + 0.0
+        )
+        yield row("mma", *operands, gives=expected, call=lambda b, *given, name=name: b.rint(b.mma(name, *given)) + 0.0)
+
+
+def test_the_matrix_calls(each_target):
+    if not (rows := list(products(each_target.target))):
+        pytest.skip("rocke names AMD's matrix instructions only")
+    Table(rows).check(each_target)

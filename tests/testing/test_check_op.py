@@ -9,7 +9,7 @@ from pyir.testing.signatures import is_self_contained
 from tests.targets import KINDS_OF_TARGET
 from tests.testing.effort import MANY
 
-OPS = [pyir.registry.get(name) for name in pyir.registry.names()]
+OPS = [pyir.registry.get(name) for name in pyir.registry.names() if name != "memref.address"]  # no two devices agree
 # One call of a VF op costs as much as eight others, and tests/vf holds each to a model. These differ most in shape.
 SOME_VF = ("Adds", "Cast", "Gt", "Interleave", "Load", "MemBar", "Mull", "Not", "ReduceSum", "Scatter", "UpdateMask")
 STANDALONE = [op for op in OPS if is_self_contained(op) and (MANY or op.category != "VFOp" or op.name[3:] in SOME_VF)]

@@ -23,10 +23,12 @@ def _scope(scope: str) -> str:
 
 
 @spelling
-def lds_atomic_add(b: IRBuilder, smem: Value, indices: Sequence[Index], value: Operand) -> Value:
+def lds_atomic_add(
+    b: IRBuilder, smem: Value, indices: Sequence[Index], value: Operand, *, ordering: str = "monotonic"
+) -> Value:
     """Add to an element of an LDS buffer; gives the old value."""
     with b.all_or_nothing():
-        return b.atomic(smem, b._smem_index(smem, indices, None), value)
+        return b.atomic(smem, b._smem_index(smem, indices, None), value, ordering=ordering_named(ordering))
 
 
 @spelling
@@ -35,9 +37,11 @@ def global_atomic_add_f32(b: IRBuilder, ptr: Value, idx: Index, value: Operand) 
     b.atomic(ptr, idx, typed(b, value, F32))
 
 
-def _add_pair(b: IRBuilder, ptr: Value, idx: Index, value: Value, elem: ScalarType) -> Value:
+def _add_pair(
+    b: IRBuilder, ptr: Value, idx: Index, value: Value, *, ordering: str = "monotonic", elem: ScalarType
+) -> Value:
     """Add to the two elements at an even index; gives the old pair."""
-    return b.atomic(ptr, idx, typed(b, value, VectorType(elem, 2)))
+    return b.atomic(ptr, idx, typed(b, value, VectorType(elem, 2)), ordering=ordering_named(ordering))
 
 
 spell("global_atomic_add_pk_f16", _add_pair, elem=F16)

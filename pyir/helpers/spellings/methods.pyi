@@ -5,10 +5,12 @@ from collections.abc import Callable
 from collections.abc import Sequence
 from pyir.helpers.presets import Index
 from pyir.helpers.presets import Operand
+from pyir.helpers.spellings.buffers import BufferResource
 from pyir.ir.constant import Number
 from pyir.ir.graph import Region
 from pyir.ir.graph import Value
 from pyir.ir.records import Type
+from pyir.ir.types import DataType
 from pyir.ir.types import ScalarType
 
 class SpelledMethods:
@@ -16,12 +18,46 @@ class SpelledMethods:
         """x + y, with a promise that the sum fits as unsigned."""
     def alignbyte(self, high: Operand, low: Operand, shift: Operand) -> Value:
         """The word that starts at byte `shift & 3` of the eight bytes `high:low`."""
+    def buffer_load(self, rsrc: BufferResource, voffset: Index, soffset: Index, dtype: DataType) -> Value:
+        """Read at byte `voffset + soffset`. What is out of range is 0, word by word."""
+    def buffer_load_bf16(self, rsrc: BufferResource, voffset: Index, soffset: Index) -> Value:
+        """Read at byte `voffset + soffset`. What is out of range is 0, word by word."""
+    def buffer_load_f16(self, rsrc: BufferResource, voffset: Index, soffset: Index) -> Value:
+        """Read at byte `voffset + soffset`. What is out of range is 0, word by word."""
+    def buffer_load_f16_d16(self, rsrc: BufferResource, voffset: Index, soffset: Index) -> Value:
+        """Read at byte `voffset + soffset`. What is out of range is 0, word by word."""
+    def buffer_load_vN(self, rsrc: BufferResource, voffset: Index, soffset: Index, dtype: ScalarType, n: int) -> Value:
+        """`buffer_load` of a vector of 1, 2, 4, 8 or 16 bytes."""
+    def buffer_load_vN_bf16(self, rsrc: BufferResource, voffset: Index, soffset: Index, dwords: int) -> Value:
+        """`buffer_load` of 1, 2 or 4 words, with two elements in each."""
+    def buffer_load_vN_f16(self, rsrc: BufferResource, voffset: Index, soffset: Index, dwords: int) -> Value:
+        """`buffer_load` of 1, 2 or 4 words, with two elements in each."""
+    def buffer_rsrc(self, ptr: Value, num_bytes: Index) -> BufferResource:
+        """The first `num_bytes` bytes from `ptr`; at most 4 GiB less one."""
+    def buffer_store_bf16(self, rsrc: BufferResource, voffset: Index, soffset: Index, value: Operand, *, cachepolicy: int = ...) -> None:
+        """`buffer_store_vN` of one element."""
+    def buffer_store_f16(self, rsrc: BufferResource, voffset: Index, soffset: Index, value: Operand, *, cachepolicy: int = ...) -> None:
+        """`buffer_store_vN` of one element."""
+    def buffer_store_f32(self, rsrc: BufferResource, voffset: Index, soffset: Index, value: Operand, *, cachepolicy: int = ...) -> None:
+        """`buffer_store_vN` of one element."""
+    def buffer_store_vN(self, rsrc: BufferResource, voffset: Index, soffset: Index, value: Value) -> None:
+        """Write 1, 2, 4, 8 or 16 bytes at byte `voffset + soffset`. What is out of range is dropped, word by word."""
+    def buffer_store_vN_bf16(self, rsrc: BufferResource, voffset: Index, soffset: Index, value: Value, dwords: int, *, cachepolicy: int = ...) -> None:
+        """`buffer_store_vN` of 1, 2 or 4 words, with two elements in each."""
+    def buffer_store_vN_f16(self, rsrc: BufferResource, voffset: Index, soffset: Index, value: Value, dwords: int, *, cachepolicy: int = ...) -> None:
+        """`buffer_store_vN` of 1, 2 or 4 words, with two elements in each."""
+    def buffer_store_vN_f32(self, rsrc: BufferResource, voffset: Index, soffset: Index, value: Value, n: int) -> None:
+        """`buffer_store_vN` of 1, 2 or 4 f32."""
+    def byte_perm(self, high: Operand, low: Operand, sel: Operand) -> Value:
+        """Byte k of `sel` chooses byte k of the result: 0 to 3 from `low`, 4 to 7 from `high`."""
     def clamp_f32(self, v: Operand, lo: Operand, hi: Operand) -> Value:
         """`v` held between `lo` and `hi`; a NaN gives `lo`."""
     def cmp_ult(self, x: Operand, y: Operand) -> Value:
         """x < y, both read as unsigned."""
     def const_f64(self, value: Number) -> Value:
         """`value` as a constant; a vector has it in every lane."""
+    def cooperative_global_store(self, ptr: Value, addrs: Value, values: Value) -> None:
+        """Store each lane of the vector `values` at the index in that lane of `addrs`."""
     def cvt_bf8_to_f32(self, v: Operand) -> Value:
         """Convert between f32 and the target's own fp8. It does not saturate."""
     def cvt_f32_to_bf8(self, v: Operand) -> Value:
@@ -54,6 +90,16 @@ class SpelledMethods:
         """Four OCP fp8 numbers as f32, times the power of two that the exponent bits of the scale give."""
     def cvt_scalef32_pk_f32_fp8x4(self, v: Value, scale_f32: Operand) -> Value:
         """Four OCP fp8 numbers as f32, times the power of two that the exponent bits of the scale give."""
+    def dpp_xor(self, data: Operand, xor_mask: int) -> Value:
+        """`warp_shuffle_xor`."""
+    def ds_bpermute(self, addr: Operand, data: Operand) -> Value:
+        """`data` as lane `addr / 4` holds it, counting round the wave."""
+    def ds_bpermute_b64(self, addr: Operand, data: Operand) -> Value:
+        """`data` as lane `addr / 4` holds it, counting round the wave."""
+    def ds_swizzle(self, data: Operand, offset: int) -> Value:
+        """The instruction's quad mode (0x8000 and four sources) or its and, or and xor masks within 32 lanes."""
+    def ds_swizzle_xor(self, data: Operand, xor_mask: int) -> Value:
+        """`warp_shuffle_xor`."""
     def fdot2(self, x: Value, y: Value, c: Operand) -> Value:
         """`c` plus the dot product of two pairs of f16 or bf16, as two f32 multiply-adds."""
     def fence(self, *, scope: str = ..., ordering: str = ...) -> None:
@@ -66,32 +112,126 @@ class SpelledMethods:
         """Zero in every lane, or in every part."""
     def global_atomic_add_f32(self, ptr: Value, idx: Index, value: Operand) -> None:
         """Add to an f32."""
-    def global_atomic_add_pk_bf16(self, ptr: Value, idx: Index, value: Value) -> Value:
+    def global_atomic_add_pk_bf16(self, ptr: Value, idx: Index, value: Value, *, ordering: str = ...) -> Value:
         """Add to the two elements at an even index; gives the old pair."""
-    def global_atomic_add_pk_f16(self, ptr: Value, idx: Index, value: Value) -> Value:
+    def global_atomic_add_pk_f16(self, ptr: Value, idx: Index, value: Value, *, ordering: str = ...) -> Value:
         """Add to the two elements at an even index; gives the old pair."""
     def global_flag_store(self, ptr: Value, idx: Index, value: Operand, *, scope: str = ..., ordering: str = ...) -> None:
         """Set an i32 flag. It holds for the whole device, which covers every narrower scope."""
     def global_flag_wait_eq(self, ptr: Value, idx: Index, expect: Operand, *, scope: str = ..., ordering: str = ...) -> None:
         """Spin until an i32 flag has a value."""
-    def lds_atomic_add(self, smem: Value, indices: Sequence[Index], value: Operand) -> Value:
+    def global_load_bf8e5m2(self, ptr: Value, idx: Index, *, align: int | None = ...) -> Value:
+        """Load `dtype`, by default the pointer's own."""
+    def global_load_f64(self, ptr: Value, idx: Index, *, align: int | None = ...) -> Value:
+        """Load `dtype`, by default the pointer's own."""
+    def global_load_fp8e4m3(self, ptr: Value, idx: Index, *, align: int | None = ...) -> Value:
+        """Load `dtype`, by default the pointer's own."""
+    def global_load_i16(self, ptr: Value, idx: Index, *, align: int | None = ...) -> Value:
+        """Load `dtype`, by default the pointer's own."""
+    def global_load_i8(self, ptr: Value, idx: Index, *, align: int | None = ...) -> Value:
+        """Load `dtype`, by default the pointer's own."""
+    def global_ptr_add(self, ptr: Value, byte_off: Index) -> Value:
+        """The view from a number of bytes on. An i32 is read as unsigned."""
+    def global_ptr_offset(self, ptr: Value, byte_off: Index) -> Value:
+        """The view from an i64 number of bytes on, which may be negative."""
+    def global_ptr_to_i64(self, ptr: Value) -> Value:
+        """The pointer's address."""
+    def global_store_vN_f16(self, ptr: Value, idx: Index, value: Value, n: int, *, align: int | None = ...) -> None:
+        """`global_store_vN`."""
+    def iglp_opt(self, level: int = ...) -> None:
+        """`schedule_strategy`."""
+    def lds_atomic_add(self, smem: Value, indices: Sequence[Index], value: Operand, *, ordering: str = ...) -> Value:
         """Add to an element of an LDS buffer; gives the old value."""
     def masked_select(self, cond: Value, lhs: Operand, rhs: Operand) -> Value:
         """`select`."""
+    def mfma_f32_16x16x16_bf16(self, x: Value, y: Value, c: Value) -> Value:
+        """`mma` with the instruction of this name."""
+    def mfma_f32_16x16x16_f16(self, x: Value, y: Value, c: Value) -> Value:
+        """`mma` with the instruction of this name."""
+    def mfma_f32_16x16x32_bf16(self, x: Value, y: Value, c: Value) -> Value:
+        """`mma` with the instruction of this name."""
+    def mfma_f32_16x16x32_bf8(self, x: Value, y: Value, c: Value) -> Value:
+        """`mma` on eight bytes of the target's own fp8 from each lane, which may come packed in integers."""
+    def mfma_f32_16x16x32_f16(self, x: Value, y: Value, c: Value) -> Value:
+        """`mma` with the instruction of this name."""
+    def mfma_f32_16x16x32_fp8(self, x: Value, y: Value, c: Value) -> Value:
+        """`mma` on eight bytes of the target's own fp8 from each lane, which may come packed in integers."""
+    def mfma_f32_32x32x16_bf16(self, x: Value, y: Value, c: Value) -> Value:
+        """`mma` with the instruction of this name."""
+    def mfma_f32_32x32x16_bf8(self, x: Value, y: Value, c: Value) -> Value:
+        """`mma` on eight bytes of the target's own fp8 from each lane, which may come packed in integers."""
+    def mfma_f32_32x32x16_f16(self, x: Value, y: Value, c: Value) -> Value:
+        """`mma` with the instruction of this name."""
+    def mfma_f32_32x32x16_fp8(self, x: Value, y: Value, c: Value) -> Value:
+        """`mma` on eight bytes of the target's own fp8 from each lane, which may come packed in integers."""
+    def mfma_f32_32x32x8_bf16(self, x: Value, y: Value, c: Value) -> Value:
+        """`mma` with the instruction of this name."""
+    def mfma_f32_32x32x8_f16(self, x: Value, y: Value, c: Value) -> Value:
+        """`mma` with the instruction of this name."""
+    def mfma_f32_4x4x4_bf16(self, x: Value, y: Value, c: Value) -> Value:
+        """`mma` with the instruction of this name."""
+    def mfma_f32_4x4x4_f16(self, x: Value, y: Value, c: Value) -> Value:
+        """`mma` with the instruction of this name."""
+    def mov_dpp(self, data: Operand, *, row_shr: int | None = ..., row_shl: int | None = ..., bound_ctrl: bool = ...) -> Value:
+        """Shift each row of 16 lanes up (`row_shr`) or down. `bound_ctrl` zeroes the lanes that have no source."""
+    def mov_dpp8(self, data: Operand, sel: int) -> Value:
+        """Lane i of each eight reads the lane that bits 3i to 3i + 2 of `sel` name."""
+    def optimization_barrier(self, value: Operand) -> Value:
+        """`value`. Even with `fast_math`, LLVM fuses or reorders no float arithmetic across it."""
+    def perm_b32(self, high: Operand, low: Operand, sel: Operand) -> Value:
+        """Byte k of `sel` chooses byte k of the result: 0 to 3 from `low`, 4 to 7 from `high`."""
+    def permlane16(self, old: Operand, src0: Operand, src1: Operand, src2: Operand, *, fi: bool = ..., bound_ctrl: bool = ...) -> Value:
+        """Lane i of each row reads `src0` in the lane that nibble i of `src2:src1` names."""
+    def permlane32_swap(self, lo: Operand, hi: Operand) -> tuple[Value, Value]:
+        """`lo` and `hi`, after the upper 32 lanes of `lo` have changed places with the lower 32 of `hi`."""
+    def permlane64(self, src: Operand) -> Value:
+        """Swap the halves of a wave of 64. A wave of 32 stays as it is."""
+    def permlanex16(self, v: Operand) -> Value:
+        ...
+    def pin_sgpr(self, v: Operand) -> Value:
+        """`v`. LLVM keeps what the wave agrees on in a scalar register by itself."""
     def pop_region(self) -> None:
         """Go back to where the builder stood before `push_region`."""
     def push_region(self, region: Region) -> None:
         """Append to a region of this kernel, such as a loop's `body`, until `pop_region`."""
+    def quad_perm(self, data: Operand, perm: Sequence[int]) -> Value:
+        """Lane 4q + i reads lane 4q + perm[i]."""
+    def readfirstlane(self, v: Operand) -> Value:
+        """`read_first_lane`."""
+    def readlane(self, v: Operand, lane: Operand) -> Value:
+        """`read_lane`."""
     def register_p_from_qk_c(self, qk_c: Value, target_dtype: ScalarType) -> Value:
         """The first eight of a lane's f32 sums, narrowed. As in rocke, no value changes lanes."""
     def rint_f32(self, v: Operand) -> Value:
         """`rint`."""
+    def s_barrier_bare(self, *, fence: str | None = ...) -> None:
+        """Wait for the whole block. Afterwards each thread sees what the others wrote before, whatever `fence` is."""
+    def s_setprio(self, level: int) -> None:
+        """`wave_priority`."""
     def s_wqm(self, mask: Value) -> Value:
         """Sets all of each group of four bits that has any set."""
+    def sched_barrier(self, mask: int = ...) -> None:
+        """`schedule_fence`: only the kinds of instruction in `mask` may cross it."""
+    def sched_group_barrier(self, mask: int, count: int, group: int = ...) -> None:
+        """`schedule_group`: `count` instructions of the kinds in `mask` go here."""
+    def smem_alloc_f32(self, shape: Sequence[int], name_hint: str | None = ...) -> Value:
+        """`smem_alloc` of f32."""
+    def smem_load_v4_f16(self, smem: Value, row: Index, col: Index) -> Value:
+        """Four f16 from a buffer of two dimensions."""
+    def smem_store_f16(self, smem: Value, indices: Sequence[Index], value: Operand) -> None:
+        """`smem_store` of an f16."""
     def static_for(self, start: int, stop: int, step: int = ..., body: Callable[[int], object] | None = ...) -> None:
         """Call `body(i)` for each i of the range."""
     def static_if(self, cond: bool, then_body: Callable[[], object], else_body: Callable[[], object] | None = ...) -> None:
         """Call one of two functions, as a Python bool says."""
+    def store(self, value: Operand, ptr: Value, idx: Index | None = ..., *, align: int | None = ...) -> None:
+        """`global_store`, with the value first and by default at index 0."""
+    def store_f16(self, ptr: Value, idx: Index, value: Operand) -> None:
+        """`global_store` of an f16."""
+    def sync_lds_only(self, *, fence: str | None = ...) -> None:
+        """Wait for the whole block. Afterwards each thread sees what the others wrote before, whatever `fence` is."""
+    def to_sgpr_u32(self, v: Operand) -> Value:
+        """`read_first_lane`."""
     def uitofp_f32(self, v: Value) -> Value:
         """An unsigned integer as f32."""
     def umax(self, x: Operand, y: Operand) -> Value:
@@ -146,6 +286,28 @@ class SpelledMethods:
         """Fold a vector's lanes from the first to the last."""
     def vector_trunc(self, v: Value, type: Type) -> Value:
         ...
+    def vop2_f32_dpp_xor(self, v: Operand, xor_mask: int, mnemonic: str) -> Value:
+        """One step of a reduction within a row: "v_add_f32" or "v_max_f32" of `v` and its partner's."""
+    def warp_shuffle_xor_dpp(self, v: Operand, lane_xor: int) -> Value:
+        """`warp_shuffle_xor` within a row of 16 lanes."""
+    def warp_shuffle_xor_quad(self, data: Operand, xor_mask: int) -> Value:
+        """`warp_shuffle_xor`."""
+    def wave_all(self, predicate: Value) -> Value:
+        """An i32: 1 if it holds in every active lane, else 0."""
+    def wave_any(self, predicate: Value) -> Value:
+        """An i32: 1 if it holds in some active lane, else 0."""
+    def wave_ballot(self, predicate: Value) -> Value:
+        """`ballot` of an i1, or of whether an integer is not 0."""
+    def wmma_f32_16x16x16_bf16(self, x: Value, y: Value, c: Value) -> Value:
+        """`mma` with the instruction of this name."""
+    def wmma_f32_16x16x16_f16(self, x: Value, y: Value, c: Value) -> Value:
+        """`mma` with the instruction of this name."""
+    def wmma_gfx12_f32_16x16x16_bf16(self, x: Value, y: Value, c: Value) -> Value:
+        """`mma` with the instruction of this name."""
+    def wmma_gfx12_f32_16x16x16_f16(self, x: Value, y: Value, c: Value) -> Value:
+        """`mma` with the instruction of this name."""
+    def writelane(self, uniform_val: Operand, lane: Operand, passthrough: Operand) -> Value:
+        """`uniform_val` in that lane, and `passthrough` in the others."""
     def zero_vec(self, elem: ScalarType, n: int) -> Value:
         """A vector of zeros."""
     def zero_vec_f16(self, n: int) -> Value:
