@@ -6,6 +6,7 @@ import pyir.compat.traits as _released_traits  # noqa: F401
 from pyir import helpers, kernels, passes, registry, tensor, tile
 from pyir.codegen import Binary, Report, compile, compile_many
 from pyir.frontend.jit import jit
+from pyir.frontend.kernel.autotune import TuningWarning, autotune
 from pyir.frontend.kernel.builder import builder
 from pyir.frontend.kernel.function import kernel
 from pyir.helpers import IRBuilder
@@ -117,6 +118,7 @@ __all__ = [
     "SpillWarning",
     "Target",
     "Trait",
+    "TuningWarning",
     "Type",
     "Uniformity",
     "UsageError",
@@ -125,6 +127,7 @@ __all__ = [
     "VectorType",
     "VerifyError",
     "apply_rules",
+    "autotune",
     "builder",
     "compile",
     "compile_many",

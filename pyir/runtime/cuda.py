@@ -30,6 +30,8 @@ SYMBOLS = {
     "download": "cuMemcpyDtoH_v2",
     "synchronize_stream": "cuStreamSynchronize",
     "is_capturing": "cuStreamIsCapturing",
+    "copy": "cuMemcpyDtoDAsync_v2",
+    "elapsed_time": "cuEventElapsedTime",
     "create_event": "cuEventCreate",
     "record_event": "cuEventRecord",
     "wait_for_event": "cuStreamWaitEvent",

@@ -232,6 +232,30 @@ class Device:
         finally:
             self._call("destroy_event", event)
 
+    def copy(self, to: int, source: int, nbytes: int, stream: int) -> None:
+        """Queues a copy within the device."""
+        self._call("copy", c_void_p(to), c_void_p(source), c_size_t(nbytes), c_void_p(stream))
+
+    def time(self, work: Callable[[], None], before: Callable[[], None], runs: int, stream: int) -> list[float]:
+        """The device's seconds for each run of `work`, without those of `before`. Both queue on the stream."""
+        pairs = [(c_void_p(), c_void_p()) for _ in range(runs)]
+        milliseconds, seconds = ctypes.c_float(), []
+        with self._made_current(), contextlib.ExitStack() as cleanup:
+            call = self._driver.call
+            for event in (event for pair in pairs for event in pair):
+                call("create_event", byref(event), 0)
+                cleanup.callback(call, "destroy_event", event)
+            for start, end in pairs:
+                before()
+                call("record_event", start, c_void_p(stream))
+                work()
+                call("record_event", end, c_void_p(stream))
+            self.synchronize(stream)
+            for start, end in pairs:
+                call("elapsed_time", byref(milliseconds), start, end)
+                seconds.append(milliseconds.value / 1000)
+        return seconds
+
     def _call(self, role: str, *arguments: object) -> None:
         with self._made_current():
             self._driver.call(role, *arguments)

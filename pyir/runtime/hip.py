@@ -32,6 +32,8 @@ SYMBOLS = {
     "download": "hipMemcpyDtoH",
     "synchronize_stream": "hipStreamSynchronize",
     "is_capturing": "hipStreamIsCapturing",
+    "copy": "hipMemcpyDtoDAsync",
+    "elapsed_time": "hipEventElapsedTime",
     "create_event": "hipEventCreateWithFlags",
     "record_event": "hipEventRecord",
     "wait_for_event": "hipStreamWaitEvent",

@@ -100,14 +100,14 @@ class Launcher:
         if 0 in sizes:
             return
         self._signature.mark_written(args)
-        with self._after(args, [each for each in streams if each is not None], stream) as chosen:
+        with self.after(args, [each for each in streams if each is not None], stream) as chosen:
             self._run_on(chosen, sizes, arguments)
         arrays = [args[i] for i in self._signature.pointers]
         if self._guard is None and arrays and all(tensors.is_torch_tensor(x) and x.is_cuda for x in arrays):
             self._guard = Guard(self._signature, args, grid_limits(self._target, self._threads))
 
     @contextlib.contextmanager
-    def _after(self, args: Sequence[Any], streams: list[int], stream: int | None) -> Iterator[int]:
+    def after(self, args: Sequence[Any], streams: list[int], stream: int | None) -> Iterator[int]:
         """A stream that waits for every array's work. If it is chosen here, the others then wait for it in turn."""
         device = self.device
         chosen = self._choose_stream(streams) if stream is None else stream

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -56,6 +57,7 @@ def no_cached_devices(monkeypatch):
     for name in ("_open_driver", "_open_device"):
         monkeypatch.setattr(driver, name, functools.cache(getattr(driver, name).__wrapped__))
     monkeypatch.setattr(gemm, "_routines", {})
+    monkeypatch.setattr(sys.modules["pyir.runtime.launch"], "_launchers", {})
 
 
 @pytest.fixture

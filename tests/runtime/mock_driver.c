@@ -150,6 +150,16 @@ API(cuStreamWaitEvent, hipStreamWaitEvent)(uint64_t stream, uint64_t event, unsi
     NOTE("%lx waits for %lx;", stream, recorded_on);
     return event == EVENT ? 0 : fail(INVALID_HANDLE);
 }
+/* A launch takes a microsecond for each thread of its grid's first row. */
+API(cuEventElapsedTime, hipEventElapsedTime)(float *milliseconds, uint64_t start, uint64_t end) {
+    *milliseconds = launched[0] * launched[3] / 1000.0;
+    return start == EVENT && end == EVENT ? 0 : fail(INVALID_HANDLE);
+}
+API(cuMemcpyDtoDAsync_v2, hipMemcpyDtoDAsync)(void *to, void *from, size_t size, uint64_t stream) {
+    NEEDS_CONTEXT;
+    memcpy(to, from, size);
+    return 0;
+}
 API(cuEventDestroy_v2, hipEventDestroy)(uint64_t event) { live_events--; return 0; }
 
 API(cuMemAlloc_v2, hipMalloc)(void **pointer, size_t size) {

@@ -32,23 +32,29 @@ def test_repeated_calls_pass_their_own_tensors_and_see_new_state(mock, mock_torc
     assert mock["live_modules"] == modules + 2
 
 
-@pyir.kernel(block_size=1)
-def copy(x, out):
-    out[0] = x[0]
+@pytest.fixture
+def copy():
+    """It keeps its launches, so each mock needs its own."""
+
+    @pyir.kernel(block_size=1)
+    def copy(x, out):
+        out[0] = x[0]
+
+    return copy
 
 
-def test_repeated_calls_tell_arrays_that_overlap_from_those_that_do_not(mock, mock_torch, monkeypatch):
-    function, base, launched = pyir.kernel(block_size=1)(copy.__wrapped__), mock_torch.ones(64), []
+def test_repeated_calls_tell_arrays_that_overlap_from_those_that_do_not(copy, mock_torch, monkeypatch):
+    base, launched = mock_torch.ones(64), []
     queue = Launcher.queue
     monkeypatch.setattr(Launcher, "queue", lambda self, *rest: (launched.append(self), queue(self, *rest)))
     for x, out in 2 * [(0, 8), (0, 4), (8, 0), (4, 0), (0, 0)]:
-        function(base[x : x + 8], base[out : out + 8], grid=1)
+        copy(base[x : x + 8], base[out : out + 8], grid=1)
     apart, aliased = launched[:2]
     assert apart is not aliased
     assert launched == 2 * [apart, aliased, apart, aliased, aliased]
 
 
-def test_a_repeated_call_is_checked_like_the_first(mock, mock_torch):
+def test_a_repeated_call_is_checked_like_the_first(copy, mock, mock_torch):
     x, out = mock_torch.ones(4), mock_torch.ones(4)
     copy(x, out, grid=1)
     version = out._version
@@ -78,7 +84,7 @@ def test_a_default_array_counts_as_one_that_is_given(mock, mock_torch):
         assert mock.last_launch()[1] == struct.pack("fPi", 1, table.data_ptr(), size)
 
 
-def test_strided_arrays_of_cupy_and_jax(mock):
+def test_strided_arrays_of_cupy_and_jax(copy, mock):
     class GpuArray:
         def __init__(self, address, typestr, **interface):
             self.__cuda_array_interface__ = {"shape": (4,), "typestr": typestr, "data": (address, False), **interface}

@@ -176,7 +176,7 @@ def _isinstance(tested: object, classes: Any) -> bool:
     return False
 
 
-def _tested_by(test: Callable[[object], bool], tested: object) -> bool:
+def _tested_by(test: Any, tested: object) -> bool:
     """`np.isscalar` and `torch.is_tensor` are `isinstance` by other names."""
     return test(tested) or _isinstance(tested, (int, float) if test is np.isscalar else sys.modules["torch"].Tensor)
 

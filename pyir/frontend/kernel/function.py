@@ -68,7 +68,7 @@ class KernelFunction:
         functools.update_wrapper(self, function, updated=())
         self._blank = Kernel(function.__name__.strip("<>"), block_size, waves)
         self._fast_math = bool(fast_math)
-        self._compiled_in = {name for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
+        self.compiled_in = {name for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
         self._traces: dict[Hashable, Trace] = {}  # by what they are specialised on
         self._repeats: dict[Hashable, list[Repeat]] = {}  # those of one key differ in alignment and overlaps
 
@@ -95,18 +95,13 @@ class KernelFunction:
         if LEVEL.get() is not None:
             raise UsageError("a kernel cannot be launched inside a jit function or a kernel; a helper takes no grid=")
         steps = pipeline if pipeline is None or isinstance(pipeline, str) else Pipeline(pipeline)
-        fast_math = self._fast_math if fast_math is None else bool(fast_math)
         options = waves, fast_math, device, target, steps
-        given = (*args, *(function.__defaults__ or ()))
         if self._repeats:
-            try:
-                repeats = self._repeats.get(self._key(options, given, named), ())
-            except (TypeError, RuntimeError):  # the long way will say what is wrong
-                repeats = ()
-            for repeat in repeats:
-                if repeat.run(grid, (*given, *named.values())):
+            for repeat in self._repeats.get(self.quick_key(options, args, named), ()):
+                if repeat.run(grid, (*args, *(function.__defaults__ or ()), *named.values())):
                     return None
 
+        fast_math = self.uses_fast_math(fast_math)
         call = Call(function, args, named)
         place = Place.of(list(call.positional.values()), device, target)
         found = self.traced(call, place.target, waves)
@@ -115,17 +110,25 @@ class KernelFunction:
             return launch(found.kernel(call), grid, call.flattened(), device, place.target, **rest)
         binary = found.binary(call, steps, fast_math)
         launch(binary, grid, call.flattened(), device)
-        if found.doubt is None and is_repeatable(call):
-            key, repeat = self._key(options, given, named), Repeat(call, found, binary, place.gpu)
+        if found.doubt is None and is_repeatable(call) and (key := self.quick_key(options, args, named)):
+            repeat = Repeat(call, found, binary, place.gpu)
             others = [other for other in self._repeats.get(key, ()) if other.holds()]
             keep(self._repeats, key, [repeat, *others][:_KEPT_FOR_A_KEY], _KEPT)
         return None
 
-    def _key(self, options: tuple[Hashable, ...], given: Sequence[object], named: dict[str, object]) -> Hashable:
-        key = [*options, *named, *map(call_key, given)]
-        for name, argument in named.items():
-            key.append(constant_key(argument) if name in self._compiled_in else call_key(argument))
+    def quick_key(self, options: tuple[Hashable, ...], args: Sequence[object], named: dict[str, object]) -> Hashable:
+        """Equal for two calls on torch's GPU tensors only if just addresses and numbers differ; None if bad."""
+        try:
+            key = [*options, *named, *map(call_key, args), *map(call_key, self.__wrapped__.__defaults__ or ())]
+            for name, argument in named.items():
+                key.append(constant_key(argument) if name in self.compiled_in else call_key(argument))
+            hash(options)
+        except (TypeError, RuntimeError):
+            return None
         return tuple(key)
+
+    def uses_fast_math(self, given: bool | None) -> bool:
+        return self._fast_math if given is None else bool(given)
 
     @outside_torch_compile
     def lower(
@@ -144,8 +147,7 @@ class KernelFunction:
         call = Call(self.__wrapped__, args, named)
         chosen = Place.of(list(call.positional.values()), device, None).target if target is None else get_target(target)
         found = trace(self.__wrapped__, self._blank_of(waves), call, chosen, _known)
-        fast_math = self._fast_math if fast_math is None else bool(fast_math)
-        return LoweredKernel([found.kernel(call)], chosen, found.doubt, pipeline, fast_math)
+        return LoweredKernel([found.kernel(call)], chosen, found.doubt, pipeline, self.uses_fast_math(fast_math))
 
     def traced(self, call: Call, target: Target, waves: int | None) -> Trace:
         """The trace for this call, which is made only if none that is kept still holds."""
