@@ -992,6 +992,8 @@ class _NvvmOps:
         dst: The LDS buffer
         groups: How many may stay in flight
         """
+    def elect(self) -> Value:
+        """True in one lane of the warp, all of whose lanes must run it. A tensor copy under this mask needs no loop."""
     def fence_async_proxy(self) -> None:
         """Show this thread's ordinary accesses to LDS to `wgmma` and to tensor copies. It goes before the barrier."""
     def from_fp8(self, x: Operand) -> Value:
@@ -1258,6 +1260,17 @@ class _TileOps:
         shape: Of the result. Sizes need not be powers of two
         layout: Fixes which thread holds which element; by default the compiler chooses
         """
+    def bulk_copy(self, buffer: Operand, barriers: Operand, index: Operand, mask: Operand, ptr: Operand, *window: Operand, transposed: bool = ...) -> None:
+        """Have the copy engine fetch a tile of two axes. Outside the array it gives zeros.
+
+        buffer: Gets the tile in panels, as from tile.stage
+        barriers: Of i64
+        index: The barrier that counts the bytes
+        mask: The one thread that asks
+        ptr: The array's first element
+        window: The origin, then the array's sizes, then its strides in elements, each with a value for every axis. The builder takes them as origin=, sizes= and strides=
+        transposed: The stride of the array's last axis but one is 1, and not its last's
+        """
     def convert(self, x: Operand, *, layout: Layout | None = ...) -> Value:
         """The same tile in another layout. With none, it hands the choice back to the compiler.
 
@@ -1266,6 +1279,16 @@ class _TileOps:
 
         x: The tile
         layout: Fixes which thread holds which element; by default the compiler chooses
+        """
+    def copy(self, buffer: Operand, ptr: Operand, *window: Operand, swizzle: Swizzle, axes: Sequence[int], known: Known) -> None:
+        """Each thread starts its share of a copy, 16 bytes at a time. Outside the array it gives zeros.
+
+        buffer: Where the tile goes
+        ptr: The array's first element
+        window: The origin, then the array's sizes, then its strides in elements, each with a value for every axis. The builder takes them as origin=, sizes= and strides=
+        swizzle: The shape of the window, and where each of its elements lies
+        axes: For each axis of the swizzle, that of the window's tile
+        known: As in tile.load
         """
     def dot(self, a: Operand, b: Operand, c: Operand | None = ...) -> Value:
         """a · b + c, of any sizes. Products of f16, bf16, f32 or fp8 are summed in f32, and those of i8 in i32.
@@ -1304,6 +1327,17 @@ class _TileOps:
         indices: They count elements. A negative one lies outside the array, and so can stand for a mask
         other: What lies outside; zero by default
         """
+    def group_dot(self, held: Operand | None = ..., a: Operand | None = ..., b: Operand = ..., c: Operand | None = ..., *, a_transposed: bool = ..., b_transposed: bool = ..., layout: Layout | None = ...) -> Value:
+        """a · b + c, with factors of f16 or bf16 that `tile.stage` or `tile.bulk_copy` has put in LDS.
+
+        held: The first factor, M by K, if it is in registers
+        a: The first factor otherwise
+        b: K by N
+        c: M by N; zero by default
+        a_transposed: It is K by M
+        b_transposed: It is N by K
+        layout: Fixes which thread holds which element; by default the compiler chooses
+        """
     def item(self, x: Operand) -> Value:
         """The one element of a tile, as a scalar that every thread has. A loop or a branch may depend on it.
 
@@ -1318,7 +1352,7 @@ class _TileOps:
         shape: Of the result. Sizes need not be powers of two
         layout: Fixes which thread holds which element; by default the compiler chooses
         known: What the pass tile-accesses has proved, or the author promises
-        stages: In a loop, how many trips' tiles are on their way or in use at once; 1 for no pipelining
+        stages: In a loop, the most trips whose tiles are on their way or in use; 1 for no pipelining
         """
     def map(self, *operands: Operand, op: str, options: Sequence[Any] = ...) -> Value:
         """Apply a scalar op to each element.
@@ -1382,6 +1416,13 @@ class _TileOps:
         size: How many elements the array has
         indices: They count elements. A negative one lies outside the array, and so can stand for a mask
         values: One for each index
+        """
+    def stage(self, buffer: Operand, x: Operand, *, transposed: bool = ...) -> None:
+        """Put a tile in LDS as `tile.group_dot` reads it: in panels of up to 128 bytes a row.
+
+        buffer: Of the tile's shape, or of its transpose's
+        x: The tile
+        transposed: The buffer's rows are the tile's columns
         """
     def store(self, ptr: Operand, value: Operand, *window: Operand, known: Known | None = ...) -> None:
         """Write a tile from the origin on, along the array's last axes. What falls outside the array is dropped.

@@ -65,6 +65,7 @@ def defaults(wave_size: int, features: frozenset[str]) -> Defaults:
         lds_granule=1280 if cdna4 else 512 if cdna else 1024,
         sgprs_per_simd=800 if cdna else None,
         float_atomics_flush=cdna2,
+        copies_land_by_lane=True,
         matrix_flushes=cdna2,
         matrix_exact_on_integers=not gfx11,
     )

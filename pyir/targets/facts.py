@@ -61,6 +61,8 @@ class Hardware:
     """None where scalar registers never bound occupancy."""
     float_atomics_flush: bool = False
     """An f32 atomic add on global memory takes subnormal terms and sums for zero."""
+    copies_land_by_lane: bool = False
+    """An asynchronous copy fills LDS from one address a wave, and any later read of LDS waits for it."""
     matrix_flushes: bool = False
     """Matrix instructions of f16 and bf16 take subnormals for zero."""
     matrix_exact_on_integers: bool = True

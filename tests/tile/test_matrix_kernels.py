@@ -45,7 +45,7 @@ def test_causal_attention(each_target):
     assert (np.abs(out - shares @ v.astype(np.float64)) <= 2 * 2.0**-11 * (shares @ np.abs(v))).all()
 
 
-@pytest.mark.parametrize("target", ["gfx942", "gfx950", "gfx1201", "sm_90"])
+@pytest.mark.parametrize("target", ["gfx942", "gfx950", "gfx1201", "sm_80"])
 def test_attention_converts_only_what_it_loads(target):
     kernel = lowered(attention(64), target, "tile-layouts")
     converted = [op.operands[0].op for op in kernel.walk() if op.name == "tile.convert"]
@@ -74,6 +74,6 @@ def test_attention_has_no_spills_on_gfx942():
 @pytest.mark.parametrize(
     "kernel", [lambda: gemm(4096, 4096, 4096), lambda: attention(128, waves=8)], ids=["gemm", "attention"]
 )
-def test_compiles_for_sm_90_with_matrix_instructions_and_no_local_memory(kernel):
-    binary = pyir.compile(kernel(), "sm_90")
+def test_compiles_for_sm_80_with_matrix_instructions_and_no_local_memory(kernel):
+    binary = pyir.compile(kernel(), "sm_80")
     assert count(binary.kernel, "nvvm.mma_f32_16x8x16_f16") == 128 and b".local" not in binary.image

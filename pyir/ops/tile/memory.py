@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 KNOWN = Attr("known", Known, None, "What the pass tile-accesses has proved, or the author promises", promise=True)
 STAGES = Attr(
-    "stages", int, None, "In a loop, how many trips' tiles are on their way or in use at once; 1 for no pipelining"
+    "stages", int, None, "In a loop, the most trips whose tiles are on their way or in use; 1 for no pipelining"
 )
 PTR = Arg("ptr", "The array's first element, before which nothing of it lies", MEMORY)
 WINDOW = Arg(

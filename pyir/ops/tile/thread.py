@@ -28,14 +28,18 @@ def result_type(b: IRBuilder) -> TileType:
 
 
 def thread_xor(b: IRBuilder, bases: Sequence[int]) -> Value:
-    """The xor of the bases that the set bits of the thread's number choose. Bits that move alike move together."""
+    """The xor of the bases that the set bits of the thread's number choose."""
+    return bits_xor(b, b.thread_id_x(), bases)
+
+
+def bits_xor(b: IRBuilder, number: Value, bases: Sequence[int]) -> Value:
+    """The xor of the bases that the set bits of `number` choose. Bits that move alike move together."""
     masks: dict[int, int] = {}
     for position, base in enumerate(bases):
         for destination in range(base.bit_length()):
             if (base >> destination) & 1:
                 masks[destination - position] = masks.get(destination - position, 0) | (1 << position)
-    thread = b.thread_id_x()
-    fields = [(thread & mask) << shift if shift >= 0 else (thread & mask) >> -shift for shift, mask in masks.items()]
+    fields = [(number & mask) << shift if shift >= 0 else (number & mask) >> -shift for shift, mask in masks.items()]
     return functools.reduce(operator.xor, fields) if fields else b.const(0, I32)
 
 

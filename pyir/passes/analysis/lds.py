@@ -122,6 +122,21 @@ def _uses_through_views(buffer: Value) -> Iterator[tuple[Op, Value]]:
                 yield op, value
 
 
+def _plain_allocations(kernel: Kernel) -> list[Op]:
+    allocations = [op for op in kernel.body.flatten() if len(op.results) == 1 and lds_buffers(op)]
+    return [op for op in allocations if op.definition.effects.pure and not op.operands]
+
+
+def reusable_bytes(kernel: Kernel, target: Target | None, first_use: Op) -> int:
+    """The size of the largest buffer whose place a new one could take, if nothing uses that before `first_use`."""
+    buffers = [buffer for op in _plain_allocations(kernel) for buffer in lds_buffers(op)]
+    if not buffers:
+        return 0
+    timeline = _Timeline(kernel, target)
+    start = timeline.position[first_use]
+    return max([type.nbytes for buffer, type in buffers if timeline.lifetime(buffer).fenced_after < start], default=0)
+
+
 def plan_lds(kernel: Kernel, target: Target | None, min_bytes: int = 0) -> list[Pool]:
     """Every buffer's place. The largest choose first, each the pool that it makes grow least."""
     allocations = [op for op in kernel.body.flatten() if op.results and lds_buffers(op)]
@@ -129,7 +144,7 @@ def plan_lds(kernel: Kernel, target: Target | None, min_bytes: int = 0) -> list[
     lifetimes = dict.fromkeys(types, _FOREVER)
     if sum(type.nbytes >= min_bytes for type in types.values()) > 1:
         timeline = _Timeline(kernel, target)
-        plain = [op for op in allocations if op.definition.effects.pure and not op.operands and len(op.results) == 1]
+        plain = _plain_allocations(kernel)
         lifetimes |= {op.result: timeline.lifetime(op.result) for op in plain if types[op.result].nbytes >= min_bytes}
 
     def lowest_offset(buffer: Value, pool: Pool) -> int:

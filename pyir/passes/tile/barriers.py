@@ -9,10 +9,11 @@ from typing import NamedTuple, TypeAlias
 from pyir.helpers import IRBuilder
 from pyir.ir import Kernel, Op, Region, SmemType, Value
 from pyir.ir.interfaces import ControlFlow, ViewLike
+from pyir.ops.tile.copy import COPIES
 from pyir.ops.tile.indexed import atomic_add
 from pyir.ops.tile.memory import load, store, window_of
 from pyir.ops.tile.types import tile_type, touches_tiles
-from pyir.passes.analysis import may_alias, own_accesses
+from pyir.passes.analysis import may_alias, own_accesses, root_of
 from pyir.passes.analysis.effects import is_block_barrier
 from pyir.passes.definition import REGISTER_PASS
 
@@ -47,10 +48,6 @@ def _manner(op: Op) -> Hashable:
     if tile.layout is None or tile.layout.copy_bits():
         return None
     return op.operands[0], tile, *[value.constant or value for value in window_of(op)]
-
-
-def _touches(ops: Iterable[Op]) -> Touches:
-    return _joined((_Touch(access.memory, access.writes), _manner(op)) for op in ops for access in own_accesses(op))
 
 
 def _a_trip_later(touches: Touches) -> Touches:
@@ -92,6 +89,16 @@ class _Placement:
     def __init__(self, b: IRBuilder) -> None:
         self.b, self.placed = b, 0
         self._closed: set[Op] = set()  # the loops in which each trip is ordered after the last
+        # Whoever starts an asynchronous copy also orders the readers of its buffer.
+        self._rings = {root_of(op.operands[0]) for op in b.kernel.walk() if op.definition in COPIES}
+
+    def _touches(self, ops: Iterable[Op]) -> Touches:
+        return _joined(
+            (_Touch(access.memory, access.writes), _manner(op))
+            for op in ops
+            for access in own_accesses(op)
+            if access.root not in self._rings
+        )
 
     def region(self, region: Region, unordered: Touches) -> Touches:
         """`unordered` holds what has been touched since the last barrier; gives the same for the region's end."""
@@ -100,7 +107,7 @@ class _Placement:
             if is_block_barrier(op):
                 unordered = {}
             elif control is None or not any(touches_tiles(one) for inner in op.regions for one in inner.walk()):
-                new = _touches(op.walk())  # threads may part inside it, so no barrier can go there
+                new = self._touches(op.walk())  # threads may part inside it, so no barrier can go there
                 unordered = _union(self._order(op, unordered, new), new) if new else unordered
             elif control.repeats:
                 unordered = self._loop(op, unordered)
@@ -118,7 +125,7 @@ class _Placement:
 
     def _loop(self, op: Op, unordered: Touches) -> Touches:
         """One barrier ahead of the loop is cheaper than one in each trip."""
-        unordered = self._order(op, unordered, _touches(op.walk()))
+        unordered = self._order(op, unordered, self._touches(op.walk()))
         left = _a_trip_later(self.region(op.regions[0], {}))
         if op not in self._closed:
             self._closed.add(op)

@@ -14,6 +14,7 @@ from pyir.passes.inline import inline
 from pyir.passes.tile.accesses import tile_accesses
 from pyir.passes.tile.choice import Choice
 from pyir.passes.tile.decompose import tile_decompose
+from pyir.passes.tile.groups import tile_group_dots
 from pyir.registry.builder import blamed
 from pyir.targets import Target
 
@@ -129,8 +130,9 @@ def _check_result(op: Op, tile: Value) -> None:
 
 @REGISTER_PASS("tile-layouts")
 def tile_layouts(kernel: Kernel, *, target: Target) -> int:
-    """Choose which thread holds which element of each tile. It runs `tile-decompose` and `tile-accesses` first.
+    """Choose which thread holds which element of each tile.
 
+    It runs `tile-decompose`, `tile-accesses` and `tile-group-dots` first.
     Layouts that the author has fixed come first, then those that suit each `tile.dot`, then those that give loads
     and stores wide, coalesced accesses, the largest tile first. Each spreads forward and backward, also through loops
     and branches, until it meets another; there a `tile.convert` goes. Tiles made of `tile.full` and `tile.arange`
@@ -138,6 +140,6 @@ def tile_layouts(kernel: Kernel, *, target: Target) -> int:
     """
     if not any(map(touches_tiles, kernel.walk())):
         return 0
-    changes = sum(step().run(kernel, target) or 0 for step in (inline, tile_decompose, tile_accesses))
+    changes = sum(step().run(kernel, target) or 0 for step in (inline, tile_decompose, tile_accesses, tile_group_dots))
     with IRBuilder.editing(kernel, target) as b:
         return changes + _Assignment(b, Choice(kernel, target)).run()

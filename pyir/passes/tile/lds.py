@@ -16,6 +16,7 @@ from pyir.ops.tile.lds import stored_as
 from pyir.ops.tile.reduce import fold, wave_steps
 from pyir.ops.tile.shapes import convert, converts_in_registers, reshape, reshapes_in_place
 from pyir.ops.tile.types import TileType, is_tile, tile_type
+from pyir.passes.analysis.lds import reusable_bytes
 from pyir.passes.definition import REGISTER_PASS
 from pyir.targets import Target
 
@@ -53,7 +54,7 @@ class _Exchange:
         return list(itertools.product(*map(range, itertools.repeat(0), shape, self.written.shape)))
 
 
-def _swizzle(source: TileType, result: TileType, target: Target, most_bytes: int) -> Swizzle:
+def swizzle_between(source: TileType, result: TileType, target: Target, most_bytes: int) -> Swizzle:
     """For the largest window of up to `most_bytes`. It is halved where that leaves the fewest threads idle."""
     writer, reader, nbytes = source.known_layout, result.known_layout, stored_as(source.elem).nbytes
     banks = Banks(target.tuning.lds_bank_bytes, target.tuning.lds_wide_read_lanes)
@@ -71,14 +72,18 @@ def _swizzle(source: TileType, result: TileType, target: Target, most_bytes: int
     return swizzle
 
 
-def _exchange(op: Op, target: Target, most_bytes: int) -> _Exchange | None:
+def crosses_waves(op: Op) -> bool:
     source, result = tile_type(op.operands[0]), tile_type(op.result)
     if op.definition is reshape:
-        swizzles = Swizzle.row_major(source.shape), Swizzle.row_major(result.shape)
-        return None if reshapes_in_place(source, result) else _Exchange(op, *swizzles)
-    if converts_in_registers(source.known_layout, result.known_layout):
-        return None
-    swizzle = _swizzle(source, result, target, most_bytes)
+        return not reshapes_in_place(source, result)
+    return not converts_in_registers(source.known_layout, result.known_layout)
+
+
+def _exchange(op: Op, target: Target, most_bytes: int) -> _Exchange:
+    source, result = tile_type(op.operands[0]), tile_type(op.result)
+    if op.definition is reshape:
+        return _Exchange(op, Swizzle.row_major(source.shape), Swizzle.row_major(result.shape))
+    swizzle = swizzle_between(source, result, target, most_bytes)
     return _Exchange(op, swizzle, swizzle)
 
 
@@ -122,7 +127,8 @@ def tile_lds(kernel: Kernel, *, target: Target, window_bytes: int = 32 << 10) ->
     A conversion gets the widest accesses that both layouts allow, and a swizzle with which neither has bank conflicts.
     All take turns in one buffer, as large as the largest needs or up to 512 bytes. Where it has room, each lies behind
     the one before, and so need not wait for that to be read. A tile of more than `window_bytes`, or than the kernel's
-    own buffers leave, passes a window at a time.
+    own buffers leave, passes a window at a time, unless a larger buffer has served its time: `share-lds` then gives
+    it that place.
     """
     room = target.lds_bytes - kernel.lds_bytes()
     with IRBuilder.editing(kernel, target) as b:
@@ -131,10 +137,12 @@ def tile_lds(kernel: Kernel, *, target: Target, window_bytes: int = 32 << 10) ->
                 raise PassError(f"{op.name}: its result has no layout; run tile-layouts first", op.location)
             if op.definition is fold:
                 _split_fold(b, op)
-        moves = [op for op in kernel.walk() if op.definition in (convert, reshape)]
-        exchanges = [exchange for op in moves if (exchange := _exchange(op, target, min(window_bytes, room)))]
-        if not exchanges:
+        moves = [op for op in kernel.walk() if op.definition in (convert, reshape) and crosses_waves(op)]
+        if not moves:
             return 0
+        if (reusable := reusable_bytes(kernel, target, moves[0])) > min(window_bytes, room):
+            room = window_bytes = reusable
+        exchanges = [_exchange(op, target, min(window_bytes, room)) for op in moves]
         batches = list(_batches(exchanges, room))
         largest = max(batches, key=_bytes_of)
         if _bytes_of(largest) > room:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from pyir.ir import Kernel, Op
+from pyir.ops.tile.copy import COPIES
 from pyir.ops.tile.define import LOWERING
 from pyir.passes.definition import REGISTER_PASS
 from pyir.passes.expand import expand_where
+from pyir.passes.share_lds import share_lds
 from pyir.passes.tile.barriers import tile_barriers
 from pyir.passes.tile.layouts import tile_layouts
 from pyir.passes.tile.lds import tile_lds
 from pyir.passes.tile.pipeline import tile_pipeline
 from pyir.targets import Target
+
+_WORTH_SHARING = 2048
 
 
 def _is_own(op: Op) -> bool:
@@ -28,4 +32,6 @@ def tile_lower(kernel: Kernel, *, target: Target) -> int:
         return 0
     for step in (tile_layouts, tile_pipeline, tile_lds, tile_barriers):
         step().run(kernel, target)
+    if any(op.definition in COPIES for op in kernel.walk()):
+        share_lds(min_bytes=_WORTH_SHARING).run(kernel, target)  # once expanded, a ring's end is out of sight
     return expand_where(kernel, target, _is_own)

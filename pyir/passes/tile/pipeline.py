@@ -2,19 +2,67 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from pyir.helpers import IRBuilder
-from pyir.ir import Kernel
+from pyir.ir import Kernel, Op
 from pyir.ir.interfaces import LoopLike
+from pyir.passes.analysis import RangeAnalysis
 from pyir.passes.definition import REGISTER_PASS
+from pyir.passes.tile.groups import SPARE_LDS_BYTES
+from pyir.passes.tile.rings import BulkRing, SharedRing, count_trips, in_body, in_front_of
+from pyir.passes.tile.streams import Stream
 from pyir.passes.tile.trips import Trips
 from pyir.targets import Target
+
+_USUAL_STAGES = 3  # more would often leave LDS for one block only
+
+
+def _stages(b: IRBuilder, streams: Sequence[Stream]) -> dict[Stream, int] | None:
+    """What each load asks for, as far as they fit. None if not even two do."""
+    target = b.target
+    room = target.lds_bytes - b.kernel.lds_bytes() - SPARE_LDS_BYTES
+    room += sum(stream.slot_bytes for stream in streams if stream.is_staged)
+    asked = {stream: stream.load.attrs["stages"] or _USUAL_STAGES for stream in streams}
+    for most in range(2 if target.hardware.copies_land_by_lane else max(asked.values()), 1, -1):
+        stages = {stream: min(count, most) for stream, count in asked.items()}
+        if sum(stream.slot_bytes * count for stream, count in stages.items()) <= room:
+            return stages
+    return None
+
+
+def _stream_through_lds(trips: Trips) -> int:
+    b, loop = trips.b, trips.loop
+    streams = [stream for load in trips.loads() if (stream := Stream.of(load, b.target))]
+    if not streams or loop.index is None or not loop.can_resize(range(len(loop.op.results)), [loop.index]):
+        return 0
+    if (stages := _stages(b, streams)) is None:
+        return 0
+    ranges = RangeAnalysis(b.kernel, b.target)
+    rings: dict[frozenset[Op] | None, list[Stream]] = {}
+    for stream in streams:
+        readers = frozenset(in_body(reader, trips) for reader in stream.readers)
+        rings.setdefault(readers if stream.suits_copy_engine(ranges) else None, []).append(stream)
+    ahead = in_front_of(loop.op)
+    count = count_trips(trips)
+    for readers, own in rings.items():
+        (SharedRing if readers is None else BulkRing)(trips, own, min(map(stages.__getitem__, own))).build(count, ahead)
+    b.after(loop.op).sync()  # the slots are free for whatever comes next
+    return len(streams)
 
 
 @REGISTER_PASS("tile-pipeline")
 def tile_pipeline(kernel: Kernel, *, target: Target) -> int:
-    """Start the loads of a counted loop in earlier trips than use them. `tile-layouts` must have run."""
+    """Start the loads of a counted loop in earlier trips than use them. `tile-layouts` must have run.
+
+    A load takes part if its window depends only on the loop's index and on what the loop does not change, and if the
+    loop cannot write its array. Nothing is read for a trip that does not come.
+
+    A tile that only goes to LDS, in aligned runs of 16 bytes, is copied there asynchronously, into a ring of `stages`
+    slots: by Hopper's TMA for a `tile.group_dot`, else by `cp.async` or gfx950's direct loads, which use two slots.
+    """
     changes = 0
     with IRBuilder.editing(kernel, target) as b:
         for loop in [loop for op in kernel.walk() if (loop := LoopLike.of(op)) is not None]:
-            Trips(b, loop).loads()
+            changes += _stream_through_lds(Trips(b, loop))
     return changes
