@@ -124,15 +124,6 @@ class Layout:
         """How many neighbours along an axis of `size` a thread holds side by side: a power of two."""
         return lowest_bit(self.thread_bits(axis) | (1 << (size - 1).bit_length()))
 
-    def reach(self, axis: int, size: int) -> int:
-        """How many neighbours along an axis the runs of the first lanes cover, one after the other."""
-        covered = self.run(axis, size)
-        for step in self.lanes:
-            if step[axis] != covered:
-                break
-            covered *= 2
-        return covered
-
     def take(self, axes: Sequence[int | None]) -> Layout:
         """The layout whose axis i is this one's `axes[i]`; along None no thread moves.
 

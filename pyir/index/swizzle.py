@@ -134,11 +134,21 @@ def _box_bits(shape: Point, axis: int, width: int, count: int) -> list[tuple[int
     return sorted([(i, bit) for i, size in enumerate(shape) for bit in bits_below(size)], key=reluctance)[:count]
 
 
-def _width(axis: int, size: int, longest: int, *layouts: Layout) -> tuple[int, int]:
-    """The sum of both sides' runs, and the longer. One side may be narrower, if its first lanes fill the other's."""
-    runs = [min(layout.run(axis, size), longest) for layout in layouts]
-    width = max(min(runs), min(max(runs), lowest_bit(size), *[layout.reach(axis, size) for layout in layouts]))
-    return sum(min(run, width) for run in runs), width
+def _width(shape: Point, axis: int, nbytes: int, banks: Banks, *layouts: Layout) -> tuple[int, int]:
+    """A thread's accesses on both sides, and the longer run.
+
+    One side may be narrower, if lanes that go together fill the other's.
+    """
+    size = shape[axis]
+    runs = [min(layout.run(axis, size), WIDEST_ACCESS // nbytes) for layout in layouts]
+
+    def filled(layout: Layout, run: int) -> int:
+        together = layout.lanes[: len(banks.together(run * nbytes, reads=False))]
+        return lowest_bit(~((run - 1) | sum(step[axis] for step in together)))
+
+    width = max(min(runs), min(max(runs), lowest_bit(size), *map(filled, layouts, runs)))
+    counts = [-(-len(layout.registers(shape)) // min(run, width)) for layout, run in zip(layouts, runs, strict=True)]
+    return sum(counts), width
 
 
 @functools.lru_cache(maxsize=256)
@@ -153,8 +163,8 @@ def conflict_free(shape: Point, nbytes: int, writer: Layout, reader: Layout, ban
     rank = len(shape)
     if not rank:
         return Swizzle.row_major(shape)
-    widths = [(_width(i, size, WIDEST_ACCESS // nbytes, writer, reader), i) for i, size in enumerate(shape)]
-    (_, width), axis = max(widths)
+    widths = {axis: _width(shape, axis, nbytes, banks, writer, reader) for axis in reversed(range(rank))}
+    axis, (_, width) = min(widths.items(), key=lambda item: (item[1][0], -item[1][1]))
     box = _box_bits(shape, axis, width, len(bits_below(banks.line_bytes // nbytes)))
     outer = [(i, bit) for i, size in enumerate(shape) for bit in bits_below(size) if (i, bit) not in box]
     steps = [along(*pair, rank) for pair in box + outer]

@@ -64,7 +64,7 @@ def test_gemm_code_for_gfx942():
     assert (report.spills, report.lds_bytes, opcodes["s_barrier"]) == (0, 32 << 10, 2) and report.vgprs <= 156
     assert opcodes["v_mfma_f32_32x32x8_f16"] == 32
     accesses = {name: n for name, n in opcodes.items() if name.startswith(("ds_", "global_", "buffer_"))}
-    assert accesses == {"buffer_load_dwordx4": 8, "ds_write_b128": 8, "ds_read_b128": 16, "global_store_dwordx4": 8}
+    assert accesses == {"buffer_load_dwordx4": 16, "ds_write_b128": 8, "ds_read_b128": 16, "global_store_dwordx4": 8}
 
 
 def test_attention_has_no_spills_on_gfx942():

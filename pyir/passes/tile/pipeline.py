@@ -10,6 +10,7 @@ from pyir.ir.interfaces import LoopLike
 from pyir.passes.analysis import RangeAnalysis
 from pyir.passes.definition import REGISTER_PASS
 from pyir.passes.tile.groups import SPARE_LDS_BYTES
+from pyir.passes.tile.prefetch import prefetch
 from pyir.passes.tile.rings import BulkRing, SharedRing, count_trips, in_body, in_front_of
 from pyir.passes.tile.streams import Stream
 from pyir.passes.tile.trips import Trips
@@ -60,9 +61,10 @@ def tile_pipeline(kernel: Kernel, *, target: Target) -> int:
 
     A tile that only goes to LDS, in aligned runs of 16 bytes, is copied there asynchronously, into a ring of `stages`
     slots: by Hopper's TMA for a `tile.group_dot`, else by `cp.async` or gfx950's direct loads, which use two slots.
+    Any other factor of a product, and any load that asks for stages, is read into registers one trip ahead.
     """
     changes = 0
     with IRBuilder.editing(kernel, target) as b:
         for loop in [loop for op in kernel.walk() if (loop := LoopLike.of(op)) is not None]:
-            changes += _stream_through_lds(Trips(b, loop))
+            changes += _stream_through_lds(Trips(b, loop)) + prefetch(b, loop)
     return changes
