@@ -148,7 +148,7 @@ def _default_stages(stage_bytes: int, target: Target) -> int:
     """As many as are useful. Two blocks share an LDS, unless products are asynchronous and one hides all waits."""
     lds_bytes = target.shared_lds_bytes or target.lds_bytes
     room = lds_bytes - _LDS_FOR_STORES if target.tuning.rows_of_four_waves else lds_bytes // 2
-    return max(1, min(target.tuning.gemm_stages, room // stage_bytes))
+    return max(2, min(target.tuning.gemm_stages, room // stage_bytes))  # registers can hold a second
 
 
 @attrs.frozen
@@ -169,9 +169,9 @@ def arrange(tile: Tile, target: Target, dtype: ScalarType) -> Arrangement:
         raise UsageError(f"the tile {tile} takes {threads} threads on {target}; the limit is {MAX_BLOCK_SIZE}")
     if (sums := tile.m * tile.n // threads) > _MOST_SUMS_A_THREAD:
         raise UsageError(f"the tile {tile} gives each thread {sums} sums, over {_MOST_SUMS_A_THREAD}; use more waves")
-    if (needed := stages * stage_bytes) > target.lds_bytes:
+    if (needed := (tile.stages or 1) * stage_bytes) > target.lds_bytes:
         raise UsageError(
-            f"the tile {tile} with stages={stages} needs {needed} bytes of LDS, but {target} has {target.lds_bytes}"
+            f"the tile {tile} with stages={tile.stages or 1} needs {needed} bytes of LDS, but {target} has {target.lds_bytes}"
         )
 
     multiplied = dtype if dtype.nbytes > 1 or atoms_for(target, dtype) else BF16
