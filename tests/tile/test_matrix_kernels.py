@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pyir
-from pyir import BF16, F8E4M3, F8E5M2FNUZ, F32, I8, I32
+from pyir import BF16, F8E4M3, F8E5M2FNUZ, F32, I8, I32, tile
 from tests.support import count
 from tests.tile.kernels import attention, gemm
 
@@ -77,3 +77,17 @@ def test_attention_has_no_spills_on_gfx942():
 def test_compiles_for_sm_80_with_matrix_instructions_and_no_local_memory(kernel):
     binary = pyir.compile(kernel(), "sm_80")
     assert count(binary.kernel, "nvvm.mma_f32_16x8x16_f16") == 128 and b".local" not in binary.image
+
+
+def test_scores_that_pass_through_a_branch_still_stay_in_their_wave():
+    @pyir.kernel(waves=4)
+    def chained(q, k, out):
+        keys = tile.load(k, (0, 0), (64, 128))
+        scores = tile.dot(tile.load(q, (0, 0), (128, 128)), keys.T)
+        if tile.block_id(0) > 0:
+            scores = scores * 2
+        tile.store(out, (0, 0), tile.dot(scores.astype(k.dtype), keys))
+
+    arrays = np.zeros((3, 128, 128), np.float16)
+    kernel = lowered(chained.lower(*arrays).kernels[0].clone(), "gfx942", "tile-layouts")
+    assert "tile.map" not in [op.operands[0].op.name for op in kernel.walk() if op.name == "tile.convert"]

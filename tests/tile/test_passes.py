@@ -254,7 +254,6 @@ def filling_lds(b, x):
         ((4096, 4096), transposed, "too large: it may have"),
         ((1024, 1024), transposed, "too large: a thread would hold 4096"),
         ((64, 64), filling_lds, r"too large: passing it between waves takes \d+ bytes of LDS.* has 0 left"),
-        ((256, 256), lambda b, x: b.tile.dot(x, x), "too large"),
     ],
 )
 def test_mistakes_are_named_at_the_users_line(shape, change, message):
@@ -269,3 +268,12 @@ def test_a_block_must_be_whole_waves():
     pyir.verify(b.kernel, "sm_90")
     with pytest.raises(pyir.VerifyError, match="must be whole waves"):
         pyir.verify(b.kernel, "gfx942")
+
+
+def test_a_product_of_too_many_multiply_adds_is_refused():
+    def product(b, x):
+        layout = Layout([(1, 0), (2, 0), (4, 0), (0, 1), (0, 2)], [(0, 4), (0, 8)])
+        return b.tile.dot(x, b.tile.full(1.0, shape=(32, 512)), b.tile.full(0.0, shape=(256, 512), layout=layout))
+
+    with pytest.raises(pyir.Error, match="too large: it takes a thread 32768 instructions"):
+        pyir.compile(copy((256, 32), change=product), "gfx1100")

@@ -169,9 +169,9 @@ def arrange(tile: Tile, target: Target, dtype: ScalarType) -> Arrangement:
         raise UsageError(f"the tile {tile} takes {threads} threads on {target}; the limit is {MAX_BLOCK_SIZE}")
     if (sums := tile.m * tile.n // threads) > _MOST_SUMS_A_THREAD:
         raise UsageError(f"the tile {tile} gives each thread {sums} sums, over {_MOST_SUMS_A_THREAD}; use more waves")
-    if (needed := (tile.stages or 1) * stage_bytes) > target.lds_bytes:
+    if (needed := (least := tile.stages or 1) * stage_bytes) > target.lds_bytes:
         raise UsageError(
-            f"the tile {tile} with stages={tile.stages or 1} needs {needed} bytes of LDS, but {target} has {target.lds_bytes}"
+            f"the tile {tile} with stages={least} needs {needed} bytes of LDS, but {target} has {target.lds_bytes}"
         )
 
     multiplied = dtype if dtype.nbytes > 1 or atoms_for(target, dtype) else BF16

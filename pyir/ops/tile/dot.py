@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from pyir.index.layout import Layout, xor
 from pyir.ir import BF16, F16, F32, I8, I32, DeduceError, Op, Value
+from pyir.ir.interfaces import Yield
 from pyir.ops.tile.define import define
 from pyir.ops.tile.product import Fragments, M, N, Product, best_layout, product_in
 from pyir.ops.tile.registers import Held, Registers, elements, parts_from
@@ -58,15 +59,25 @@ def _reaches(start: Value, onward: Callable[[Value], Iterable[Value]], is_goal: 
     return bool(pending)
 
 
+def _inputs(value: Value) -> list[Value]:
+    op = value.op
+    return [] if op is None else [*op.operands, *[given for region in op.regions for given in region.yielded]]
+
+
+def _outputs(value: Value) -> list[Value]:
+    takers = [user.parent if user.implements(Yield) else user for user in value.users]
+    return [result for op in takers if op is not None for result in op.results]
+
+
 def _is_chained(op: Op) -> bool:
     """Whether its first factor comes from a product, or its result goes into one's, as in attention."""
     return _reaches(
         op.operands[0],
-        lambda value: value.op.operands if value.op else (),
+        _inputs,
         lambda value: value.op is not None and value.op.definition is dot,
     ) or _reaches(
         op.result,
-        lambda value: [result for user in value.users for result in user.results],
+        _outputs,
         lambda value: any(user.definition is dot and user.operands[0] is value for user in value.users),
     )
 

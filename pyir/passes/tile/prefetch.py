@@ -92,11 +92,12 @@ def _first_tiles(trips: Trips, loads: Sequence[Op]) -> Sequence[Value]:
 def _following(trips: Trips, index: Value, place: Op) -> Value:
     """The next trip's index, or in the last trip its own."""
     b, indices = trips.b, trips.loop.constant_indices()
-    if indices:
-        following: Value = b.at(place).smin(index, indices[-2]) + indices.step
-        return following
-    step, limit = trips.bounds()[2], trips.limit(1)
-    following = index + b.at(place).select(index < limit, step, 0)
+    following: Value
+    if indices and indices[-1] + indices.step < 2**31:
+        following = b.at(place).smin(b.add(index, indices.step, no_overflow=True), indices[-1])
+    else:
+        step, limit = trips.bounds()[2], trips.limit(1)
+        following = index + b.at(place).select(index < limit, step, 0)
     return following
 
 
@@ -108,7 +109,10 @@ def prefetch(b: IRBuilder, loop: LoopLike) -> int:
         return 0
     if not loop.can_resize(range(len(loop.op.results)), [load.result for load in loads]):
         return 0
-    b.at(loop.op)
+    start = loop.op
+    while start.prev is not None and start.prev.definition is convert:  # whose wait the first tiles can share
+        start = start.prev
+    b.at(start)
     if ending is None:
         with b.inside(loop.body):
             ending = b.create(yield_, ())
