@@ -1245,13 +1245,16 @@ class _TileOps:
         size: How many
         layout: Fixes which thread holds which element; by default the compiler chooses
         """
-    def atomic_add(self, ptr: Operand, size: Operand, indices: Operand, values: Operand) -> None:
-        """Add each value to the element at its index, if that is inside the array, atomically and in any order.
+    def atomic(self, ptr: Operand, size: Operand, indices: Operand, values: Operand, *, kind: str = ...) -> Value:
+        """Combine each value with the element at its index, as a relaxed `memref.atomic` does, in any order.
+
+        It gives what each found there, and zero for an index outside the array.
 
         ptr: The array's first element, before which nothing of it lies
         size: How many elements the array has
         indices: They count elements. A negative one lies outside the array, and so can stand for a mask
         values: One for each index
+        kind: How to combine them
         """
     def broadcast(self, x: Operand, *, shape: Sequence[int], layout: Layout | None = ...) -> Value:
         """Repeat a tile along new leading axes and along those of size 1, as NumPy does.

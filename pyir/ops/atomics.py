@@ -78,6 +78,12 @@ _KINDS: dict[str, tuple[Any, tuple[DataType, ...]]] = {
     "xor": (np.bitwise_xor, INTEGERS),
     "exchange": (_Exchange(), WORDS),
 }
+KIND = Attr("kind", str, "add", "How to combine them", choices=_KINDS)
+
+
+def check_kind(kind: str, value: DataType) -> None:
+    if value not in _KINDS[kind][1]:
+        raise DeduceError(f"an atomic {kind} takes {', '.join(map(str, _KINDS[kind][1]))}, but not {value}")
 
 
 def _check_element(ptr: MemoryType, value: DataType) -> None:
@@ -107,7 +113,7 @@ def _in_llvm(ordering: str) -> str:
 @updating(
     "memref.atomic",
     args=[PTR, POSITION, Arg("value", "What to combine the element with", NUMERIC, like="ptr"), MASK],
-    attrs=[Attr("kind", str, "add", "How to combine them", choices=_KINDS), _ordering("relaxed")],
+    attrs=[KIND, _ordering("relaxed")],
     method="atomic",
 )
 def atomic(ptr: MemoryType, index: Type, value: DataType, mask: Type | None, *, kind: str, ordering: str) -> DataType:
@@ -118,8 +124,7 @@ def atomic(ptr: MemoryType, index: Type, value: DataType, mask: Type | None, *, 
     and on NVIDIA.
     """
     _check_element(ptr, value)
-    if value not in _KINDS[kind][1]:
-        raise DeduceError(f"an atomic {kind} takes {', '.join(map(str, _KINDS[kind][1]))}, but not {value}")
+    check_kind(kind, value)
     return value
 
 

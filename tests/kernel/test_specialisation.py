@@ -113,6 +113,7 @@ def test_layouts_can_be_fixed(one_device):
     ("function", "expected"),
     [
         (tile.exp2_fast, [0, 0.5, np.nan, 8]),
+        (lambda x: tile.fma(x, 1 + 2**-23, -x), np.array([-130, -1, np.nan, 3]) * 2**-23),
         (lambda x: tile.fmax(x, 0), [0, 0, 0, 3]),
         (lambda x: tile.fmin(0, x), [-130, -1, 0, 0]),
     ],

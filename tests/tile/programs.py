@@ -229,7 +229,7 @@ class Program:
         ptr, table = self.pointer(self.numbers.integers(0, MODULUS, size).astype(np.int32))
         indices, at = apply(self.b, "arith.sub", x.value, 5), x.array - 5
         inside = (at >= 0) & (at < size)
-        self.b.tile.atomic_add(ptr, self.scalar(size), indices, x.value)
+        self.b.tile.atomic(ptr, self.scalar(size), indices, x.value)
         np.add.at(table, at[inside], x.array[inside])
         gathered = np.where(inside, table[np.clip(at, 0, size - 1)], 3)
         result = self.small(self.b.tile.gather(ptr, size, indices, 3), gathered)

@@ -17,7 +17,8 @@ from pyir.frontend.kernel.builder import traced
 from pyir.frontend.kernel.expressions import callee
 from pyir.frontend.kernel.tile_level import Tile, as_tile_value, element_type, tile_of, tile_value
 from pyir.frontend.level import level
-from pyir.frontend.precision import in_type
+from pyir.frontend.precision import in_type, working_type
+from pyir.frontend.promotion import float_for
 from pyir.frontend.traced import Tensor, converted
 from pyir.index.layout import Layout
 from pyir.ir import F32, F64, I1, I32, I64, U64, ScalarType, UsageError, Value
@@ -28,13 +29,22 @@ from pyir.registry.numbers import natural_type
 Index: TypeAlias = Value | int
 Scalar: TypeAlias = Value | float
 Shape: TypeAlias = Sequence[int] | int
-Indices: TypeAlias = Tile | Sequence[Tile | Index]
+Indices: TypeAlias = Tile | Index | Sequence[Tile | Index]
 
 
 def block_id(axis: int) -> Value:
     """This block's index along axis 0, 1 or 2 of the grid."""
-    index: Value = traced().op("gpu.block_id", axis="xyz"[whole_number(axis, "the grid's axis", 0, 2)])
-    return index
+    return _of_grid("gpu.block_id", axis)
+
+
+def grid_size(axis: int) -> Value:
+    """How many blocks the grid has along axis 0, 1 or 2."""
+    return _of_grid("gpu.grid_size", axis)
+
+
+def _of_grid(op: str, axis: int) -> Value:
+    value: Value = traced().op(op, axis="xyz"[whole_number(axis, "the grid's axis", 0, 2)])
+    return value
 
 
 def full(
@@ -73,6 +83,16 @@ def exp2_fast(x: Tile | Scalar) -> Tile | Value:
 
 def _exp2_fast(x: Tensor | float) -> Tensor:
     return in_type(F32, "math.exp2_fast", x)
+
+
+def fma(x: Tile | Scalar, y: Tile | Scalar, z: Tile | Scalar) -> Tile | Value:
+    """x * y + z of floats, rounded once."""
+    result: Tile | Value = level().call(_fma, [x, y, z], {})
+    return result
+
+
+def _fma(*operands: Tensor | float) -> Tensor:
+    return in_type(float_for(working_type(*operands)), "arith.fma", *operands)
 
 
 def dot(a: Tile, b: Tile, total: Tile | None = None) -> Tile:
@@ -141,14 +161,28 @@ def scatter(array: Array, indices: Indices, values: Tile | Scalar) -> None:
     _write_at("tile.scatter", array, indices, values)
 
 
-def atomic_add(array: Array, indices: Indices, values: Tile | Scalar) -> None:
-    """Add each value to `array[indices]`, where the indices lie inside, atomically and in any order."""
-    _write_at("tile.atomic_add", array, indices, values)
+def _atomic(kind: str, change: str) -> Callable[[Array, Indices, Tile | Scalar], Tile]:
+    def atomic(array: Array, indices: Indices, values: Tile | Scalar) -> Tile:
+        return Tile(_write_at("tile.atomic", array, indices, values, kind=kind))
+
+    atomic.__name__ = atomic.__qualname__ = f"atomic_{kind}"
+    atomic.__doc__ = f"{change}, atomically and in any order. It gives the old elements, and zero outside the array."
+    return atomic
 
 
-def _write_at(op: str, array: Array, indices: Indices, values: Tile | Scalar) -> None:
+atomic_add = _atomic("add", "`array[indices] += values`")
+atomic_min = _atomic("min", "`array[indices] = fmin(array[indices], values)`")
+atomic_max = _atomic("max", "`array[indices] = fmax(array[indices], values)`")
+atomic_and = _atomic("and", "`array[indices] &= values`")
+atomic_or = _atomic("or", "`array[indices] |= values`")
+atomic_xor = _atomic("xor", "`array[indices] ^= values`")
+atomic_exchange = _atomic("exchange", "`array[indices] = values`")
+
+
+def _write_at(op: str, array: Array, indices: Indices, values: Tile | Scalar, **attributes: str) -> Any:
     size, offsets = _offsets(array, indices)
-    traced().op(op, array.pointer, size, offsets.value, as_tile_value(_stored(values, array), offsets.shape))
+    stored = as_tile_value(_stored(values, array), offsets.shape)
+    return traced().op(op, array.pointer, size, offsets.value, stored, **attributes)
 
 
 def _offsets(array: Array, indices: Indices) -> tuple[Value, Tile]:
@@ -156,8 +190,8 @@ def _offsets(array: Array, indices: Indices) -> tuple[Value, Tile]:
     listed = _one_for_each_axis(array, indices, "indices")
     tiles = [index for index in listed if isinstance(index, Tile)]
     scalars = [index for index in listed if not isinstance(index, Tile)]
-    if not tiles or any(tile.dtype.is_float or tile.dtype is I1 for tile in tiles) or not all(map(is_index, scalars)):
-        raise UsageError(f"the indices must be integers, and at least one a tile, got {indices!r:.200}")
+    if not listed or any(tile.dtype.is_float or tile.dtype is I1 for tile in tiles) or not all(map(is_index, scalars)):
+        raise UsageError(f"the indices must be integer tiles or scalars, got {indices!r:.200}")
     type, b = array.shape[0].type.element, traced()
     inside, terms = [], []
     for index, size, stride in zip(listed, array.shape, array.strides, strict=True):

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from pyir.ir import F32, I32, I64, U32, DeduceError, MemoryType, Trait, Type, Value
+from pyir.ir import I32, I64, DeduceError, MemoryType, Trait, Type, Value
+from pyir.ops import atomics
 from pyir.ops.tile.define import define
 from pyir.ops.tile.memory import PTR
 from pyir.ops.tile.registers import Held, elements, parts_from
@@ -72,16 +73,45 @@ def _(b: IRBuilder, ptr: Value, size: Value, indices: Held, values: Held) -> Non
         b.memref.store(ptr, index, value, mask)
 
 
-@define("tile.atomic_add", args=[PTR, SIZE, INDICES, VALUES], reads="ptr", writes="ptr", traits=[Trait.MAY_FAULT])
-def atomic_add(ptr: MemoryType, size: Type, indices: TileType, values: TileType) -> None:
-    """Add each value to the element at its index, if that is inside the array, atomically and in any order."""
+@define(
+    "tile.atomic",
+    args=[PTR, SIZE, INDICES, VALUES],
+    attrs=[atomics.KIND],
+    reads="ptr",
+    writes="ptr",
+    barrier=True,
+    traits=[Trait.MAY_FAULT],
+)
+def atomic(ptr: MemoryType, size: Type, indices: TileType, values: TileType, *, kind: str) -> TileType:
+    """Combine each value with the element at its index, as a relaxed `memref.atomic` does, in any order.
+
+    It gives what each found there, and zero for an index outside the array.
+    """
     _check_values(ptr, indices, values)
-    if values.elem not in (I32, U32, I64, F32):
-        raise DeduceError(f"it adds i32, u32, i64 or f32, not {values.elem}")
+    atomics.check_kind(kind, values.elem)
+    return TileType(ptr.element, indices.shape, indices.layout)
 
 
-@atomic_add.expand
-def _(b: IRBuilder, ptr: Value, size: Value, indices: Held, values: Held) -> None:
+@atomic.expand
+def _(b: IRBuilder, ptr: Value, size: Value, indices: Held, values: Held, *, kind: str) -> Sequence[Value]:
+    result, places = result_type(b), _places(b, size, indices, writes=True)
     held = elements(b, values, indices.type.layout).values()
-    for (index, mask), value in zip(_places(b, size, indices, writes=True), held, strict=True):
-        b.atomic_add(ptr, index, value, mask)
+    found = [b.atomic(ptr, index, value, mask, kind=kind) for (index, mask), value in zip(places, held, strict=True)]
+    is_read = bool(b.expanded.result.users)  # type: ignore[attr-defined]
+    copies = result.known_layout.copy_bits()
+    return parts_from(b, result, _from_first_copy(b, found, copies) if is_read and copies else found)
+
+
+def _from_first_copy(b: IRBuilder, values: Sequence[Value], copy_bits: int) -> list[Value]:
+    """Only one of the threads that hold an element has made its access, and the others ask that one."""
+    thread, threads = b.thread_id_x(), b.kernel.threads(b.target)
+    first = thread & ~copy_bits
+    if copy_bits < b.target.wave_size:
+        return [b.warp_shuffle(value, first & (b.target.wave_size - 1)) for value in values]
+    cells = b.smem_alloc(values[0].type, [len(values) * threads])
+    for i, value in enumerate(values):
+        b.memref.store(cells, i * threads + thread, value)
+    b.sync()
+    received = [b.memref.load(cells, i * threads + first, type=value.type) for i, value in enumerate(values)]
+    b.sync()
+    return received

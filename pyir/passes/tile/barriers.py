@@ -10,14 +10,14 @@ from pyir.helpers import IRBuilder
 from pyir.ir import Kernel, Op, Region, SmemType, Value
 from pyir.ir.interfaces import ControlFlow, ViewLike
 from pyir.ops.tile.copy import COPIES
-from pyir.ops.tile.indexed import atomic_add
+from pyir.ops.tile.indexed import atomic
 from pyir.ops.tile.memory import load, store, window_of
 from pyir.ops.tile.types import tile_type, touches_tiles
 from pyir.passes.analysis import may_alias, own_accesses, root_of
 from pyir.passes.analysis.effects import is_block_barrier
 from pyir.passes.definition import REGISTER_PASS
 
-_BY_THREADS, _ATOMIC = "by threads", "atomic"
+_BY_THREADS = "by threads"
 
 
 class _Touch(NamedTuple):
@@ -39,8 +39,8 @@ def _joined(touches: Iterable[tuple[_Touch, Hashable]]) -> Touches:
 def _manner(op: Op) -> Hashable:
     if not touches_tiles(op):
         return _BY_THREADS  # their barriers are the author's
-    if op.definition is atomic_add:
-        return _ATOMIC
+    if op.definition is atomic:  # those of one kind commute, as long as nobody looks
+        return None if op.result.users or op.attrs["kind"] == "exchange" else f"atomic {op.attrs['kind']}"
     if op.definition not in (load, store):
         return None
     # Through one window in one layout, each thread meets only its own elements.
@@ -52,7 +52,7 @@ def _manner(op: Op) -> Hashable:
 
 def _a_trip_later(touches: Touches) -> Touches:
     """A window may have moved by then."""
-    return {touch: way if way in (_BY_THREADS, _ATOMIC) else None for touch, way in touches.items()}
+    return {touch: way if isinstance(way, str) else None for touch, way in touches.items()}
 
 
 def _extent(memory: Value | None) -> tuple[Value, int, int] | None:

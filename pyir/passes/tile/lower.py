@@ -14,6 +14,7 @@ from pyir.passes.tile.lds import tile_lds
 from pyir.passes.tile.pipeline import tile_pipeline
 from pyir.targets import Target
 
+STEPS = (tile_layouts, tile_pipeline, tile_lds, tile_barriers)
 _WORTH_SHARING = 2048
 
 
@@ -30,7 +31,7 @@ def tile_lower(kernel: Kernel, *, target: Target) -> int:
     """
     if not any(map(_is_own, kernel.walk())):
         return 0
-    for step in (tile_layouts, tile_pipeline, tile_lds, tile_barriers):
+    for step in STEPS:
         step().run(kernel, target)
     if any(op.definition in COPIES for op in kernel.walk()):
         share_lds(min_bytes=_WORTH_SHARING).run(kernel, target)  # once expanded, a ring's end is out of sight
