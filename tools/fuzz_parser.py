@@ -1,8 +1,10 @@
-"""Fuzzes the parser, the printer and the verifier with atheris: `python tools/fuzz_parser.py -max_total_time=600`.
+"""Fuzzes the parsers, the printer and the verifier with atheris: `python tools/fuzz_parser.py -max_total_time=600`.
 
+The inputs are in pyir's form and in rocke's; `--only pyir` or `--only ckdsl` keeps to one.
 Any input may be refused, but only with pyir's own error; and what parses must print to text that parses the same.
 """
 
+import argparse
 import contextlib
 import enum
 import random
@@ -16,6 +18,7 @@ import atheris
 with atheris.instrument_imports(include=["pyir.text", "pyir.ir", "pyir.registry", "pyir.passes.verifier"]):
     import pyir
     from pyir.ir.literals import format_literal
+    from pyir.text.ckdsl.reader import OPS as ROCKE_OPS
     from pyir.text.files import decode
 
 
@@ -82,7 +85,8 @@ kernel "second" {
   %either = arith.select(true, %pair, %zero)
 }
 """
-FILES = (Path(__file__).parents[1] / "tests").rglob("*.pyir")
+TESTS = Path(__file__).parents[1] / "tests"
+FILES = TESTS.rglob("*.pyir")
 SEEDS = [re.sub("//.*", "", part) for path in FILES for part in path.read_text().split("// -----")]
 OPS = [pyir.registry.get(name) for name in pyir.registry.names()]
 LITERALS = re.split(
@@ -92,6 +96,19 @@ LITERALS = re.split(
     {}; {size=1}; {size={size=1}}; {size=1, size=2}; {size=1, edges=[0, 9]}; "WRAP"; @square; @put; @nothing;
     fuzz.pair<f32, {size=1}>; fuzz.pair<ptr<f32>, [1, []]>; fuzz.pair; vreg<f32>; vmask; f64 1e400; u64 -1""",
 )
+
+ROCKE_SEEDS = [path.read_text() for path in sorted(TESTS.rglob("*.ckir"))]
+ROCKE_KEYS = sorted({*re.findall(r"\w+(?= = [ifbsl]:)", "".join(ROCKE_SEEDS))})
+ROCKE_TYPES = [
+    *["i1", "i8", "u8", "i32", "i64", "f16", "f32", "f64", "tf32", "fp8e4m3", "i4"],
+    *["vec<i1x4>", "vec<i32x4>", "vec<f32x0>", "vec<f32x1>", "vec<f32x4>", "vec<f16x256>", "vec<fp8e4m3x4>"],
+    *["ptr<f32,global>", "ptr<i1,global>", "ptr<f32,lds>", "smem<f32, [4]>", "smem<f16, [64x8]>"],
+]
+ROCKE_LITERALS = [
+    *["i:0", "i:-1", "i:1", "i:3", "i:64", "i:4294967296", "i:" + "9" * 300, "f:1.5", "f:nan", "f:-inf", "b:true"],
+    *['s:""', 's:"%t"', 's:"%"', 's:"release"', "l:[ ]", "l:[ i:1 ]", "{ }", 'l:[ { name = s:"%v", type = s:"i1" } ]'],
+    *[f's:"{type}"' for type in ROCKE_TYPES],
+]
 
 
 def random_op(rng, names):
@@ -106,25 +123,53 @@ def random_op(rng, names):
     return f"\n{result}{op.name}({', '.join(operands + attributes)})"
 
 
+def pyir_edits(rng, text, names):
+    return [
+        (r"\b[a-z]+\.[\w.]+(?=\()", lambda old: rng.choice(OPS).name),
+        (r"%[\w.]+", lambda old: rng.choice([*names, "_"])),
+        (r'(?<=[=<\[ ])(-?\d[\w.]*|"[^"]*"|[iuf]\d+|\[[^\]]*\])', lambda old: rng.choice(LITERALS)),
+        (r"%[\w.]+(?=[,)])", lambda old: rng.choice(LITERALS)),
+        (r"@\w+|\{[^{}\n]*\}", lambda old: rng.choice([*re.findall(r"@\w+", text), *LITERALS])),
+        (r"\n(function|kernel) .*", lambda old: rng.choice(["\nfunction @square {", '\nkernel "first" {'])),
+        (r"(?s)\n(function|kernel) .*?\n}", lambda old: rng.choice(["", old + old, old + MODULE[6:]])),
+        (r"\n.*", lambda old: rng.choice(["", old + old])),
+        (r"\n\s*}", lambda old: random_op(rng, names) + old),
+    ]
+
+
+def rocke_edits(rng, text, names):
+    used = [*re.findall(r"%\w+(?=,| \))", text), names[0]]
+    return [
+        (r"\b[a-z]+\.\w+(?= \()", lambda old: rng.choice(sorted(ROCKE_OPS))),
+        (r"%\w+(?=,| \))", lambda old: rng.choice(sorted({*used}))),
+        (r"\([^()\n]*\)", lambda old: f"( {', '.join(rng.choices(used, k=rng.randrange(5)))} )"),
+        (r"(?<= : )\w+(<[^>]*>)?", lambda old: rng.choice(ROCKE_TYPES)),
+        (r'\b[ifbs]:("[^"]*"|[^\s,]+)', lambda old: rng.choice(ROCKE_LITERALS)),
+        (r"\w+(?= = [ifbsl]:)", lambda old: rng.choice(ROCKE_KEYS)),
+        (r"%\w+ : [^=\n]*= | \{ .*", lambda old: ""),
+        (r"\n.*", lambda old: rng.choice(["", old + old, old + "\nscf.yield (  )", old + "\ncf.return (  )"])),
+    ]
+
+
+def excerpt(rng, text):
+    """A long seed with few of the results that nothing uses, since each input is read whole."""
+    used = {*re.findall(r"%\w+(?=,| \))", text)}
+    lines = re.findall(r"(?m)^(\s*(%\w+)?.*\n)", text)
+    is_needed = re.compile(r"^[^(]*$|scf\.").search
+    return "".join(line for line, name in lines if name in used or is_needed(line) or rng.random() < 0.1)
+
+
 def mutate(data, most, seed):
     """Mostly whole tokens and lines, because random bytes seldom get past the first line."""
     rng, text = random.Random(seed), data.decode(errors="replace")
     names = re.findall(r"%[\w.]+", text)
-    if not names or rng.random() < 0.2:
-        return atheris.Mutate(data, most) if names else rng.choice([MODULE, rng.choice(SEEDS)]).encode()[:most]
-    pattern, replace = rng.choice(
-        [
-            (r"\b[a-z]+\.[\w.]+(?=\()", lambda old: rng.choice(OPS).name),
-            (r"%[\w.]+", lambda old: rng.choice([*names, "_"])),
-            (r'(?<=[=<\[ ])(-?\d[\w.]*|"[^"]*"|[iuf]\d+|\[[^\]]*\])', lambda old: rng.choice(LITERALS)),
-            (r"%[\w.]+(?=[,)])", lambda old: rng.choice(LITERALS)),
-            (r"@\w+|\{[^{}\n]*\}", lambda old: rng.choice([*re.findall(r"@\w+", text), *LITERALS])),
-            (r"\n(function|kernel) .*", lambda old: rng.choice(["\nfunction @square {", '\nkernel "first" {'])),
-            (r"(?s)\n(function|kernel) .*?\n}", lambda old: rng.choice(["", old + old, old + MODULE[6:]])),
-            (r"\n.*", lambda old: rng.choice(["", old + old])),
-            (r"\n\s*}", lambda old: random_op(rng, names) + old),
-        ]
-    )
+    if not names or rng.random() < 0.05:
+        forms = {"pyir": rng.choice([MODULE, rng.choice(SEEDS)]), "ckdsl": excerpt(rng, rng.choice(ROCKE_SEEDS))}
+        text = forms[OPTIONS.only or rng.choice([*forms])]
+        names = re.findall(r"%[\w.]+", text) or ["%x"]
+    elif rng.random() < 0.2:
+        return atheris.Mutate(data, most)
+    pattern, replace = rng.choice((rocke_edits if text.startswith("ckdsl") else pyir_edits)(rng, text, names))
     if matches := list(re.finditer(pattern, text)):
         match = rng.choice(matches)
         text = text[: match.start()] + replace(match[0]) + text[match.end() :]
@@ -146,5 +191,8 @@ def check(data):
 
 if __name__ == "__main__":
     pyir.verify(pyir.parse_module(MODULE)["first"])  # a seed that is refused would teach nothing
-    atheris.Setup([*sys.argv, "-len_control=0"], check, custom_mutator=mutate)
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    parser.add_argument("--only", choices=["pyir", "ckdsl"])
+    OPTIONS, others = parser.parse_known_args()
+    atheris.Setup([sys.argv[0], "-len_control=0", "-max_len=8192", *others], check, custom_mutator=mutate)
     atheris.Fuzz()

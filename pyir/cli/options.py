@@ -18,7 +18,7 @@ def _load(paths: list[str] | None) -> list[str] | None:
     return paths
 
 
-SOURCE_HELP = "A .pyir file, - for standard input, FILE.py, or FILE.py:NAME."
+SOURCE_HELP = "A .pyir or ckdsl.ir file, - for standard input, FILE.py, or FILE.py:NAME."
 SourcePath = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP)]
 Load = Annotated[
     list[str] | None,

@@ -19,13 +19,15 @@ T = TypeVar("T")
 WORD = re.compile(r"[^\W\d][\w.]*")
 VALUE_NAME = re.compile(r"%[\w.]+")
 FUNCTION_NAME = re.compile(r"@[^\W\d][\w.]*")
-_BLANK = re.compile(r"\s*(?://.*)?")
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
+_UNDECODED = re.compile("[\udc80-\udcff]")
 NUMBER = re.compile(r"[-+]?(?:0x[0-9A-Fa-f]{1,400}|[0-9]{1,400}(\.[0-9]*)?([eE][-+]?[0-9]+)?|(inf|nan))(?![\w.])")
 _KEYWORDS = {"true": True, "false": False, "none": None}
 
 
 class Cursor:
+    BLANK = re.compile(r"\s*(?://.*)?")
+
     def __init__(self, file: str, number: int, text: str, functions: Mapping[str, Function | None] = {}) -> None:
         """`functions` holds those that a literal can name, and None for the one being read."""
         self.file, self.number, self.text = file, number, text
@@ -34,7 +36,7 @@ class Cursor:
         self._skip()
 
     def _skip(self) -> None:
-        blank = _BLANK.match(self.text, self.position)
+        blank = self.BLANK.match(self.text, self.position)
         assert blank is not None
         self.position = blank.end()
 
@@ -96,11 +98,16 @@ class Cursor:
             self.expected(f"',' or {closer!r}")
         return items
 
-    def string(self) -> str:
+    def quoted(self) -> str:
+        """A string as it is written."""
         start = self.position
         quoted = self.take(_STRING, "a quoted string")
-        if any("\udc80" <= character <= "\udcff" for character in quoted):
+        if _UNDECODED.search(quoted):
             self.fail("this string is not valid UTF-8", start)
+        return quoted
+
+    def string(self) -> str:
+        start, quoted = self.position, self.quoted()
         try:
             text: str = json.loads(quoted)
         except json.JSONDecodeError as error:

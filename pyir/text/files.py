@@ -54,7 +54,7 @@ def read_text(path: str | os.PathLike[str]) -> str:
 
 
 def load(path: str | os.PathLike[str]) -> Kernel:
-    """The kernel in a `.pyir` file."""
+    """The kernel in a `.pyir` file, or in one of rocke's text form."""
     return parse(read_text(path), os.fspath(path))
 
 

@@ -41,6 +41,7 @@ from pyir.text.printer import FORMAT_VERSION, PARAM_FLAGS
 
 # The usual op line, cut into its result, its op, its operands and the rest.
 _PLAIN_OP = re.compile(r"\s*(%[\w.]+) = ([\w.]+)\(((?:%[\w.]+(?:, %[\w.]+)*+)?)(.*)")
+_ROCKE_FORM = re.compile(r"\ufeff?(?:\s++|(?:#|//)[^\r\n]*+)*+ckdsl\.ir")
 _DIGITS = re.compile(r"[0-9]{1,9}(?!\w)")
 _PARAM = re.compile(r"param\s+%")
 _SKIPPED = re.compile(r"_(?!\w)")
@@ -78,9 +79,9 @@ class _Skipped(Exception):
 
 
 class _Parser:
-    def __init__(self, text: str, file: str) -> None:
+    def __init__(self, lines: Sequence[str], file: str) -> None:
         self.file = file
-        self.lines = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        self.lines = lines
         self.values: dict[str, Value] = {}
         self.closed: set[str] = set()
         self.skipped: set[str] = set()
@@ -417,14 +418,22 @@ def _with_constants(
 
 
 def parse_module(text: str, file: str = "<text>") -> Module:
-    """All the kernels and functions in `text`. Errors, and ops without a location of their own, point into `file`."""
+    """All the kernels and functions in `text`, which is in pyir's form or rocke's.
+
+    Errors, and ops without a location of their own, point into `file`.
+    """
     if not isinstance(text, str):
         raise ParseError(f"parse takes text, got {type(text).__name__}; pyir.load reads a file")
     if len(text) > MAX_TEXT_BYTES:
         raise ParseError(f"the text is longer than the limit of {MAX_TEXT_BYTES >> 20} MiB", Location(file, 1))
     load_plugins()
+    lines = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").split("\n")
     with bulk_allocation():
-        return _Parser(text, file).parse()
+        if not _ROCKE_FORM.match(text):
+            return _Parser(lines, file).parse()
+        from pyir.text.ckdsl.reader import read_kernel  # most programs never load it
+
+        return Module(read_kernel(lines, file))
 
 
 def parse(text: str, file: str = "<text>") -> Kernel:

@@ -1,0 +1,1 @@
+"""Reads rocke's text form, `ckdsl.ir v1`."""
