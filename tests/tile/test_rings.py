@@ -82,7 +82,15 @@ def test_factors_that_lie_either_way(devices, by_columns):
 
 @pytest.mark.parametrize(
     ("waves", "shape"),
-    [(8, (128, 256, 64)), (8, (64, 128, 16)), (4, (192, 24, 48)), (4, (64, 96, 128)), (2, (40, 24, 24))],
+    [
+        (8, (128, 256, 64)),
+        (8, (64, 128, 16)),
+        (4, (192, 24, 48)),
+        (4, (64, 96, 128)),
+        (2, (40, 24, 24)),
+        (4, (16, 64, 64)),
+        (8, (40, 128, 32)),
+    ],
     ids=str,
 )
 def test_tiles_of_many_shapes(devices, waves, shape):

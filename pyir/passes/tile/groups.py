@@ -36,6 +36,10 @@ class _Factor:
         return _Factor(tile, is_flipped)
 
     @property
+    def transposed(self) -> _Factor:
+        return _Factor(self.source, not self.is_flipped)
+
+    @property
     def is_loaded(self) -> bool:
         return self.source.op is not None and self.source.op.definition is load
 
@@ -67,29 +71,38 @@ def _is_zero(tile: Value) -> bool:
     return value is not None and not value.bits
 
 
-def _group(b: IRBuilder, op: Op) -> bool:
-    a, _, c = op.operands
-    left, right = map(_Factor.of, op.operands[:2])
-    # What a trip computes is in registers already. What it loads, or gets from outside, would only fill them.
-    in_lds = [left, right] if (left.is_loaded or a.region is not op.region) and left.buffer else [right]
-    needed = [factor.buffer for factor in in_lds if factor.buffer]
-    taken = b.kernel.lds_bytes() + sum(aligned(buffer.nbytes, buffer.align) for buffer in needed)
-    if right.buffer is None or taken + SPARE_LDS_BYTES > b.target.lds_bytes:
-        return False
+def _grouped(b: IRBuilder, op: Op, left: _Factor, right: _Factor, held: Value | None, c: Value | None) -> Value | None:
+    """left · right + c, if LDS has room. The first factor stays in registers if it is given as `held`."""
+    in_lds = [right] if held is not None else [left, right]
+    needed = [factor.buffer for factor in in_lds]
+    taken = b.kernel.lds_bytes() + sum(aligned(buffer.nbytes, buffer.align) for buffer in needed if buffer)
+    if None in needed or taken + SPARE_LDS_BYTES > b.target.lds_bytes:
+        return None
     buffers = {factor: _staged(b, factor, op) for factor in in_lds}
-    result = b.at(op).tile.group_dot(
-        None if left in buffers else a,
+    result: Value = b.at(op).tile.group_dot(
+        held,
         buffers.get(left),
         buffers[right],
-        None if _is_zero(c) else c,
-        a_transposed=left in buffers and left.is_flipped != left.lies_by_columns,
+        c,
+        a_transposed=held is None and left.is_flipped != left.lies_by_columns,
         b_transposed=right.is_flipped != right.lies_by_columns,
     )
-    factors = op.operands[:2]
-    op.replace_with(result)
-    for factor in factors:
-        erase_unused_transposes(factor)
-    return True
+    return result
+
+
+def _rewritten(b: IRBuilder, op: Op) -> Value | None:
+    a, _, c = op.operands
+    left, right = map(_Factor.of, op.operands[:2])
+    shape, block, addend = tile_type(c).shape, block_of(b.kernel, b.target), None if _is_zero(c) else c
+    if group_layout(shape, block):
+        # What a trip computes is in registers already. What it loads, or gets from outside, would only fill them.
+        is_staged = (left.is_loaded or a.region is not op.region) and left.buffer
+        return _grouped(b, op, left, right, None if is_staged else a, addend)
+    if group_layout(shape[::-1], block) and all(f.is_loaded and f.source.region is op.region for f in (left, right)):
+        turned = None if addend is None else b.at(op).tile.transpose(addend)
+        if (result := _grouped(b, op, right.transposed, left.transposed, None, turned)) is not None:
+            return b.tile.transpose(result)
+    return None
 
 
 def erase_unused_transposes(tile: Value) -> None:
@@ -102,16 +115,21 @@ def erase_unused_transposes(tile: Value) -> None:
 def tile_group_dots(kernel: Kernel, *, target: Target) -> int:
     """Turn each `tile.dot` that suits Hopper's `wgmma` into a `tile.group_dot`, with its factors staged in LDS.
 
-    It needs f16 or bf16, 4, 8 or 16 waves, rows in multiples of 64, K in multiples of 16, and room in LDS. A product
-    whose layout the author has fixed stays as it is. `tile-decompose` and `tile-accesses` must have run.
+    It needs f16 or bf16, 4, 8 or 16 waves, rows in multiples of 64, K in multiples of 16, and room in LDS. Two
+    loaded tiles with fewer rows are multiplied as Bᵀ · Aᵀ if their columns will do. A product whose layout
+    the author has fixed stays as it is. `tile-decompose` and `tile-accesses` must have run.
     """
     if not group_dot.runs_on(target):
         return 0
-    block, changes = block_of(kernel, target), 0
+    changes = 0
     with IRBuilder.editing(kernel, target) as b:
         for op in kernel.walk():
-            if op.definition is dot and not op.absent:
-                a, sums = tile_type(op.operands[0]), tile_type(op.result)
-                if sums.layout is None and has_instruction(a.elem, a.shape[1]) and group_layout(sums.shape, block):
-                    changes += _group(b, op)
+            if op.definition is not dot or op.absent or tile_type(op.result).layout is not None:
+                continue
+            a, factors = tile_type(op.operands[0]), op.operands[:2]
+            if has_instruction(a.elem, a.shape[1]) and (result := _rewritten(b, op)) is not None:
+                op.replace_with(result)
+                changes += 1
+                for factor in factors:
+                    erase_unused_transposes(factor)
     return changes
