@@ -85,6 +85,25 @@ class Workarounds:
 
 
 @attrs.frozen(kw_only=True)
+class Rates:
+    """What a large GPU of a kind does in one cycle, as fitted to the times of GEMMs."""
+
+    units: int
+    products: int
+    """Multiply-adds of 16 bits, in one compute unit."""
+    cache_bytes: int
+    """From the shared cache to one compute unit."""
+    memory_bytes: int
+    edge_surcharge: int
+    """A row outside its array takes a bulk copy so many more rows' time."""
+    block_cycles: int
+    """A block's start and its stores."""
+    launch_cycles: int
+    spare_lds_bytes: int
+    """What two blocks take of one LDS besides their tiles."""
+
+
+@attrs.frozen(kw_only=True)
 class Tuning:
     """Defaults of the generated kernels. Any choice gives right results."""
 
@@ -100,6 +119,8 @@ class Tuning:
     """With about so many blocks, a large GPU of this kind has no idle compute unit."""
     rows_of_four_waves: int | None = None
     """Where four waves run one asynchronous product together, its rows."""
+    rates: Rates | None = None
+    """Of such products. They choose the GEMM's tile."""
     most_sums_a_thread: int = 64
     fewest_sums_a_wave: int = 16 * 16
     lds_bank_bytes: int = 128

@@ -5,7 +5,7 @@ from __future__ import annotations
 import attrs
 
 from pyir.ir import F32, I1, I32, Constant
-from pyir.targets.facts import Backend, Defaults, Hardware, Tuning, Workarounds
+from pyir.targets.facts import Backend, Defaults, Hardware, Rates, Tuning, Workarounds
 from pyir.targets.intrinsics import MEMBERS, Intrinsic, Intrinsics
 
 DEFAULTS = Defaults(
@@ -42,9 +42,18 @@ DEFAULTS = Defaults(
 )
 HOPPER_TUNING = attrs.evolve(
     DEFAULTS.tuning,
-    gemm_tile=(128, 256, 64),
     gemm_stages=8,
     gemm_slice=2,
     attention_tile=(128, 128),
     rows_of_four_waves=64,
+    rates=Rates(
+        units=132,
+        products=2048,
+        cache_bytes=64,
+        memory_bytes=2300,
+        edge_surcharge=3,
+        block_cycles=4400,
+        launch_cycles=3900,
+        spare_lds_bytes=3 << 10,
+    ),
 )

@@ -37,11 +37,13 @@ def default_blocks(target: Target, *, heads: int, queries: int, keys: int, depth
     rows, columns = tuning.attention_tile
     if depth > 128:  # the sums alone fill half of the registers
         columns //= 2
+    if depth <= 64:  # the softmax takes longer than the products, and several small blocks overlap the two best
+        rows = tuning.rows_of_four_waves or rows
     rows = min(rows, max(tuning.rows_of_four_waves or _LEAST_ROWS, 1 << (queries - 1).bit_length()))
     waves = max(_WAVES, rows // tuning.attention_rows_a_wave)
     stages = None
     if tuning.rows_of_four_waves:  # its queries lie in LDS too
-        stages = min(3, (target.lds_bytes - 2 * depth * rows) // (4 * depth * columns)) or 1
+        stages = min(3 if queries < rows else 2, (target.lds_bytes - 2 * depth * rows) // (4 * depth * columns)) or 1
     blocks = heads * -(-queries // rows)
     splits = min(tuning.blocks_to_fill // blocks, keys // _LEAST_KEYS_A_SPLIT, _MOST_SPLITS)
     return Blocks(rows, columns, waves, stages, max(splits, 1))

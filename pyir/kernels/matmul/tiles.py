@@ -12,6 +12,8 @@ from pyir.index.layout import Block, Layout
 from pyir.ir import BF16, F16, ScalarType, UsageError
 from pyir.ir.limits import MAX_BLOCK_SIZE
 from pyir.ir.types import whole_number
+from pyir.kernels.matmul.estimate import Estimate
+from pyir.ops.tile.group import FACTORS
 from pyir.ops.tile.product import best_layout, layout_for, product_in
 from pyir.targets import Target, get_target
 from pyir.targets.matrix import Atom, atoms_for, get_atom
@@ -20,6 +22,7 @@ MOST_SPLITS = 64
 _MOST_SUMS_A_THREAD = 256
 _SHORTEST = 32
 _SIZE_STEP = 16
+_LARGE = 8192
 _LEAST_TRIPS_A_SPLIT = 2
 _LDS_FOR_STORES = 32 << 10
 
@@ -103,22 +106,37 @@ def default_tile(
 
     M never changes the matrix instruction, so a row of C has the same bits whatever rows come with it.
     """
-    tuning = get_target(target).tuning
-    fewest_rows = tuning.rows_of_four_waves or _SHORTEST
+    target = get_target(target)
+    tuning = target.tuning
+    if estimate := _estimate(target, dtype, m, n, k, batch):
+        rows, columns = estimate.quickest_tile()
+        depth = _fitted(estimate.depth(rows, columns), k, "k", _SHORTEST)
+        waves = 4 if rows < 2 * (tuning.rows_of_four_waves or 0) or estimate.run_in_pairs(rows, columns) else 8
+        return Tile(rows, columns, depth, waves, min(estimate.stages(rows, columns), tuning.gemm_stages))
     rows, columns, depth = tuning.gemm_tile
-    rows, columns = _fitted(rows, m, "m", fewest_rows), _fitted(columns, n, "n", _SHORTEST)
-    if rows == tuning.rows_of_four_waves:  # so few rows only stream B, which takes many blocks
-        columns = min(columns, rows)
+    rows, columns = _fitted(rows, m, "m", _SHORTEST), _fitted(columns, n, "n", _SHORTEST)
     while m and n and batch * -(-m // rows) * -(-n // columns) < tuning.blocks_to_fill:
-        if rows > fewest_rows and (rows > columns or columns <= _SHORTEST):
+        if rows > _SHORTEST and (rows > columns or columns <= _SHORTEST):
             rows //= 2
         elif columns > _SHORTEST:
             columns //= 2
         else:
             break
-    if rows == tuning.rows_of_four_waves:
-        depth *= 2
     return Tile(rows, columns, _fitted(min(depth * F16.nbytes // dtype.nbytes, 256), k, "k", _SHORTEST))
+
+
+def _estimate(
+    target: Target, dtype: ScalarType, m: int | None, n: int | None, k: int | None, batch: int
+) -> Estimate | None:
+    """A size that is not given counts as large."""
+    if target.tuning.rates is None or dtype not in FACTORS:
+        return None
+    sizes = [
+        _LARGE if size is None else whole_number(size, name, 0, 2**63)
+        for name, size in zip("mnk", (m, n, k), strict=True)
+    ]
+    rows, columns, depth = (max(size, 1) for size in sizes)
+    return Estimate(target.tuning.rates, target.lds_bytes, rows, columns, depth, max(batch, 1))
 
 
 def _fitted(most: int, size: int | None, name: str, least: int) -> int:
@@ -129,8 +147,10 @@ def _fitted(most: int, size: int | None, name: str, least: int) -> int:
 
 def default_splits(target: Target, tile: Tile, *, m: int, n: int, k: int, batch: int = 1) -> int:
     """Into how many parts K should be split, where that is allowed: as many as the GPU has room for at once."""
-    room = target.tuning.blocks_to_fill // max(1, batch * tile.count(m, n))
-    splits = max(1, min(room, k // (tile.k * _LEAST_TRIPS_A_SPLIT), MOST_SPLITS))
+    most = max(1, min(k // (tile.k * _LEAST_TRIPS_A_SPLIT), MOST_SPLITS))
+    if estimate := _estimate(target, F16, m, n, k, batch):
+        return estimate.quickest_splits(tile.m, tile.n, most)
+    splits = max(1, min(target.tuning.blocks_to_fill // max(1, batch * tile.count(m, n)), most))
     return 1 << (splits.bit_length() - 1)  # few choices make few kernels
 
 

@@ -1,0 +1,66 @@
+"""How long a GEMM takes where groups of waves multiply from LDS, and so which tile it should have.
+
+Such a product takes a tile of nearly any width, and its time follows from a few rates. A block is as slow as its
+products or as its loads from the cache. Blocks run in rounds, one to a compute unit, and all together are no faster
+than memory. So 8192 by 576 is best cut into 256 tiles of 128 by 144, which are two rounds on 132 units.
+"""
+
+from __future__ import annotations
+
+import attrs
+
+from pyir.targets.facts import Rates
+
+_NBYTES = 2
+_FEW_ROWS = (16, 32)  # with these the product is transposed, and its columns go to the groups
+_TILES = [(rows, columns) for rows in _FEW_ROWS for columns in (64, 128, 256)]
+_TILES += [(rows, columns) for rows in (128, 64) for columns in (128, 256, 64, 32, 192, 96, 160, 224, 144, 112, 80)]
+_ODD_WIDTH = 1.04  # its rows pass through LDS with padding
+_DEPTH, _NARROW, _LEAST_STAGES = 64, 192, 3
+
+
+@attrs.frozen
+class Estimate:
+    """Of `batch` products of M by K and K by N."""
+
+    rates: Rates
+    lds_bytes: int
+    m: int
+    n: int
+    k: int
+    batch: int
+
+    def blocks(self, rows: int, columns: int) -> int:
+        return self.batch * -(-self.m // rows) * -(-self.n // columns)
+
+    def depth(self, rows: int, columns: int) -> int:
+        """Narrow tiles take more of K, since each trip has a cost of its own."""
+        return 2 * _DEPTH if rows + columns <= _NARROW else _DEPTH
+
+    def stages(self, rows: int, columns: int) -> int:
+        return self._room(rows, columns) // (2 if self.run_in_pairs(rows, columns) else 1)
+
+    def _room(self, rows: int, columns: int) -> int:
+        return (self.lds_bytes - self.rates.spare_lds_bytes) // ((rows + columns) * self.depth(rows, columns) * _NBYTES)
+
+    def run_in_pairs(self, rows: int, columns: int) -> bool:
+        """Whether two blocks share a unit, so that one multiplies while the other starts or stores."""
+        return self.blocks(rows, columns) > self.rates.units and self._room(rows, columns) >= 2 * _LEAST_STAGES
+
+    def cycles(self, rows: int, columns: int, splits: int = 1) -> tuple[float, float]:
+        """The time, and what it would be if memory were no bound."""
+        rates, rounds = self.rates, -(-self.blocks(rows, columns) * splits // self.rates.units)
+        outside = max(rows - self.m, 0) + max(columns - self.n, 0)
+        loaded = (rows + columns + outside * rates.edge_surcharge) * _NBYTES / rates.cache_bytes
+        work = self.k / splits * max(rows * columns / rates.products, loaded)
+        idle = rates.block_cycles * (1 if self.run_in_pairs(rows, columns) else rounds)
+        own = rounds * work * (1 if columns.bit_count() == 1 else _ODD_WIDTH) + idle
+        streaming = self.batch * (self.m + self.n) * self.k * _NBYTES / rates.memory_bytes + rates.block_cycles
+        adding = 0 if splits == 1 else rates.launch_cycles + splits * self.m * self.n * 4 / rates.memory_bytes
+        return max(own, streaming) + adding, own
+
+    def quickest_tile(self) -> tuple[int, int]:
+        return min(_TILES, key=lambda tile: self.cycles(*tile))
+
+    def quickest_splits(self, rows: int, columns: int, most: int) -> int:
+        return min([1 << bit for bit in range(most.bit_length())], key=lambda s: self.cycles(rows, columns, s)[0])
