@@ -1,5 +1,7 @@
 """What the tile passes decide, and what they refuse."""
 
+import operator
+
 import numpy as np
 import pytest
 
@@ -277,3 +279,15 @@ def test_a_product_of_too_many_multiply_adds_is_refused():
 
     with pytest.raises(pyir.Error, match="too large: it takes a thread 32768 instructions"):
         pyir.compile(copy((256, 32), change=product), "gfx1100")
+
+
+@pytest.mark.parametrize("relation", ["lt", "le", "gt", "ge", "eq", "ne"])
+def test_a_comparison_with_a_range_holds_at_the_ends_of_i32(relation):
+    b, bounds = IRBuilder("compare", waves=1), np.array([-(2**31), -2, -1, 0, 5, 517, 2**31 - 1], np.int32)
+    x, out, row = b.param("x", PtrType(I32)), b.param("out", PtrType(I32), align=16), b.block_id_x()
+    holds = apply(b, "arith.cmp", b.tile.arange(size=512), b.global_load(x, row), pred=relation)
+    b.tile.store(out, apply(b, "arith.cast", holds, to=I32), origin=(row, 0), sizes=(7, 512), strides=(512, 1))
+    assert any(op.name == "arith.smax" for op in pyir.compile(b.kernel, "gfx942").kernel.walk())
+    result = np.full((7, 512), -1, np.int32)
+    pyir.launch(b.kernel, 7, [bounds, result], pipeline=pyir.passes.DEFAULT_PIPELINE)
+    np.testing.assert_array_equal(result, getattr(operator, relation)(np.arange(512), bounds[:, None]))

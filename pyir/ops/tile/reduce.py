@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pyir.index.layout import Layout, Point, along
 from pyir.ir import I64, DeduceError, ScalarType, Value
 from pyir.ops.combine import State, fold_halves
 from pyir.ops.reduce import fold_wave
+from pyir.ops.runs import gathered, lanes_of
 from pyir.ops.tensor import REDUCTIONS
 from pyir.ops.tile.define import checked_axis, define
 from pyir.ops.tile.registers import Held, elements, parts_from
 from pyir.ops.tile.rules import LayoutRule
 from pyir.ops.tile.thread import Share, result_types
 from pyir.ops.tile.types import TILE, TileType
+from pyir.ops.tile.values import works_on
 from pyir.registry import Arg, Attr, Body
 from pyir.registry.definition import as_tuple
 from pyir.targets import Target
@@ -22,6 +24,7 @@ from pyir.targets import Target
 if TYPE_CHECKING:
     from pyir.helpers import IRBuilder
 
+T = TypeVar("T")
 AXIS = Attr("axis", int, -1, "The axis to reduce")
 KEEPDIMS = Attr("keepdims", bool, False, "Keep that axis, with size 1")
 
@@ -181,6 +184,32 @@ class _Folding(Combiner):
         return state
 
 
+def _by_line(held: Iterable[tuple[Point, T]], axis: int) -> Iterable[dict[int, T]]:
+    lines: dict[Point, dict[int, T]] = {}
+    for register, item in held:
+        lines.setdefault(register[:axis] + register[axis + 1 :], {})[register[axis]] = item
+    return lines.values()
+
+
+def _merge_of_runs(b: IRBuilder, tile: Held, axis: int) -> Callable[[Value, Value], Value] | None:
+    """`combine` for vectors, if it is one op that takes them, and the runs lie along `axis` with no padding."""
+    region, type = b.expanded.regions[0], tile.type  # type: ignore[attr-defined]
+    op, has_padding = region.first, type.registers[-1][axis] + type.known_layout.thread_bits(axis) >= type.shape[axis]
+    is_one_op = op.operands == tuple(region.args) and op.results == tuple(region.yielded) and not op.regions
+    if has_padding or not type.runs[0][-1][axis] or not is_one_op:
+        return None
+    if not works_on(op.definition, [next(iter(tile))] * 2, op.attrs):
+        return None
+    return lambda first, second: b.create(op.definition, [first, second], op.attrs).result
+
+
+def _fold_runs(b: IRBuilder, merge: Callable[[Value, Value], Value], runs: Sequence[Value]) -> Value:
+    total = fold_halves(merge, runs)
+    while (half := len(lanes := lanes_of(total)) // 2) > 0:
+        total = merge(gathered(b, lanes[:half]), gathered(b, lanes[half:]))
+    return total
+
+
 @fold.expand
 def _(
     b: IRBuilder, *tiles: Held, axis: int, keepdims: bool, symmetric: bool, by_wave: bool, combine: Callable[..., Any]
@@ -189,8 +218,10 @@ def _(
     axis %= share.type.rank
     if wave_steps(share.layout, axis) and not by_wave:
         raise DeduceError("several waves hold the axis, so the pass tile-lds must run first")
-    lines: dict[Point, dict[int, State]] = {}
-    for register, state in states_of(b, tiles).items():
-        lines.setdefault(register[:axis] + register[axis + 1 :], {})[register[axis]] = state
     folding = _Folding(share, axis, combine, symmetric)
-    return results_from(b, [folding.lanes(folding.registers(line)) for line in lines.values()])
+    if len(tiles) == 1 and (merge := _merge_of_runs(b, tiles[0], axis)) is not None:
+        runs = _by_line(zip([run[0] for run in share.type.runs], tiles[0], strict=True), axis)
+        totals: list[State] = [[_fold_runs(b, merge, list(line.values()))] for line in runs]
+    else:
+        totals = [folding.registers(line) for line in _by_line(states_of(b, tiles).items(), axis)]
+    return results_from(b, map(folding.lanes, totals))

@@ -95,7 +95,7 @@ def broadcast_to(b: IRBuilder, operand: Held | Value, result: TileType) -> list[
     return held.moved(result, lambda register: tuple(map(operator.mod, register[first:], shape)))
 
 
-def _works_on(definition: OpDef, runs: Sequence[Value], attributes: Attributes) -> bool:
+def works_on(definition: OpDef, runs: Sequence[Value], attributes: Attributes) -> bool:
     """Whether one op can take these in place of their elements."""
     types = tuple(run.type for run in runs)
     try:
@@ -112,7 +112,7 @@ def _(b: IRBuilder, *operands: Held | Value, op: str, options: tuple[Any, ...]) 
     is_opaque = "evaluate" not in definition.hooks and Trait.SPECULATABLE not in definition.traits
     share = Share(b, result) if may_fault or is_opaque else None
     parts = list(zip(*[broadcast_to(b, operand, result) for operand in operands], strict=True))
-    takes_runs = _works_on(definition, parts[0], attributes)
+    takes_runs = works_on(definition, parts[0], attributes)
 
     def apply(register: Point, *scalars: Value) -> Value:
         # An op that may fault, such as a division, must not see padding.

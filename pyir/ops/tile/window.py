@@ -45,6 +45,8 @@ def is_below(b: IRBuilder, index: Value, size: Value) -> Value:
     return below
 
 
+Edge: TypeAlias = tuple[int, int, int]
+"""An axis of the array, a distance from the origin along it, and its granule."""
 Runs: TypeAlias = dict[Point, list[Point]]
 Access: TypeAlias = Callable[[Value | None, Runs], Sequence[Value]]
 """Accesses these runs where a mask holds, and gives what it has read into each. A store gives none."""
@@ -74,16 +76,21 @@ class Window:
     def index(self, register: Point) -> Value:
         return self.base + self.b.cast(self._own, I64) + self._sum(register, self._strides, I64)
 
-    def _is_inside(self, axis: int, start: int, granule: int) -> Value:
-        """Elements of one granule are all inside the array or all outside, so finer bits are left out."""
-        origin, own = self.origin[axis], axis - self.leading
-        if own >= 0 and self.share.layout.thread_bits(own) >= granule:
-            origin += self.b.cast(self.share.offsets[own] & -granule, origin.type)
-        return is_below(self.b, origin + start, self.sizes[axis])
+    def _varies(self, axis: int, granule: int) -> bool:
+        """Whether threads may differ. Elements of one granule are all inside the array or all outside."""
+        return axis >= self.leading and self.share.layout.thread_bits(axis - self.leading) >= granule
+
+    def _is_inside(self, edge: Edge, given: Value | None = None) -> Value:
+        """`given` is a test that the whole block shares. Where it fails the array counts as empty."""
+        b, (axis, start, granule) = self.b, edge
+        origin, size = self.origin[axis], self.sizes[axis]
+        if self._varies(axis, granule):
+            origin += b.cast(self.share.offsets[axis - self.leading] & -granule, origin.type)
+        return is_below(b, origin + start, size if given is None else b.select(given, size, 0))
 
     def _by_mask(self, access: Access, width: int, granules: Sequence[int | None]) -> list[Value]:
         """Runs that share a mask are accessed together."""
-        groups: dict[tuple[Limits, tuple[tuple[int, int, int], ...]], Runs] = {}
+        groups: dict[tuple[Limits, tuple[Edge, ...]], Runs] = {}
         for run in self.share.runs(self.known.axis, width).values():
             pieces = [run] if self._is_whole(run) else [[r] for r in run if r in self.share.type.registers]
             for piece in pieces:
@@ -92,8 +99,12 @@ class Window:
                 groups.setdefault((self.share.limits(piece[0]), edges), {})[piece[0]] = piece
         held = Registers(self.b, self.share.type)
         is_inside = functools.cache(self._is_inside)
+        all_inside = functools.cache(lambda *edges: all_of(map(is_inside, edges)))
         for (limits, edges), runs in groups.items():
-            mask = all_of([self.share.within(limits), *[is_inside(*edge) for edge in edges]])
+            own = [edge for edge in edges if self._varies(edge[0], edge[2])]
+            shared = all_inside(*[edge for edge in edges if edge not in own])
+            tests = [is_inside(own[0], shared), *map(is_inside, own[1:])] if own else [shared]
+            mask = all_of([self.share.within(limits), *tests])
             for run, value in zip(runs.values(), access(mask, runs), strict=False):
                 held.put(run, value)
         return held.parts() if held.lanes else []
