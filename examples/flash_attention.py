@@ -19,7 +19,7 @@ def flash_attention(q, k, v, out, scale, *, D, BM=128, BN=64):
     for n in range(0, min(first + shift + BM, k.shape[2]), BN):
         scores = tile.dot(queries, tile.load(k, (batch, head, n, 0), (BN, D)).T) * scale
         scores = tile.where(n + tile.arange(BN) <= last_seen, scores, -np.inf)
-        new_top = tile.maximum(top, scores.max(axis=1, keepdims=True))
+        new_top = tile.fmax(top, tile.nanmax(scores, axis=1, keepdims=True))
         p, decay = tile.exp(scores - new_top), tile.exp(top - new_top)
         top, weight = new_top, weight * decay + p.sum(axis=1, keepdims=True)
         total = tile.dot(p.astype(v.dtype), tile.load(v, (batch, head, n, 0), (BN, D)), total * decay)

@@ -77,6 +77,15 @@ def test_a_loop_over_whole_tiles_has_no_masks(one_device):
         assert out[0] == min(sizes)
 
 
+def test_rows_that_a_tile_covers_exactly_have_a_constant_size_and_stride(one_device):
+    base, out = np.arange(5 * 32, dtype=np.float32).reshape(5, 32), np.zeros((5, 16), np.float32)
+    for x, expected in [(base[:, :16].copy(), [16, 16]), (base[:, :16], [16, None]), (base[:, :12], [None, None])]:
+        (load,) = (op for op in copy.lower(x, out).kernels[0].walk() if op.name == "tile.load")
+        assert [value.constant and value.constant.value for value in load.operands[-3:-1]] == expected
+        copy(x, out, grid=1, **one_device.options)
+        np.testing.assert_array_equal(out, np.pad(x, [(0, 0), (0, 16 - x.shape[1])]))
+
+
 def test_waves_and_stages_are_given_at_the_call():
     x, out = np.arange(256, dtype=np.float32).reshape(16, 16), np.zeros((16, 16), np.float32)
     (kernel,) = copy.lower(x, out, waves=2, stages=3).kernels

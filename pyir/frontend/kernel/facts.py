@@ -32,9 +32,12 @@ class Fact:
     limit: int
     is_positive: bool
     twin: int | None
+    exactly: int | None = None
 
     def shown(self, b: IRBuilder, count: Value) -> Value:
         """Clearing the bits that are zero shows that to every analysis, and to LLVM, in one scalar instruction."""
+        if self.exactly is not None:
+            return b.const(self.exactly, count.type)
         count, shift = count & (self.limit - 1), self.multiple.bit_length() - 1
         count = count >> shift if shift else count
         count = b.smax(count, 1) if self.is_positive else count
@@ -52,6 +55,7 @@ class Needs:
         positions = {id(value): i for i, value in enumerate(kernel.body.args)}
         self._used = {i for i, value in enumerate(kernel.body.args) if value.users}
         self._granules: dict[int, set[int]] = {}  # if a size is a multiple of one, a tile is all inside or all outside
+        self._extents: dict[int, set[int]] = {}  # of the tiles that begin where the array does
         self._spanning: set[int] = set()  # strides along a tile
         self._peers: dict[int, set[int]] = {}  # sizes against which one origin is checked
         sizes_at: dict[int, set[int]] = {}
@@ -63,20 +67,26 @@ class Needs:
                 self._granules.setdefault(i, set()).add(granule)
                 if origin.constant is None:
                     sizes_at.setdefault(id(origin), set()).add(i)
+                elif origin.constant.value == 0 and extent > 1:
+                    self._extents.setdefault(i, set()).add(extent)
         for sizes in sizes_at.values():
             for i in sizes:
                 self._peers.setdefault(i, set()).update(sizes)
 
     def facts(self, call: Call) -> Facts:
         counts, facts = dict(_counts(call)), []
+        covered = {i: count for i, (count, _) in counts.items() if count in self._extents.get(i, ())}
         for i, (count, kind) in counts.items():
-            if i in self._used:
-                granules = self._granules.get(i, set())
-                multiple = max(each for each in (1, ALIGN // kind.dtype.nbytes, *granules) if count % each == 0)
-                short = _SHORT_STRIDE_BYTES // kind.dtype.nbytes
-                limit = short if i in self._spanning and count < short else 1 << (kind.index_type.bits - 1)
-                is_positive = count > 0 and multiple in granules and multiple > 1
-                facts.append((i, Fact(multiple, limit, is_positive, self._twin(i, counts))))
+            if i not in self._used:
+                continue
+            granules = self._granules.get(i, set())
+            multiple = max(each for each in (1, ALIGN // kind.dtype.nbytes, *granules) if count % each == 0)
+            short = _SHORT_STRIDE_BYTES // kind.dtype.nbytes
+            limit = short if i in self._spanning and count < short else 1 << (kind.index_type.bits - 1)
+            is_positive = count > 0 and multiple in granules and multiple > 1
+            # An axis that a tile covers exactly is a constant, and so is the stride of such rows side by side.
+            is_constant = i in covered or (i in self._spanning and count in covered.values())
+            facts.append((i, Fact(multiple, limit, is_positive, self._twin(i, counts), count if is_constant else None)))
         return tuple(facts)
 
     def _twin(self, i: int, counts: Mapping[int, tuple[int, ArrayKind]]) -> int | None:
