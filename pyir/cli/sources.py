@@ -13,6 +13,8 @@ from typing import Any
 
 import attrs
 
+from pyir.frontend.kernel.autotune import TunedKernel
+from pyir.frontend.kernel.function import KernelFunction, LoweredKernel
 from pyir.ir import Function, Kernel, Location, Module, UsageError
 from pyir.ir.errors import suggestion
 from pyir.ir.limits import MAX_TEXT_BYTES
@@ -34,6 +36,7 @@ class Source:
     path: str
     module: Module
     text: Section | None = None
+    traced_for: Target | None = None
 
     def kernel(self, given: str | None) -> Kernel:
         """The kernel that `--kernel` names, or else the only one."""
@@ -52,7 +55,7 @@ class Source:
         return self.module.kernels[0]
 
     def target(self, given: str | None) -> Target | None:
-        return get_target(given) if given is not None else self.text.target if self.text else None
+        return get_target(given) if given is not None else self.text.target if self.text else self.traced_for
 
     def pipeline(self, given: str | None) -> Pipeline | None:
         if given is not None:
@@ -63,7 +66,8 @@ class Source:
 def read_source(source: str, defines: Sequence[str] = ()) -> Source:
     """`source` is `-`, a text file, `file.py` or `file.py:name`."""
     if python := _PYTHON.fullmatch(source):
-        return Source(source, _from_python(python["path"], python["name"], defines))
+        module, target = _from_python(python["path"], python["name"], defines)
+        return Source(source, module, traced_for=target)
     if defines:
         raise UsageError(f"-D gives arguments to a Python function, but {source} is a text file")
     if source == "-":
@@ -105,6 +109,8 @@ def _keywords(defines: Sequence[str]) -> dict[str, Any]:
 def _ir_in(thing: object) -> Kernel | Module | None:
     """A kernel, function or module is itself; a builder has a kernel, and so has a traced function once lowered."""
     found = thing.kernel if isinstance(thing, Builder) else thing
+    if isinstance(thing, LoweredKernel):
+        (found,) = thing.kernels
     if not isinstance(found, Kernel | Module) and type(thing).__module__.startswith("pyir."):
         found = getattr(thing, "graph", None)
     return found if isinstance(found, Kernel | Module) else None
@@ -127,7 +133,7 @@ def _choose(members: dict[str, Any], path: str, wants_function: bool) -> str:
     )
 
 
-def _from_python(path: str, name: str | None, defines: Sequence[str]) -> Module:
+def _from_python(path: str, name: str | None, defines: Sequence[str]) -> tuple[Module, Target | None]:
     keywords = _keywords(defines)
     with as_script(path):
         members = vars(load_file(path))
@@ -136,6 +142,8 @@ def _from_python(path: str, name: str | None, defines: Sequence[str]) -> Module:
         candidates = [key for key, thing in members.items() if inspect.isfunction(thing) or _ir_in(thing)]
         raise UsageError(f"{path} has no {name!r}{suggestion(name, candidates)}")
     thing, where = members[name], None
+    if isinstance(thing, KernelFunction | TunedKernel):
+        raise UsageError(f"{name} needs arguments to become a kernel; in {path}, write kernel = {name}.lower(...)")
     if _ir_in(thing) is None and callable(thing):
         code = getattr(thing, "__code__", None)
         where = Location(code.co_filename, code.co_firstlineno) if code else Location(os.fspath(path), 1)
@@ -147,7 +155,8 @@ def _from_python(path: str, name: str | None, defines: Sequence[str]) -> Module:
     found = _ir_in(thing)
     if found is None:
         raise UsageError(f"{name} must give a kernel or a builder, or a module, got {type(thing).__name__}", where)
-    return (found if isinstance(found, Module) else Module(found)).clone()
+    module = found if isinstance(found, Module) else Module(found)
+    return module.clone(), thing.target if isinstance(thing, LoweredKernel) else None
 
 
 def _check_keywords(name: str, function: Any, keywords: dict[str, Any], where: Location) -> None:

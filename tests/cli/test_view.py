@@ -1,4 +1,5 @@
 import itertools
+import runpy
 import shutil
 from pathlib import Path
 
@@ -81,6 +82,41 @@ def test_draws_each_fusion_group_round_its_ops_and_compiles_each(pyir_command, o
     assert [group_of(label) for label in ("fmul", "max", "sum", "fsub")] == [[0], [0], [1], [2]]
 
 
+TILES = """
+import numpy as np, pyir
+from pyir import tile
+
+@pyir.kernel(waves=2)
+def turn(x, out):
+    layout = tile.Layout(lanes=[(0, 2), (0, 4), (1, 0), (2, 0), (4, 0)], waves=[(8, 0)])
+    tile.store(out, (0, 0), tile.load(x, (0, 0), (16, 8), layout=layout))
+    for k in range(x.shape[0]):
+        tile.store(out, (k, 0), tile.dot(tile.load(x, (k, 0), (64, 32)), tile.load(x, (0, k), (32, 64))))
+
+kernel = turn.lower(*np.zeros((2, 64, 64), np.float16), target="gfx1100")
+"""
+
+
+def test_shows_each_tile_pass_and_draws_each_layout(pyir_command, open_page):
+    Path("tiles.py").write_text(TILES)
+    pyir_command("view", "tiles.py")
+    page = open_page("tiles.html")
+    changed = page.locator("#passes details.step > summary > b").all_inner_texts()
+    assert {"tile-accesses", "tile-layouts", "tile-lds", "tile-barriers", "tile-lower"} <= set(changed)
+    (binary,) = runpy.run_path("tiles.py")["kernel"].compile()
+    assert page.locator("#assembly > pre").inner_text().split() == binary.asm.split()
+
+    card = page.locator(".card", has_text="16 × 8 of f16")
+    waves, lanes = card.locator("figure").all()
+    assert "tiles.py: tile.load 8" in card.inner_text()
+    assert waves.locator(".number").all_text_contents() == ["0", "1"]
+    assert lanes.locator(".number").all_text_contents() == [str(lane) for lane in range(32)]
+    lanes.locator("g").nth(5).hover()
+    assert lanes.locator(".lit").all_text_contents() == ["5"]
+    assert page.locator(".card", has_text="in LDS").count() > 0
+    assert "kernel = turn.lower(...)" in pyir_command("view", "tiles.py:turn", status=1).err
+
+
 def test_names_from_the_ir_stay_text(pyir_command, open_page):
     @pyir.REGISTER_OP("my.note", attrs=[pyir.Attr("text", str)])
     def note(*, text):
@@ -90,11 +126,14 @@ def test_names_from_the_ir_stay_text(pyir_command, open_page):
     b = pyir.IRBuilder(MARKUP)
     b.location = pyir.ir.Location(MARKUP, 1)
     b.my.note(text=MARKUP)
+    b.location = pyir.ir.Location("<img src=x>.py", 1)
+    b.tile.store(b.param("p", pyir.PtrType(pyir.I32)), b.tile.arange(size=4), origin=[0], sizes=[4], strides=[1])
     pyir.save(b.kernel, "named.pyir", locations=True)
     pyir_command("view", "named.pyir")
     page = open_page("named.html")
     assert page.title() == MARKUP and page.locator("h1").text_content().startswith(MARKUP)
-    assert MARKUP in page.locator(".node title").text_content()
+    assert MARKUP in page.locator(".node", has_text="my.note").locator("title").text_content()
+    assert "<img src=x>.py: tile.arange 1" in page.locator(".card").inner_text()
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 1)
 
 

@@ -9,3 +9,14 @@ for (const node of document.querySelectorAll("[data-node]")) {
   node.addEventListener("pointerenter", () => light(true));
   node.addEventListener("pointerleave", () => light(false));
 }
+
+// Pointing at a box of a layout lights up all that have its number.
+for (const box of document.querySelectorAll("[data-number]")) {
+  const light = (on) => {
+    for (const like of box.ownerSVGElement.querySelectorAll(`[data-number="${box.dataset.number}"]`)) {
+      like.classList.toggle("lit", on);
+    }
+  };
+  box.addEventListener("pointerenter", () => light(true));
+  box.addEventListener("pointerleave", () => light(false));
+}

@@ -1,4 +1,4 @@
-"""The page: the report, the graph, the IR after each pass and the assembly. It fetches nothing."""
+"""The page: the report, the layouts, the graph, the IR after each pass and the assembly. It fetches nothing."""
 
 from __future__ import annotations
 
@@ -13,13 +13,19 @@ from importlib import resources
 import attrs
 
 from pyir.cli.view.graph import draw_graph
+from pyir.cli.view.layouts import draw_layouts
 from pyir.codegen import Binary, compile
 from pyir.ir import Error, Function, Kernel, Module
+from pyir.ops.tile.types import touches_tiles
 from pyir.passes import DEFAULT_PIPELINE, Observer, Pass, PassStats, Pipeline, expand, verify
 from pyir.passes.observers import History, Snapshot
 from pyir.passes.tensor.lower import lower_tensors, stages_of
+from pyir.passes.tile.accesses import tile_accesses
+from pyir.passes.tile.decompose import tile_decompose
+from pyir.passes.tile.lower import STEPS, tile_lower
 from pyir.targets import Target
 
+_TITLES = ("Error", "Report", "Passes", "Layouts", "Graph", "Assembly")
 _CONTEXT = 3
 _MOST_LINES = 20_000
 
@@ -33,6 +39,33 @@ class _Grouped(Observer):
     def after(self, step: Pass, kernel: Kernel, target: Target | None, stats: PassStats) -> None:
         if any(op.attrs.get("group") is not None for op in kernel.walk()):
             self.kernel = kernel.clone()
+
+
+class _Tiled(Observer):
+    """Draws the layouts of the last kernel that has any, which lowering then takes away."""
+
+    def __init__(self) -> None:
+        self._kernel: Kernel | None = None
+
+    def before(self, step: Pass, kernel: Kernel, target: Target | None) -> None:
+        self.finish(kernel, target)
+
+    def finish(self, kernel: Kernel, target: Target | None) -> None:
+        if any(map(touches_tiles, kernel.walk())):
+            self._kernel = kernel.clone()
+
+    def html(self, target: Target) -> str:
+        return "" if self._kernel is None else draw_layouts(self._kernel, target)
+
+
+def _by_name(pipeline: Pipeline, kernel: Kernel) -> Pipeline:
+    """With the tile passes that `expand` would run out of sight."""
+    lowering = next((i for i, step in enumerate(pipeline.steps) if str(step).startswith("expand")), None)
+    if lowering is None or not any(map(touches_tiles, kernel.walk())):
+        return pipeline
+    return Pipeline(
+        pipeline.steps[:lowering], tile_decompose, tile_accesses, STEPS, tile_lower, pipeline.steps[lowering:]
+    )
 
 
 def _lines(lines: Iterable[str], tag: str = "span", sign: str = " ") -> str:
@@ -99,14 +132,16 @@ class _Sections:
 
     target: Target
     fast_math: bool
-    html: dict[str, str] = attrs.Factory(lambda: dict.fromkeys(("Error", "Report", "Passes", "Graph", "Assembly"), ""))
+    html: dict[str, str] = attrs.Factory(lambda: dict.fromkeys(_TITLES, ""))
 
     def run(self, pipeline: Pipeline, kernel: Kernel, heading: str, *observers: Observer) -> None:
-        history = History()
+        history, tiled = History(), _Tiled()
         try:
-            pipeline.run(kernel, self.target, verify_each=True, observers=[history, *observers])
+            pipeline.run(kernel, self.target, verify_each=True, observers=[history, tiled, *observers])
         finally:
             self.html["Passes"] += f'{heading}<p class="note">{escape(str(pipeline))}</p>{_passes(history.snapshots)}'
+            if layouts := tiled.html(self.target):
+                self.html["Layouts"] += heading + layouts
 
     def compile(self, kernel: Kernel, heading: str) -> None:
         binary = compile(kernel, self.target, pipeline="", fast_math=self.fast_math)
@@ -117,14 +152,16 @@ class _Sections:
     def follow(self, kernel: Kernel, pipeline: Pipeline | None, heading: str, grouped: _Grouped) -> None:
         steps = Pipeline(DEFAULT_PIPELINE).steps
         default = Pipeline([expand(fast_math=True) if self.fast_math and s == expand() else s for s in steps])
-        self.run(pipeline or (Pipeline() if _is_formula(kernel) else default), kernel, heading, grouped)
+        self.run(
+            pipeline or (Pipeline() if _is_formula(kernel) else _by_name(default, kernel)), kernel, heading, grouped
+        )
         if not _is_formula(kernel):
             self.compile(kernel, heading)
             return
         if all(op.attrs.get("group") is None for op in kernel.walk()):
             self.run(Pipeline("fuse"), kernel, "<h3>Fusion</h3>", grouped)
         for stage in stages_of(kernel, self.target):
-            self.run(default, stage.kernel, _heading(stage.kernel))
+            self.run(_by_name(default, stage.kernel), stage.kernel, _heading(stage.kernel))
             self.compile(stage.kernel, _heading(stage.kernel))
 
     def add(self, routine: Kernel, pipeline: Pipeline | None, heading: str) -> Error | None:
