@@ -27,7 +27,7 @@ def traced(function):
         (traced(lambda x: x.argpartition(1)), "NumPy"),
         (traced(lambda x: x.masked_fill(x > 0, 0)), "torch"),
         (lambda: tensor.busday_count, "NumPy"),
-        (lambda: IRBuilder("k").printf, "C"),
+        (lambda: IRBuilder("k").malloc, "C"),
         (lambda: IRBuilder("k").inline_asm, "rocke"),
         (lambda: IRBuilder("k").math.j0, "C"),
         (lambda: IRBuilder("k").op("math.tgamma", 1.0), "C"),

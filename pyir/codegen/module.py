@@ -12,6 +12,7 @@ from pyir.ir import I1, Kernel, Param, PtrType, ScalarType
 from pyir.ir.interfaces.memory import Ordered, ordering_of
 from pyir.ir.types import INT_OF_BITS
 from pyir.ops.nvidia.tensor_map import tensor_maps
+from pyir.ops.printing import BUFFER, Records
 from pyir.passes.analysis import own_accesses, written_params
 from pyir.registry import LLVMValue, llvm_type
 from pyir.targets import Target
@@ -78,6 +79,8 @@ def emit_module(kernel: Kernel, target: Target, *, fast_math: bool) -> LLVMModul
     body = BodyEmitter(kernel, target, fast_math=fast_math, pooled_lds=pooled)
     parameters = [_parameter(param, number, body) for number, param in enumerate(_promised(kernel, body))]
     args = [value for _, value in parameters]
+    if Records.of(kernel):
+        parameters.append((str(BUFFER), BUFFER))
     for number, array in enumerate(tensor_maps(kernel)):
         parameters.append(array.declare(body, f"%map{number}"))
         _, body.hidden[array] = parameters[-1]

@@ -105,6 +105,11 @@ class IRBuilder(SpelledMethods, ControlCalls, MemoryCalls):
         check_fence(fence)
         self.gpu.barrier()
 
+    def printf(self, format: str, *values: Operand) -> None:
+        """Print as C does, once the launch has ended."""
+        with self.all_or_nothing():
+            self.gpu.printf(*map(self.value_of, values), format=format)
+
     def warp_shuffle_xor(self, v: Operand, lane_xor: int) -> Value:
         return self.gpu.shuffle_xor(v, mask=lane_xor)
 

@@ -696,6 +696,12 @@ class _GpuOps:
         """
     def lane_id(self) -> Value:
         """This thread's index in its wave."""
+    def printf(self, *values: Operand, format: str) -> None:
+        """Print to Python's standard output when the launch has ended, by block and thread.
+
+        values: One for each conversion
+        format: As in C, where a conversion serves a value of any width, or a vector
+        """
     def read_first_lane(self, value: Operand) -> Value:
         """`value` as the first active lane holds it.
 
@@ -743,6 +749,8 @@ class _GpuOps:
         value: What each lane offers
         mask: Less than the wave size
         """
+    def staggered_barrier(self) -> None:
+        """A barrier that some waves may skip. Each wave's nth barrier meets the others' nth, wherever that stands."""
     def thread_id(self) -> Value:
         """This thread's index in its block. Blocks have one dimension."""
     def trap(self) -> None:
@@ -2543,6 +2551,8 @@ class OpMethods:
 
         x: The operand
         """
+    def staggered_sync(self) -> None:
+        """A barrier that some waves may skip. Each wave's nth barrier meets the others' nth, wherever that stands."""
     def sub(self, a: Operand, b: Operand, *, no_overflow: bool = ...) -> Value:
         """a - b.
 

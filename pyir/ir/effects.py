@@ -45,6 +45,7 @@ class Trait(enum.StrEnum):
     ALLOCATES = "allocates"  # each instance is a new object, so two never merge
     ASYNCHRONOUS = "asynchronous"  # its accesses may go on after it, until some other op waits for them
     THREAD_FENCE = "thread_fence"  # a barrier of one thread only, at which it may wait for asynchronous accesses
+    STAGGERED = "staggered"  # a barrier that whole waves may skip, so that it meets the others' next one
     WAVE_FENCE = "wave_fence"  # a barrier among the lanes of one wave only
 
     # Released names that `pyir.compat.traits` turns into interfaces. Nothing else reads them.

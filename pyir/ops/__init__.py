@@ -16,6 +16,7 @@ from pyir.ops import (  # noqa: F401
     nvidia,
     parts,
     permute,
+    printing,
     reduce,
     schedule,
     tensor,

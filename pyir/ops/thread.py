@@ -195,7 +195,21 @@ def _lower_barrier(llvm: Emitter, row: Intrinsic, scope: str) -> None:
         llvm.statement(f'fence syncscope("{scope}") acquire')
 
 
-barrier.lower(lambda llvm: _lower_barrier(llvm, llvm.target.intrinsics.barrier, "workgroup"))
+@REGISTER_OP(
+    "gpu.staggered_barrier", category="Thread", barrier=True, traits=[Trait.STAGGERED], method="staggered_sync"
+)
+def staggered_barrier() -> None:
+    """A barrier that some waves may skip. Each wave's nth barrier meets the others' nth, wherever that stands."""
+
+
+staggered_barrier.evaluate(lambda sim: sim.barrier())
+
+
+@barrier.lower
+@staggered_barrier.lower
+def _(llvm: Emitter) -> None:
+    rows, is_staggered = llvm.target.intrinsics, staggered_barrier.name in llvm.op_counts
+    _lower_barrier(llvm, (rows.staggered_barrier if is_staggered else None) or rows.barrier, "workgroup")
 
 
 @REGISTER_OP("gpu.wave_barrier", category="Thread", barrier=True, traits=[Trait.WAVE_FENCE], method="wave_sync")

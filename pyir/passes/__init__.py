@@ -11,6 +11,7 @@ from pyir.passes.fold import fold
 from pyir.passes.forward import forward
 from pyir.passes.inline import inline
 from pyir.passes.licm import licm
+from pyir.passes.lockstep import lockstep
 from pyir.passes.observers import Observer, PassStats
 from pyir.passes.pipeline import Pipeline, Repeat
 from pyir.passes.prepare import DEFAULT_PIPELINE
@@ -48,6 +49,7 @@ __all__ = [
     "inline",
     "kernel_check",
     "licm",
+    "lockstep",
     "lower_tensors",
     "pass_names",
     "rule",

@@ -16,6 +16,7 @@ from pyir.ir import Kernel, Op, Region, unchecked
 from pyir.ir.interfaces import ControlFlow
 from pyir.passes.analysis.effects import is_block_barrier, is_plain_barrier
 from pyir.passes.analysis.footprint import NOTHING, Footprint, Footprints
+from pyir.passes.analysis.stagger import is_staggered
 from pyir.passes.definition import REGISTER_PASS
 
 
@@ -108,6 +109,8 @@ def _relevant(region: Region) -> list[Op]:
 @REGISTER_PASS("barriers")
 def barriers(kernel: Kernel) -> int:
     """Remove each barrier that separates no two accesses of which one writes what the other may touch."""
+    if is_staggered(kernel):
+        return 0
     sweep = _Sweep(kernel)
     sweep.region(kernel.body, NOTHING, NOTHING, repeats=False)
     return sweep.removed

@@ -5,8 +5,11 @@ from __future__ import annotations
 from typing import Literal
 
 from pyir.ir import Function, Kernel, UsageError
+from pyir.ir.interfaces import CallLike
 from pyir.ir.kernel import require_kernel
 from pyir.passes.expand import check_declared_effects, expand
+from pyir.passes.inline import inline
+from pyir.passes.lockstep import make_order_explicit
 from pyir.passes.pipeline import Pipeline, Repeat, Step, Steps
 from pyir.passes.share_lds import share_lds
 from pyir.passes.verifier import verify
@@ -14,6 +17,16 @@ from pyir.targets import Target
 
 # Sharing keeps a barrier that might have gone, which the small buffers of expansions are not worth.
 DEFAULT_PIPELINE = "inline,fold,cse,dce,vf-fuse,share-lds,expand,fold,cse,dce,share-lds{min_bytes=2048},barriers"
+
+
+def _with_implied_order(kernel: Kernel, target: Target) -> Kernel:
+    """A copy after `lockstep`, which must see inside calls. They stay calls where it finds nothing to do."""
+    copy = kernel.clone()
+    if not any(CallLike in op.definition.interfaces for op in copy.body.flatten()):
+        make_order_explicit(copy, target)
+        return copy
+    inline().run(copy)
+    return copy if make_order_explicit(copy, target) else kernel.clone()
 
 
 def prepare(
@@ -31,7 +44,7 @@ def prepare(
         raise UsageError(f"{kernel.name} is a device function; call it from a kernel")
     if checked:
         verify(kernel, target)
-    copy = kernel.clone()
+    copy = _with_implied_order(kernel, target)
     expansion = expand(until=until, fast_math=fast_math)
 
     def configured(step: Step) -> Step:

@@ -6,7 +6,7 @@
 - an op's answers through its interfaces fit it;
 - no function calls itself, and what follows holds with every call inlined;
 - nothing writes a readonly parameter or reads a writeonly one;
-- every thread of a block reaches each barrier, or none does;
+- every thread of a block reaches each barrier, or none does, unless whole waves wait at different ones;
 - the op's own `verify` hook passes;
 - on a target: it has each op, and the block and its LDS fit.
 
@@ -15,6 +15,7 @@ A dialect adds whole-kernel invariants with `@kernel_check`.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -44,6 +45,7 @@ from pyir.ir.types import lds_offsets
 from pyir.ir.variables import holds_memory
 from pyir.passes.analysis import UniformityAnalysis, own_accesses, root_of
 from pyir.passes.analysis.lds import plan_lds
+from pyir.passes.analysis.stagger import staggered_barriers
 from pyir.passes.inline import check_calls, inline
 from pyir.registry import load_plugins
 from pyir.registry.definition import hook_failure
@@ -202,6 +204,7 @@ def _parameter_promises(run: Verification) -> None:
 @kernel_check
 def _barriers_are_uniform(run: Verification) -> None:
     has_exits = any(Exit in definition.interfaces for definition in run.ops)
+    staggered = functools.cache(lambda: staggered_barriers(run.kernel, run.target))
     for op in run.ops_where(
         lambda definition: definition.effects.barrier and Trait.THREAD_FENCE not in definition.traits
     ):
@@ -211,6 +214,8 @@ def _barriers_are_uniform(run: Verification) -> None:
         allowed = Uniformity.VARYING if op.has(Trait.WAVE_FENCE) else Uniformity.BLOCK
         if cause is not None and level > allowed and run.kernel.block_size != 1:
             if level is Uniformity.WAVE and run.kernel.waves == 1:
+                continue
+            if op in staggered():
                 continue
             reason = "only some threads end at" if cause.implements(Exit) else "it is under the thread-dependent"
             run.report(

@@ -6,7 +6,7 @@ thread axis is padded to whole waves. Inactive threads hold arbitrary values.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from pyir.ir.constant import Array
@@ -87,6 +87,9 @@ class Machine(Protocol):
     def atomic_store(self, memory: Any, index: Array, value: Array, mask: Array | None, *, ordering: str) -> None: ...
 
     def fence(self, ordering: str, scope: str) -> None: ...
+
+    def print(self, text_of: Callable[[Sequence[Array]], str], *values: Array) -> None:
+        """Show, after the launch, `text_of` each active thread's own values."""
 
     def barrier(self, *, wave_only: bool = False) -> None: ...
 

@@ -10,6 +10,7 @@ from typing import Any
 from pyir.codegen import Binary
 from pyir.ir import Constant, Kernel, LaunchError, PtrType, SpillWarning
 from pyir.ops.nvidia.tensor_map import TensorMap, tensor_maps
+from pyir.ops.printing import Records
 from pyir.runtime import tensors
 from pyir.runtime.arguments import (
     LEGACY_STREAM,
@@ -26,6 +27,7 @@ from pyir.runtime.arguments import (
 from pyir.runtime.driver import Device
 from pyir.runtime.guard import Guard
 from pyir.runtime.notices import warn
+from pyir.runtime.printing import printing
 from pyir.runtime.tensor_maps import MapEncoder
 
 _POINTER_BYTES = 8
@@ -66,16 +68,23 @@ class Launcher:
         self._signature = Signature(kernel, binary.written)
         self._guard: Guard | None = None
         self._maps = [MapEncoder(kernel, array, device) for array in tensor_maps(kernel)]
-        codes = [*_codes(kernel), *[f"{TensorMap.NBYTES}s"] * len(self._maps)]
+        self._records = Records.of(kernel)
+        codes = [*_codes(kernel), *["Q"] * bool(self._records), *[f"{TensorMap.NBYTES}s"] * len(self._maps)]
         self._launch, self._pack = function.launch, struct.Struct("".join(codes)).pack
         self._offsets = _offsets(codes) if self._maps else ()
 
     def queue(self, grid: Grid, words: Sequence[int], stream: int) -> None:
         """Every launch ends here. `words` has each array's address and each number's bits, and is not checked."""
-        if self._maps:
-            self._launch(grid, self._pack(*words, *[encode(words) for encode in self._maps]), stream, self._offsets)
+        if self._records:
+            with printing(self._records, self.device, stream) as address:
+                self._queue_with_maps(grid, [*words, address], stream)
+        elif self._maps:
+            self._queue_with_maps(grid, words, stream)
         else:
             self._launch(grid, self._pack(*words), stream)
+
+    def _queue_with_maps(self, grid: Grid, words: Sequence[int], stream: int) -> None:
+        self._launch(grid, self._pack(*words, *[encode(words) for encode in self._maps]), stream, self._offsets)
 
     def launch_again(self, grid: object, args: Sequence[Any], device: object, stream: int | None) -> bool:
         """Queue a call that is like one already checked. Gives False for any other, and has then done nothing."""

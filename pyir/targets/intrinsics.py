@@ -62,6 +62,8 @@ class Intrinsics:
     hidden_arguments: Intrinsic | None = None
     """Points to what the driver passes after the parameters, which begins with the grid's three sizes."""
     barrier: Intrinsic
+    staggered_barrier: Intrinsic | None = None
+    """For a kernel whose waves may wait at different places, if `barrier` forbids that."""
     wave_barrier: Intrinsic
     ballot: Intrinsic
     schedule_fence: Intrinsic | None = None

@@ -28,6 +28,7 @@ DEFAULTS = Defaults(
         block_ids=tuple(Intrinsic(f"llvm.nvvm.read.ptx.sreg.ctaid.{axis}", I32) for axis in "xyz"),
         grid_sizes=tuple(Intrinsic(f"llvm.nvvm.read.ptx.sreg.nctaid.{axis}", I32) for axis in "xyz"),
         barrier=Intrinsic("llvm.nvvm.barrier.cta.sync.aligned.all", None, Constant.of(0, I32)),
+        staggered_barrier=Intrinsic("llvm.nvvm.barrier.cta.sync.all", None, Constant.of(0, I32)),
         wave_barrier=Intrinsic("llvm.nvvm.bar.warp.sync", None, MEMBERS),
         ballot=Intrinsic("llvm.nvvm.vote.ballot.sync", I32, MEMBERS, I1),
         exp2=Intrinsic("llvm.nvvm.ex2.approx.ftz.f32", F32, F32),

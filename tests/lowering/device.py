@@ -5,13 +5,16 @@ import importlib
 from unittest import mock
 
 import attrs
+import numpy as np
 import pytest
 
 import pyir
 from pyir.codegen.module import emit_module
+from pyir.ops.printing import Records
 from pyir.passes import DEFAULT_PIPELINE
 from pyir.passes.prepare import prepare
 from pyir.runtime.arguments import HostView
+from pyir.runtime.printing import show_buffer
 from pyir.testing.llvm import execute
 from tests.support import Device
 from tests.targets import KINDS_OF_TARGET
@@ -25,6 +28,7 @@ ALWAYS = {
     "ops/test_scalar_ops.py::test_casts": VENDORS,
     "ops/test_scalar_ops.py::test_vector_ops": VENDORS,
     "ops/test_atomics.py": VENDORS,
+    "ops/test_printf.py": VENDORS,
     "ops/test_control_and_memory.py": VENDORS,
     "ops/test_conversions.py::test_fp8_as_each_target": ("gfx942", "gfx1201", "sm_90"),
     "codegen/test_compile.py": VENDORS,
@@ -81,7 +85,11 @@ def interpreting():
             kernel, module = lower(self.kernel, self.target, "")
             names.update(op.name for op in kernel.walk())
             values = [x.array.raw[: x.nbytes] if isinstance(x, HostView) else x.bits for x in arguments]
+            if records := Records.of(kernel):
+                values.append(np.zeros(records.nbytes, np.uint8))
             execute(module.text, self.target, self.grid, kernel.threads(self.target), values, module.dynamic_lds)
+            if records:
+                show_buffer(records, values[-1])
 
     with mock.patch.object(importlib.import_module("pyir.runtime.launch"), "Scheduler", Interpreter):
         yield names

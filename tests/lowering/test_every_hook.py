@@ -16,6 +16,7 @@ from tests.lowering.device import FAMILIES, interpreting, lowered_device
 from tests.ops import test_atomics as atomics
 from tests.ops import test_control_and_memory as control
 from tests.ops import test_matrix as matrix
+from tests.ops import test_printf as printf
 from tests.ops import test_schedule_hints as hints
 from tests.rocke import test_calls as rocke
 
@@ -52,6 +53,7 @@ BY_HAND = {
     "memref.bounded": lambda device: rocke.test_a_family_of_calls(device, rocke.buffers),
     "parts.": lambda device: views.test_a_lower_hook_takes_and_gives_the_parts_of_a_type(device, None),
     "gpu.trap": atomics.test_a_trap_that_no_thread_reaches_does_nothing,
+    "gpu.printf": lambda device: device.launch(printf.greeting(), 1, []),
     "gpu.return": control.test_return_inside_a_loop_ends_only_that_thread,
     "gpu.schedule_": all_hints,
     "gpu.wave_priority": all_hints,

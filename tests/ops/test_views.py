@@ -51,7 +51,7 @@ def test_the_simulator_checks_an_access_against_the_view_and_the_array(access, m
     b = IRBuilder("k", block_size=32)
     access(b, b.param("p", PtrType(F32)), b.smem_alloc(F32, [8, 8]), b.thread_id_x())
     with pytest.raises(pyir.SimulationError, match=message):
-        pyir.launch(b.kernel, 1, [np.zeros(64, np.float32)])
+        pyir.launch(b.kernel, 1, [np.zeros(64, np.float32)], target="sm_90")
 
 
 def test_a_view_keeps_its_roots_promises_and_cannot_be_chosen():

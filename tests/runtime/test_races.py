@@ -112,12 +112,12 @@ def test_findings_are_those_of_vector_clocks(seed, target):
 
 def simulate(steps):
     """Each step is what to do, and which lanes do it, all to one cell."""
-    b = IRBuilder("lanes", block_size=64)
+    b = IRBuilder("lanes", block_size=128)
     cell, t = b.param("cell", PtrType(I32)), b.thread_id_x()
     actions = {"read": lambda: b.global_load(cell, 0), "write": lambda: b.global_store(cell, 0, 1), "sync": b.wave_sync}
     for action, lanes in steps:
-        chosen = b.lshr(b.const(sum(1 << lane for lane in lanes), pyir.I64), b.sext(t, pyir.I64)) & 1
-        with b.scf_if(b.cmp_ne(chosen, 0)):
+        chosen = b.lshr(b.const(sum(1 << lane for lane in lanes), pyir.I64), b.sext(t % 64, pyir.I64)) & 1
+        with b.scf_if(b.cmp_ne(chosen, 0) & (t < 64)):
             actions[action]()
     pyir.launch(b.kernel, 1, [np.zeros(1, np.int32)], "sim", "gfx942")
 

@@ -1,4 +1,4 @@
-"""Atomics, fences and flags between blocks."""
+"""Atomics, fences and flags between blocks, and the barrier of half a block."""
 
 from __future__ import annotations
 
@@ -77,3 +77,10 @@ def global_flag_wait_eq(
             b.scf_break(when=b.cmp_eq(found, wanted))
         if ordering == "acquire":
             b.memory_fence(ordering="acquire")
+
+
+@spelling
+def sync_half_block(b: IRBuilder, half_selector: Operand) -> None:
+    """A barrier in the waves whose selector is not 0. It meets the next barrier of the others."""
+    with b.all_or_nothing(), b.scf_if(b.cmp_ne(b.gpu.wave_uniform(b.cast(half_selector, I32)), 0)):
+        b.staggered_sync()

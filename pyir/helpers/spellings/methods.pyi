@@ -228,6 +228,8 @@ class SpelledMethods:
         """`global_store`, with the value first and by default at index 0."""
     def store_f16(self, ptr: Value, idx: Index, value: Operand) -> None:
         """`global_store` of an f16."""
+    def sync_half_block(self, half_selector: Operand) -> None:
+        """A barrier in the waves whose selector is not 0. It meets the next barrier of the others."""
     def sync_lds_only(self, *, fence: str | None = ...) -> None:
         """Wait for the whole block. Afterwards each thread sees what the others wrote before, whatever `fence` is."""
     def to_sgpr_u32(self, v: Operand) -> Value:

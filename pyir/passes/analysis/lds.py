@@ -15,6 +15,7 @@ from pyir.ir.types import I8, aligned
 from pyir.ir.variables import holds_memory, is_variable
 from pyir.passes.analysis.alias import own_accesses
 from pyir.passes.analysis.effects import is_block_barrier
+from pyir.passes.analysis.stagger import is_staggered
 from pyir.targets import Target
 
 
@@ -142,7 +143,7 @@ def plan_lds(kernel: Kernel, target: Target | None, min_bytes: int = 0) -> list[
     allocations = [op for op in kernel.body.flatten() if op.results and lds_buffers(op)]
     types = dict(buffer for op in allocations for buffer in lds_buffers(op))
     lifetimes = dict.fromkeys(types, _FOREVER)
-    if sum(type.nbytes >= min_bytes for type in types.values()) > 1:
+    if sum(type.nbytes >= min_bytes for type in types.values()) > 1 and not is_staggered(kernel):
         timeline = _Timeline(kernel, target)
         plain = _plain_allocations(kernel)
         lifetimes |= {op.result: timeline.lifetime(op.result) for op in plain if types[op.result].nbytes >= min_bytes}

@@ -29,6 +29,7 @@ from pyir.registry.definition import as_results
 from pyir.runtime.arguments import Argument, DeviceArray, Grid, HostArray
 from pyir.runtime.sim.asynchronous import Asynchronous
 from pyir.runtime.sim.memory import Memory
+from pyir.runtime.sim.printing import Printed
 from pyir.runtime.sim.races import AccessHistory
 from pyir.targets import Target
 
@@ -69,6 +70,7 @@ class Simulator(Asynchronous):
         self._plans: dict[Region, list[Step]] = {}
         self._values: dict[Value, Any] = {}
         self._ended: Array | None = None
+        self._printed = Printed()
 
     def _values_of(self, arguments: Sequence[Argument]) -> list[Any]:
         histories: dict[HostArray, AccessHistory] = {}
@@ -93,12 +95,20 @@ class Simulator(Asynchronous):
         return ((first, min(batch, blocks - first)) for first in range(0, blocks, batch))
 
     def execute(self, arguments: Sequence[Argument]) -> None:
-        args = self._values_of(arguments)
-        with np.errstate(all="ignore"):
-            for first, blocks in self._batches():
-                self.start_batch(first, blocks)
-                self._ended = None
-                self.run(self._kernel.body, args, self.active)
+        try:
+            with np.errstate(all="ignore"):
+                self._run_batches(self._values_of(arguments))
+        finally:
+            self._printed.show()
+
+    def _run_batches(self, args: Sequence[Any]) -> None:
+        for first, blocks in self._batches():
+            self.start_batch(first, blocks)
+            self._ended = None
+            self.run(self._kernel.body, args, self.active)
+
+    def print(self, text_of: Callable[[Sequence[Array]], str], *values: Array) -> None:
+        self._printed.add(text_of, *self._among(self.active, self.ids, *values))
 
     def _steps(self, region: Region) -> list[Step]:
         if region not in self._plans:

@@ -19,7 +19,6 @@ from pyir.ir import Array, Op, Region, Value
 from pyir.ir.constant import as_bits
 from pyir.ops.control import for_, if_
 from pyir.ops.values import choose
-from pyir.runtime.arguments import Argument
 from pyir.runtime.sim.interpreter import Simulator, Step
 from pyir.runtime.sim.memory import Memory, View
 from pyir.runtime.sim.threads import DIVERGENT_BARRIER
@@ -46,24 +45,17 @@ def _fingerprint(item: Any) -> int:
 class Scheduler(Simulator):
     """Each batch that waits is a copy of this object. A kernel that never waits runs straight through."""
 
-    def execute(self, arguments: Sequence[Argument]) -> None:
-        if not self._may_wait():
-            return super().execute(arguments)
-        args, waiting = self._values_of(arguments), list[Scheduler]()
-        self._values = dict(zip(self._kernel.body.args, args, strict=True))
-        with np.errstate(all="ignore"):
-            for first, blocks in self._batches():
-                waiting = self._take_turns([copy.copy(self)._begin(first, blocks), *waiting])
-                resident = sum(batch._count_waiting() for batch in waiting)
-                if waiting and (resident >= _RESIDENT_THREADS or not self._waits.spins):
-                    waiting[-1]._fail(f", and no GPU holds more than these {resident} threads at once")
-        return waiting[-1]._fail("") if waiting else None
-
-    def _may_wait(self) -> bool:
-        if not self.has_atomics:
-            return False
+    def _run_batches(self, args: Sequence[Any]) -> None:
         self._waits = Waits(self._kernel)
-        return bool(self._waits.spins)
+        if not self._waits.ops:
+            return super()._run_batches(args)
+        self._values, waiting = dict(zip(self._kernel.body.args, args, strict=True)), list[Scheduler]()
+        for first, blocks in self._batches():
+            waiting = self._take_turns([copy.copy(self)._begin(first, blocks), *waiting])
+            resident = sum(batch._count_waiting() for batch in waiting)
+            if waiting and (resident >= _RESIDENT_THREADS or not self._waits.spins):
+                waiting[-1]._fail(f", and no GPU holds more than these {resident} threads at once")
+        return waiting[-1]._fail("") if waiting else None
 
     def _take_turns(self, batches: list[Scheduler]) -> list[Scheduler]:
         """Run batches for as long as they change what the others wait for. Gives those that still wait."""
@@ -161,7 +153,7 @@ class Scheduler(Simulator):
         if self.active.any():
             self._step(step)
         self._keep(self._held, step.op, here & self._at_barrier)
-        return here & ~self._at_barrier
+        return np.asarray(here & ~self._at_barrier)
 
     def _control(self, op: Op, threads: Array) -> Array:
         here = self._held.get(op, self._nobody) | threads

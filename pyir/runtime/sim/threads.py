@@ -31,7 +31,6 @@ class Threads:
         self.width = -(-block_size // target.wave_size) * target.wave_size
         ops = list(kernel.walk())
         atomics = [op for op in ops if op.implements(Ordered)]
-        self.has_atomics = bool(atomics)
         if any(ordering_of(op) != "relaxed" for op in atomics):
             has_block_fence = any(op.definition is fence and op.attrs["scope"] == "block" for op in atomics)
             scopes = ("device", "block") if has_block_fence else ("device",)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pyir.ir import Kernel, Op, Region, Value
+from pyir.ir import Kernel, Op, Region, Trait, Value
 from pyir.ir.interfaces import ControlFlow, Ordered
 from pyir.ops.control import for_, if_, while_
 from pyir.passes.analysis import own_accesses, root_of
@@ -44,7 +44,8 @@ def _deciding(loop: Op) -> set[Value]:
 class Waits:
     """`spins` has each loop whose end depends on an atomic, with what those atomics read.
 
-    `ops` adds the barriers, and all that lies around either. `state` is what can change while threads stay at these.
+    `ops` adds the barriers, and all that lies around either; it is empty if all threads can go through in step.
+    `state` is what can change while threads stay at these ops.
     """
 
     def __init__(self, kernel: Kernel) -> None:
@@ -57,6 +58,8 @@ class Waits:
             if polled := [value for value in atomics if value in deciding]:
                 self.spins[loop] = polled
         self.ops: set[Op] = set()
+        if not self.spins and not any(op.has(Trait.STAGGERED) for op in ops):
+            return
         for op in [*self.spins, *filter(is_block_barrier, ops)]:
             outer: Op | None = op
             while outer is not None and outer not in self.ops:

@@ -1,4 +1,4 @@
-"""Compare-and-swap, and what tells a kernel the size of its grid."""
+"""Compare-and-swap, the barrier for staggered waves, and the size of the grid."""
 
 from __future__ import annotations
 
@@ -14,6 +14,9 @@ from pyir.testing.llvm.values import Type, Value, choose, concatenate
 def _compare_and_swap(m: Machine, pointer: Value, expected: Value, new: Value) -> Value:
     old = take_turns(m, pointer, new.type, lambda old: m.tainted(choose(old.bits == expected.bits, new, old), expected))
     return concatenate(old, m.result(old.bits == expected.bits, old, expected, type=new.type))
+
+
+model(r"llvm\.nvvm\.barrier\.cta\.sync\.all")(lambda m, number: m.wait_for_block())
 
 
 @model(r"llvm\.nvvm\.read\.ptx\.sreg\.nctaid\.(?P<axis>[xyz])")
