@@ -31,8 +31,11 @@ SIMULATED = {
     ],
     "each_wave_size": [("gfx942", None), ("gfx1100", DEFAULT_PIPELINE)],
     "one_device": [("gfx942", DEFAULT_PIPELINE)],
-    "hopper": [("sm_90", DEFAULT_PIPELINE)],
     "each_target": [(target, DEFAULT_PIPELINE) for target in KINDS_OF_TARGET],
+    # Only the devices that have the feature of this name.
+    "hopper": [("sm_90", DEFAULT_PIPELINE)],
+    "cdna": [("gfx942", DEFAULT_PIPELINE), ("gfx950", None)],
+    "cdna4": [("gfx950", DEFAULT_PIPELINE)],
 }
 
 
@@ -57,8 +60,8 @@ def pytest_generate_tests(metafunc):
             devices = lowered_devices(metafunc.definition.nodeid, fixture, everywhere=True)
         else:
             devices = [Device(name, choose_target(choose_device(name, [])[0], None))]
-        if fixture == "hopper":
-            devices = [device for device in devices if device.target.has("hopper")]
+        if fixture in ("hopper", "cdna", "cdna4"):
+            devices = [device for device in devices if device.target.has(fixture)]
         metafunc.parametrize(fixture, devices, ids=str)
 
 

@@ -39,6 +39,7 @@ from pyir.targets import Intrinsic, LLVMType, Target
 
 _NOTHING = LLVMValue(LLVMType("void"), "")
 LDS_SYMBOL = "@lds$"  # no kernel's symbol holds a dollar sign
+SCOPE_OF_COPIES = ("!100 = !{!101}", '!101 = !{!"copies", !102}', '!102 = !{!"lds"}')
 
 
 def _is_lds(memory: Value | None) -> bool:
@@ -156,6 +157,17 @@ class BodyEmitter:
             offset = lds_offsets(self.buffers.values())[number]
             return self.emit(type, f"getelementptr i8, ptr addrspace(3) {LDS_SYMBOL}0, i32 {offset}")
         return LLVMValue(type, f"{LDS_SYMBOL}{number}")
+
+    @functools.cached_property
+    def waits_by_itself(self) -> bool:
+        """Whether the kernel keeps copies in flight across barriers."""
+        return any(op.definition.effects.barrier and op.has(Trait.ASYNCHRONOUS) for op in self.kernel.body.flatten())
+
+    def alias_scope(self, memory: LLVMValue) -> str:
+        """Before an access to LDS, LLVM waits for every copy that it is not told goes elsewhere."""
+        if not (isinstance(memory.type, SmemType) and self.waits_by_itself):
+            return ""
+        return f", !{'alias.scope' if self.op.has(Trait.ASYNCHRONOUS) else 'noalias'} !100"
 
     def hidden_parameter(self, key: Hashable) -> LLVMValue:
         return self.hidden[key]

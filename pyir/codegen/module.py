@@ -6,12 +6,12 @@ import re
 
 import attrs
 
-from pyir.codegen.emitter import LDS_SYMBOL, BodyEmitter
+from pyir.codegen.emitter import LDS_SYMBOL, SCOPE_OF_COPIES, BodyEmitter
 from pyir.codegen.intrinsics import Callee
 from pyir.ir import I1, Kernel, Param, PtrType, ScalarType
 from pyir.ir.interfaces.memory import Ordered, ordering_of
 from pyir.ir.types import INT_OF_BITS
-from pyir.ops.nvidia.tensor_map import tensor_maps
+from pyir.ops.nvidia.tensor_map import declare_stand_ins, tensor_maps
 from pyir.ops.printing import BUFFER, Records
 from pyir.passes.analysis import own_accesses, written_params
 from pyir.registry import LLVMValue, llvm_type
@@ -81,7 +81,8 @@ def emit_module(kernel: Kernel, target: Target, *, fast_math: bool) -> LLVMModul
     args = [value for _, value in parameters]
     if Records.of(kernel):
         parameters.append((str(BUFFER), BUFFER))
-    for number, array in enumerate(tensor_maps(kernel)):
+    maps = tensor_maps(kernel)
+    for number, array in enumerate(maps):
         parameters.append(array.declare(body, f"%map{number}"))
         _, body.hidden[array] = parameters[-1]
     if body.region(kernel.body, args, body.members) is not None:
@@ -98,12 +99,14 @@ def emit_module(kernel: Kernel, target: Target, *, fast_math: bool) -> LLVMModul
     convention = target.backend.calling_convention
     signature = f"{convention} void @{symbol}({', '.join(declaration for declaration, _ in parameters)})"
     lines += [
+        *declare_stand_ins(maps),
         f"define {signature} #0 !reqd_work_group_size !0 {{",
         body.text(),
         "}",
         *[callee.declaration for callee in body.declarations.values()],
         f"attributes #0 = {{ convergent nounwind {_function_attributes(target, threads, body)} }}",
         f"!0 = !{{i32 {threads}, i32 1, i32 1}}",
+        *(SCOPE_OF_COPIES if body.waits_by_itself else ()),
     ]
     if flags := dict(enumerate(target.backend.module_flags, 1)):
         lines.append(f"!llvm.module.flags = !{{{', '.join(f'!{number}' for number in flags)}}}")

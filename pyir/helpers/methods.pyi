@@ -25,6 +25,19 @@ class _AmdgcnOps:
         mask: Threads where it is false read nothing and get zero, with no branch
         type: What to read: 4, 8 or 16 aligned bytes
         """
+    def buffer_load_lds(self, dst: Operand, dst_index: Operand, ptr: Operand, base: Operand, offset: Operand, mask: Operand | None = ..., num_bytes: Operand | None = ..., *, nbytes: int = ..., streaming: bool = ...) -> None:
+        """Begin a copy from `base + offset`. Lane l writes l times `nbytes` on. `s_waitcnt` or `gpu.barrier` ends it.
+
+        dst: The LDS buffer
+        dst_index: Where lane 0 writes, in elements of dst; the same in every lane of the wave
+        ptr: The array
+        base: An index that is the same in every lane of the wave
+        offset: This lane's distance from it, in elements: not negative, and under 2 GiB
+        mask: Threads where it is false read nothing and write zeros
+        num_bytes: Words that end further than this from base are zeros; unsigned
+        nbytes: What each lane copies: 4 bytes or, from CDNA 4 on, 16
+        streaming: A hint that the data will not be read again
+        """
     def dpp(self, value: Operand, *, control: str, amount: int = ...) -> Value:
         """Read another lane by a fixed pattern, with no LDS traffic.
 
@@ -40,10 +53,32 @@ class _AmdgcnOps:
         value: What each lane offers
         address: Four times the lane to read
         """
+    def ds_read_tr(self, src: Operand, index: Operand) -> Value:
+        """Read and transpose. What each 16 lanes name, end to end, makes rows of 16 elements, and lane l gets column l.
+
+        src: An LDS buffer of elements of 1 or 2 bytes
+        index: Of 8 aligned bytes
+        """
     def from_fp8(self, x: Operand) -> Value:
         """Widen fp8 to f32.
 
         x: In a format that the target has
+        """
+    def global_load_lds(self, dst: Operand, dst_index: Operand, ptr: Operand, index: Operand, *, nbytes: int = ..., streaming: bool = ...) -> None:
+        """Begin a copy from `index`. Lane l writes l times `nbytes` on. `s_waitcnt` or `gpu.barrier` ends it.
+
+        dst: The LDS buffer
+        dst_index: Where lane 0 writes, in elements of dst; the same in every lane of the wave
+        ptr: The array
+        index: Counts elements of ptr
+        nbytes: What each lane copies: 4 bytes or, from CDNA 4 on, 16
+        streaming: A hint that the data will not be read again
+        """
+    def lds_barrier(self) -> None:
+        """A block barrier that leaves copies in flight, and that no pass removes.
+
+        In a kernel with one, LLVM adds no waits of its own for copies: so some barrier must also part a copy from the
+        same thread's earlier accesses to its destination.
         """
     def log2(self, x: Operand) -> Value:
         """log2(x), in one instruction. Subnormals count as zero.
@@ -331,6 +366,14 @@ class _AmdgcnOps:
 
         value: What each lane offers
         lane: The same in every lane
+        """
+    def s_waitcnt(self, *, vmcnt: int = ..., lgkmcnt: int = ...) -> None:
+        """Wait for all but the wave's newest accesses. Other threads see what it has copied after the next barrier.
+
+        The simulator counts only copies, since LLVM may move or remove other accesses.
+
+        vmcnt: How many accesses to global memory may stay in flight
+        lgkmcnt: How many to LDS, and scalar loads
         """
     def to_fp8(self, x: Operand, *, to: Type) -> Value:
         """Round to fp8, to nearest even.
@@ -980,24 +1023,25 @@ class _MemrefOps:
         """
 
 class _NvvmOps:
-    def cp_async(self, dst: Operand, dst_index: Operand, src: Operand, src_index: Operand, mask: Operand | None = ...) -> None:
-        """Begin to copy 16 aligned bytes. Until a wait covers the copy they are undefined: all ones, in the simulator.
+    def cp_async(self, dst: Operand, dst_index: Operand, src: Operand, src_index: Operand, mask: Operand | None = ..., *, nbytes: int = ...) -> None:
+        """Begin a copy. Nothing may touch its destination until a wait covers it.
 
         dst: The LDS buffer
         dst_index: Counts elements of dst
         src: The array
         src_index: Counts elements of src
         mask: Threads where it is false read nothing and write zeros
+        nbytes: How much to copy, and the alignment on both sides
         """
-    def cp_async_commit(self, dst: Operand) -> None:
-        """Close a group: the copies into `dst` that this thread has begun since its last commit.
+    def cp_async_commit(self, dst: Operand | None = ...) -> None:
+        """Close a group: the copies that this thread has begun since its last commit.
 
-        dst: The LDS buffer
+        dst: Makes no difference: a group holds the copies into all buffers
         """
-    def cp_async_wait(self, dst: Operand, *, groups: int = ...) -> None:
+    def cp_async_wait(self, dst: Operand | None = ..., *, groups: int = ...) -> None:
         """Wait for all but this thread's newest groups. Other threads see the data after the next barrier.
 
-        dst: The LDS buffer
+        dst: Makes no difference: a group holds the copies into all buffers
         groups: How many may stay in flight
         """
     def elect(self) -> Value:
@@ -1009,13 +1053,15 @@ class _NvvmOps:
 
         x: In a format that the target has
         """
-    def ldmatrix(self, src: Operand, index: Operand) -> Value:
-        """Read four matrices of 8 rows of 16 aligned bytes; lane 8j + r names row r of matrix j.
+    def ldmatrix(self, src: Operand, index: Operand, *, count: int = ..., transposed: bool = ...) -> Value:
+        """Read matrices of 8 rows of 16 aligned bytes; lane 8j + r names row r of matrix j.
 
         Word j of the result in lane 4r + w is word w of row r of matrix j.
 
         src: The LDS buffer
-        index: Where this lane's row begins, in elements of src
+        index: Where this lane's row begins, in elements of the buffer
+        count: How many matrices
+        transposed: Transpose each matrix, as 8 by 8 elements of 2 bytes
         """
     def mbarrier_arrive(self, bars: Operand, index: Operand, mask: Operand | None = ..., *, expect_bytes: int = ...) -> None:
         """Count this thread, and go on. Whoever waits for the phase comes after all that its wave has done so far.
@@ -1090,6 +1136,14 @@ class _NvvmOps:
         value: What each lane offers
         lane: The lane to read, or the xor mask
         mode: idx reads that lane, bfly its own lane xor the mask
+        """
+    def stmatrix(self, dst: Operand, index: Operand, value: Operand, *, transposed: bool = ...) -> None:
+        """Write matrices: the inverse of `ldmatrix`.
+
+        dst: The LDS buffer
+        index: Where this lane's row begins, in elements of the buffer
+        value: A word of each of 1, 2 or 4 matrices
+        transposed: Transpose each matrix, as 8 by 8 elements of 2 bytes
         """
     def tma_load(self, buffer: Operand, index: Operand, bars: Operand, bar_index: Operand, mask: Operand | None = ..., ptr: Operand = ..., *window: Operand, box: Sequence[int], swizzle_bytes: int = ...) -> None:
         """Begin to copy a box into LDS, with zeros for what lies outside the array. The barrier counts the whole box.

@@ -186,6 +186,7 @@ def _(
     streaming: bool,
 ) -> LLVMValue | None:
     text = f"load {llvm_type(type)}, {_address(llvm, type)}, align {alignment(type, align)}{_NON_TEMPORAL * streaming}"
+    text += llvm.alias_scope(ptr)
     return lower_masked(llvm, mask, lambda: llvm.emit(type, text), other)
 
 
@@ -251,4 +252,5 @@ def _(
 ) -> None:
     type = data_type(value)
     text = f"store {value}, {_address(llvm, type)}, align {alignment(type, align)}{_NON_TEMPORAL * streaming}"
+    text += llvm.alias_scope(ptr)
     lower_masked(llvm, mask, lambda: llvm.statement(text))

@@ -11,6 +11,9 @@ from typing import Any, Protocol
 from pyir.ir.constant import Array
 from pyir.registry.machine import Machine
 
+UNTIL_BARRIER = "until a barrier"
+"""The queue that every block barrier empties, unless that is `ASYNCHRONOUS` itself."""
+
 
 class AsyncMachine(Machine, Protocol):
     def rows(self, value: Array, mask: Array | None = None) -> Array:

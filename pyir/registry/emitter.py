@@ -100,6 +100,9 @@ class Emitter(Protocol):
 
     def allocate(self, type: SmemType) -> LLVMValue: ...
 
+    def alias_scope(self, memory: LLVMValue) -> str:
+        """The metadata that goes behind an access to `memory`."""
+
     def hidden_parameter(self, key: Hashable) -> LLVMValue:
         """One that the launcher adds to the kernel's own, such as a tensor map."""
 

@@ -40,9 +40,10 @@ SYMBOLS = {
     "device_attribute": "cuDeviceGetAttribute",
     "retain_primary_context": "cuDevicePrimaryCtxRetain",
     "set_function_attribute": "cuFuncSetAttribute",
+    "variable": "cuModuleGetGlobal_v2",
     "encode_tensor_map": "cuTensorMapEncodeTiled",
 }
-OPTIONAL = frozenset({"encode_tensor_map"})
+OPTIONAL = frozenset({"variable", "encode_tensor_map"})
 
 _COMPUTE_CAPABILITY_MAJOR, _COMPUTE_CAPABILITY_MINOR = 75, 76
 _MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97

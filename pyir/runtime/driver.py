@@ -170,7 +170,7 @@ class Device:
             call("function_attribute", byref(local_bytes), _LOCAL_SIZE_BYTES, handle)
             if dynamic_lds:
                 vendor.allow_dynamic_lds(call, handle, dynamic_lds)
-        function = Function(self, handle, symbol, block_size, dynamic_lds, registers.value, local_bytes.value)
+        function = Function(self, module, handle, symbol, block_size, dynamic_lds, registers.value, local_bytes.value)
         return self._functions.setdefault(key, function)
 
     def tensor_map(
@@ -312,6 +312,7 @@ class Function:
         "_get_context",
         "_handle",
         "_launch",
+        "_module",
         "_per_thread",
         "local_bytes",
         "registers",
@@ -321,6 +322,7 @@ class Function:
     def __init__(
         self,
         device: Device,
+        module: c_void_p,
         handle: c_void_p,
         symbol: str,
         block_size: int,
@@ -332,6 +334,7 @@ class Function:
         self.registers = registers
         self.local_bytes = local_bytes
         self._device, self._driver = device, device._driver
+        self._module = module
         self._block_size = block_size
         self._dynamic_lds = dynamic_lds
         # The rest is what a launch would otherwise look up or convert each time.
@@ -340,6 +343,12 @@ class Function:
         self._per_thread = device._per_thread
         self._get_context = device._driver.functions["get_context"]
         self._launch = device._driver.functions["launch"]
+
+    def address_of(self, variable: str) -> int:
+        """Of a global variable that was loaded with the kernel."""
+        address = c_void_p()
+        self._device._call("variable", byref(address), None, self._module, variable.encode())
+        return address.value or 0
 
     def launch(
         self, grid: tuple[int, int, int], arguments: bytes, stream: int = 0, offsets: tuple[int, ...] = ()

@@ -9,7 +9,7 @@ from typing import Any
 
 from pyir.codegen import Binary
 from pyir.ir import Constant, Kernel, LaunchError, PtrType, SpillWarning
-from pyir.ops.nvidia.tensor_map import TensorMap, tensor_maps
+from pyir.ops.nvidia.tensor_map import TensorMap
 from pyir.ops.printing import Records
 from pyir.runtime import tensors
 from pyir.runtime.arguments import (
@@ -28,7 +28,7 @@ from pyir.runtime.driver import Device
 from pyir.runtime.guard import Guard
 from pyir.runtime.notices import warn
 from pyir.runtime.printing import printing
-from pyir.runtime.tensor_maps import MapEncoder
+from pyir.runtime.tensor_maps import map_encoders
 
 _POINTER_BYTES = 8
 _UNSIGNED_OF_BYTES = {1: "B", 2: "H", 4: "I", 8: "Q"}
@@ -67,7 +67,7 @@ class Launcher:
         self.device, self._target, self._threads = device, binary.target, threads
         self._signature = Signature(kernel, binary.written)
         self._guard: Guard | None = None
-        self._maps = [MapEncoder(kernel, array, device) for array in tensor_maps(kernel)]
+        self._maps = map_encoders(kernel, device.tensor_map, function.address_of)
         self._records = Records.of(kernel)
         codes = [*_codes(kernel), *["Q"] * bool(self._records), *[f"{TensorMap.NBYTES}s"] * len(self._maps)]
         self._launch, self._pack = function.launch, struct.Struct("".join(codes)).pack

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pyir.ir import Kernel, LaunchError
 from pyir.ops.launch_values import Recipe
-from pyir.ops.nvidia.tensor_map import CHUNK_BYTES, TensorMap
-from pyir.runtime.driver import Device
+from pyir.ops.nvidia.tensor_map import CHUNK_BYTES, STAND_INS, TensorMap, tensor_maps
 
 _KEPT = 1024
-_NOWHERE = 256  # the address of an array with no elements, which the kernel never follows
+Encode = Callable[[int, int, Sequence[int], Sequence[int], Sequence[int], int], bytes]
+"""As `Device.tensor_map`."""
 
 
 class MapEncoder:
     """One tensor map of a kernel. It remembers the shapes and the addresses that it has met."""
 
-    def __init__(self, kernel: Kernel, array: TensorMap, device: Device) -> None:
-        self._array, self._device = array, device
+    def __init__(self, kernel: Kernel, array: TensorMap, encode: Encode, stand_in: int) -> None:
+        self._array, self._by_driver, self._stand_in = array, encode, stand_in
         self._recipe = Recipe([*array.sizes, *array.strides])
         pointer, *scalars = map(kernel.body.args.index, [array.ptr, *self._recipe.parameters])
         self._name = kernel.params[pointer].name
@@ -43,9 +43,15 @@ class MapEncoder:
 
     def _encode(self, relevant: tuple[int, ...]) -> bytes:
         array, rank, geometry = self._array, len(self._array.box), self._geometry(relevant[2:])
-        address = _NOWHERE if geometry is None else relevant[0]
+        address = self._stand_in if geometry is None else relevant[0]
         if address % CHUNK_BYTES:
             raise LaunchError(f"a tensor copy needs {self._name!r} aligned to 16 bytes, but it starts at {address:#x}")
         sizes, strides = geometry or ([1] * rank, [CHUNK_BYTES] * (rank - 1))
         itemsize = array.ptr.type.element.nbytes
-        return self._device.tensor_map(address, itemsize, sizes, strides, array.box, array.swizzle_bytes)
+        return self._by_driver(address, itemsize, sizes, strides, array.box, array.swizzle_bytes)
+
+
+def map_encoders(kernel: Kernel, encode: Encode, address_of: Callable[[str], int]) -> list[MapEncoder]:
+    maps = tensor_maps(kernel)
+    start = address_of(STAND_INS) if maps else 0
+    return [MapEncoder(kernel, array, encode, start + i * TensorMap.NBYTES) for i, array in enumerate(maps)]

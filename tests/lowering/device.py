@@ -15,7 +15,10 @@ from pyir.passes import DEFAULT_PIPELINE
 from pyir.passes.prepare import prepare
 from pyir.runtime.arguments import HostView
 from pyir.runtime.printing import show_buffer
+from pyir.runtime.tensor_maps import map_encoders
 from pyir.testing.llvm import execute
+from pyir.testing.llvm.hopper import encode_tensor_map
+from pyir.testing.llvm.memory import FIRST_ADDRESS
 from tests.support import Device
 from tests.targets import KINDS_OF_TARGET
 
@@ -24,6 +27,9 @@ VENDORS = ("gfx942", "sm_90")
 # The tests that run here without `--device llvm`, by the start of their names, and their targets.
 ALWAYS = {
     "ops/test_matrix.py": KINDS_OF_TARGET,
+    "ops/test_hopper.py::test_other_forms": ("sm_90",),
+    "ops/test_hopper.py::test_a_box": ("sm_90",),
+    "ops/test_lds_transfers.py": ("gfx950", "sm_90"),
     "ops/test_wave.py": ("gfx942", "gfx1100", "sm_90"),
     "ops/test_scalar_ops.py::test_casts": VENDORS,
     "ops/test_scalar_ops.py::test_vector_ops": VENDORS,
@@ -87,7 +93,8 @@ def interpreting():
             values = [x.array.raw[: x.nbytes] if isinstance(x, HostView) else x.bits for x in arguments]
             if records := Records.of(kernel):
                 values.append(np.zeros(records.nbytes, np.uint8))
-            execute(module.text, self.target, self.grid, kernel.threads(self.target), values, module.dynamic_lds)
+            maps = map_encoders(kernel, encode_tensor_map, lambda variable: FIRST_ADDRESS)
+            execute(module.text, self.target, self.grid, kernel.threads(self.target), values, module.dynamic_lds, maps)
             if records:
                 show_buffer(records, values[-1])
 

@@ -15,13 +15,14 @@ from tests.lowering import test_primitives as primitives
 from tests.lowering.device import FAMILIES, interpreting, lowered_device
 from tests.ops import test_atomics as atomics
 from tests.ops import test_control_and_memory as control
+from tests.ops import test_hopper as hopper
+from tests.ops import test_lds_transfers as transfers
 from tests.ops import test_matrix as matrix
 from tests.ops import test_printf as printf
 from tests.ops import test_schedule_hints as hints
 from tests.rocke import test_calls as rocke
 
 HOOKED = [op for op in map(pyir.registry.get, pyir.registry.names()) if "lower" in op.hooks]
-HOOKED = [op for op in HOOKED if "hopper" not in op.targets]  # the interpreter reads no inline PTX
 
 
 def fp8_pairs(device):
@@ -58,6 +59,11 @@ BY_HAND = {
     "gpu.schedule_": all_hints,
     "gpu.wave_priority": all_hints,
     "memref.alloc": control.test_lds_transpose,
+    "amdgcn.buffer_load_lds": lambda device: transfers.check_ring(device, "buffer"),
+    "amdgcn.global_load_lds": lambda device: transfers.check_ring(device, "pointer"),
+    "amdgcn.s_waitcnt": lambda device: transfers.check_ring(device, "pointer"),
+    "amdgcn.lds_barrier": lambda device: transfers.check_ring(device, "pointer"),
+    "amdgcn.ds_read_tr": transfers.test_a_transposing_read_gives_each_lane_a_column,
     "amdgcn.buffer_load": primitives.test_buffer_loads_of_each_size,
     **{atom.op: lambda device, atom=atom: matrix.check_atom(device, atom) for atom in ATOMS.values()},
     "amdgcn.to_fp8": fp8_pairs,
@@ -65,6 +71,11 @@ BY_HAND = {
     "nvvm.to_fp8": fp8_pairs,
     "nvvm.cp_async": primitives.test_a_wait_covers_all_but_the_newest_copies_and_a_masked_copy_gives_zeros,
     "nvvm.ldmatrix": matrix.test_the_vendors_fragment_loads,
+    "nvvm.stmatrix": transfers.test_matrices_go_out_of_lds_and_back,
+    "nvvm.mbarrier": hopper.test_arriving_and_waiting_order_ordinary_accesses,
+    "nvvm.tma": lambda device: hopper.copy_box(device, (1, 4), (3, 9), (12,)),
+    "nvvm.wgmma": hopper.test_a_product_reads_ordinary_stores_after_a_proxy_fence,
+    "nvvm.fence_async_proxy": hopper.test_a_product_reads_ordinary_stores_after_a_proxy_fence,
     "sim.require": unmet_requirement,
 }
 AMD_ONLY = ("memref.bounded_load", "memref.bounded_store")  # their lower hooks

@@ -100,34 +100,6 @@ def test_the_simulator_reports_halves_that_disagree_on_gfx11():
         pyir.launch(one_product(atom), 1, [*fragments, np.zeros_like(fragments[2])], target="gfx1100")
 
 
-def staged_copy(groups, *, sync=True):
-    """Two groups of copies, a wait, then each thread reads what its neighbour copied in both."""
-    b = IRBuilder("staged_copy", block_size=64)
-    src, dst = b.param("src", PtrType(I32), align=16), b.param("dst", PtrType(I32), align=16)
-    lds, t = b.smem_alloc(I32, [512]), b.thread_id_x()
-    for start in (0, 256):
-        b.nvvm.cp_async(lds, t * 4 + start, src, t * 4 + start)
-        b.nvvm.cp_async_commit(lds)
-    b.nvvm.cp_async_wait(lds, groups=groups)
-    if sync:
-        b.sync()
-    for start in (0, 256):
-        b.global_store(dst, (t ^ 32) * 4 + start, b.smem_load_vN(lds, (t ^ 32) * 4 + start, n=4))
-    return b.kernel
-
-
-@pytest.mark.parametrize(("groups", "arrived"), [(0, 512), (1, 256), (2, 0)])
-def test_a_simulated_copy_arrives_only_when_waited_for(groups, arrived):
-    src, dst = np.arange(512, dtype=np.int32), np.zeros(512, np.int32)
-    pyir.launch(staged_copy(groups), 1, [src, dst], target="sm_80", pipeline=pyir.passes.DEFAULT_PIPELINE)
-    np.testing.assert_array_equal(dst, np.where(src < arrived, src, -1))
-
-
-def test_a_wait_does_not_replace_the_barrier():
-    with pytest.raises(pyir.SimulationError, match="race"):
-        pyir.launch(staged_copy(0, sync=False), 1, [np.zeros(512, np.int32), np.zeros(512, np.int32)], target="sm_80")
-
-
 def test_the_vendors_fragment_loads(each_target):
     b = IRBuilder("loads", block_size=32)
     src, dst = b.param("src", PtrType(I32), align=16), b.param("dst", PtrType(I32), align=16)

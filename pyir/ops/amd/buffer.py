@@ -15,16 +15,16 @@ from pyir.registry.schema import POINTER
 from pyir.targets.intrinsics import GLOBAL_POINTER, Intrinsic, LLVMType
 
 BUFFER_BYTES = 2**31 - 1
-_DESCRIPTOR = LLVMType("ptr addrspace(8)")
+DESCRIPTOR = LLVMType("ptr addrspace(8)")
 _NO_STRIDE, _ZERO = Constant.of(0, I16), Constant.of(0, I32)
-_DESCRIBE = Intrinsic("llvm.amdgcn.make.buffer.rsrc.p8.p1", _DESCRIPTOR, GLOBAL_POINTER, _NO_STRIDE, I64, I32)
+_DESCRIBE = Intrinsic("llvm.amdgcn.make.buffer.rsrc.p8.p1", DESCRIPTOR, GLOBAL_POINTER, _NO_STRIDE, I64, I32)
 _CARRIERS = {type.nbytes: type for type in (I8, I16, I32, VectorType(I32, 2), VectorType(I32, 4))}
 _LOADS = {
-    size: Intrinsic(f"llvm.amdgcn.raw.ptr.buffer.load.{llvm_suffix(type)}", type, _DESCRIPTOR, I32, _ZERO, I32)
+    size: Intrinsic(f"llvm.amdgcn.raw.ptr.buffer.load.{llvm_suffix(type)}", type, DESCRIPTOR, I32, _ZERO, I32)
     for size, type in _CARRIERS.items()
 }
 _STORES = {
-    size: Intrinsic(f"llvm.amdgcn.raw.ptr.buffer.store.{llvm_suffix(type)}", None, type, _DESCRIPTOR, I32, _ZERO, I32)
+    size: Intrinsic(f"llvm.amdgcn.raw.ptr.buffer.store.{llvm_suffix(type)}", None, type, DESCRIPTOR, I32, _ZERO, I32)
     for size, type in _CARRIERS.items()
 }
 
@@ -37,16 +37,22 @@ def describe(llvm: Emitter, start: LLVMValue, num_bytes: LLVMValue | int) -> LLV
     return llvm.intrinsic(_DESCRIBE, start, size, flags)
 
 
-def _cache_policy(llvm: Emitter, streaming: bool) -> int:
+def cache_policy(llvm: Emitter, streaming: bool) -> int:
     return 0 if not streaming else 1 if llvm.target.has("gfx12") else 2
+
+
+def distance_of(llvm: Emitter, offset: LLVMValue, itemsize: int, mask: LLVMValue | None) -> LLVMValue:
+    """In bytes. A masked lane's lies beyond the buffer's end, where the hardware reads zeros."""
+    distance = llvm.emit(I32, f"mul nuw nsw {offset}, {itemsize}")
+    if mask is None:
+        return distance
+    return llvm.emit(I32, f"select {mask}, {distance}, {llvm.constant(-(BUFFER_BYTES + 1), I32)}")
 
 
 def lower_bounded_load(
     llvm: Emitter, ptr: LLVMValue, num_bytes: LLVMValue, offset: LLVMValue, *, type: DataType, streaming: bool
 ) -> LLVMValue:
-    carried = llvm.intrinsic(
-        _LOADS[type.nbytes], describe(llvm, ptr, num_bytes), offset, _cache_policy(llvm, streaming)
-    )
+    carried = llvm.intrinsic(_LOADS[type.nbytes], describe(llvm, ptr, num_bytes), offset, cache_policy(llvm, streaming))
     return llvm.convert("bitcast", carried, type)
 
 
@@ -55,7 +61,7 @@ def lower_bounded_store(
 ) -> None:
     size = data_type(value).nbytes
     carried = llvm.convert("bitcast", value, _CARRIERS[size])
-    llvm.intrinsic(_STORES[size], carried, describe(llvm, ptr, num_bytes), offset, _cache_policy(llvm, streaming))
+    llvm.intrinsic(_STORES[size], carried, describe(llvm, ptr, num_bytes), offset, cache_policy(llvm, streaming))
 
 
 @REGISTER_OP(
@@ -95,7 +101,5 @@ def _(
 ) -> LLVMValue:
     start = llvm.emit(ptr.type, f"getelementptr {llvm_type(type.element)}, {ptr}, {base}")
     resource = describe(llvm, start, BUFFER_BYTES)
-    distance = llvm.emit(I32, f"mul nuw nsw {offset}, {type.element.nbytes}")
-    if mask is not None:  # beyond the buffer's end the hardware reads zeros
-        distance = llvm.emit(I32, f"select {mask}, {distance}, {llvm.constant(-(BUFFER_BYTES + 1), I32)}")
+    distance = distance_of(llvm, offset, type.element.nbytes, mask)
     return llvm.convert("bitcast", llvm.intrinsic(_LOADS[type.nbytes], resource, distance, 0), type)

@@ -5,11 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from pyir.ir import F32, I1, I32, DeduceError, SmemType, Trait, Type, Value
-from pyir.registry import REGISTER_OP, Attr, Constraint, Emitter, LLVMValue, llvm_type
+from pyir.ir import F32, I1, I32, DeduceError, Trait, Type, Value
+from pyir.registry import REGISTER_OP, Attr, Emitter, LLVMValue, llvm_type
 from pyir.targets import LLVMType
 
-LDS = Constraint("an LDS buffer", lambda type: isinstance(type, SmemType))
 GENERIC_POINTER = LLVMType("ptr")
 GROUPS = Attr("groups", int, 0, "How many may stay in flight")
 _CONSTRAINTS: dict[Type, str] = {I1: "b", I32: "r", F32: "f", GENERIC_POINTER: "l"}

@@ -19,6 +19,8 @@ SWIZZLES = (0, 32, 64, 128)
 LARGEST_SIZE = 2**31 - 1024
 _STRIDE_LIMIT = 2**40
 _LINE_BYTES = 128
+STAND_INS = "stand_ins$"
+"""No map has a size of 0, nor may it point at nothing. For an empty array it gets one zero, in this global variable."""
 
 
 def swizzled(offsets: Array, swizzle_bytes: int) -> Array:
@@ -44,6 +46,7 @@ class TensorMap:
     strides: tuple[Value, ...]
     box: tuple[int, ...]
     swizzle_bytes: int
+    stores: bool
 
     def flaw(self, sizes: Sequence[int], strides: Sequence[int]) -> str | None:
         """Why the hardware cannot address an array that has these sizes and strides."""
@@ -76,3 +79,9 @@ class TensorCopy(Interface):
 def tensor_maps(kernel: Kernel) -> list[TensorMap]:
     """In the order in which they follow the kernel's own parameters."""
     return list(dict.fromkeys(copy.tensor_map() for op in kernel.body.flatten() if (copy := TensorCopy.of(op))))
+
+
+def declare_stand_ins(maps: Sequence[TensorMap]) -> list[str]:
+    """A line for each map, so that a store to one leaves the others zero."""
+    nbytes = len(maps) * TensorMap.NBYTES
+    return [f"@{STAND_INS} = addrspace(1) global [{nbytes} x i8] zeroinitializer, align 128"] if maps else []

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from pyir.ir import I1, I32, I64, Array, DeduceError, MemoryType, Op, Trait, Type
+from pyir.ir import I32, I64, Array, DeduceError, MemoryType, Op, Trait, Type
 from pyir.ops.launch_values import is_known_at_launch, is_parameter
 from pyir.ops.nvidia.mbarrier import BARS, MASK
-from pyir.ops.nvidia.ptx import GROUPS, LDS, check_groups, define_fence, lds_address, ptx
+from pyir.ops.nvidia.ptx import GROUPS, check_groups, define_fence, lds_address, ptx
 from pyir.ops.nvidia.tensor_map import (
     CHUNK_BYTES,
     LARGEST_SIZE,
@@ -22,6 +22,7 @@ from pyir.ops.nvidia.tensor_map import (
     swizzle_period,
     swizzled,
 )
+from pyir.ops.reduce import LDS
 from pyir.registry import INDEX, REGISTER_OP, Arg, Attr, Emitter, LLVMValue
 from pyir.registry.asynchronous import AsyncMachine
 from pyir.registry.schema import POINTER
@@ -77,7 +78,8 @@ class _Copy(TensorCopy):
         rank, box = len(window) // 3, op.attrs["box"]
         sizes, strides = tuple(window[rank : 2 * rank]), tuple(window[2 * rank :])
         ptr = op.operands[-len(window) - 1]
-        return TensorMap(ptr, sizes, strides, (1,) * (rank - len(box)) + box, op.attrs["swizzle_bytes"])
+        whole_box = (1,) * (rank - len(box)) + box
+        return TensorMap(ptr, sizes, strides, whole_box, op.attrs["swizzle_bytes"], op.definition is tma_store)
 
 
 def _verify(op: Op, target: Target | None) -> None:
@@ -113,26 +115,17 @@ def _in_array(sim: AsyncMachine, ptr: Any, window: Sequence[Array], mask: Array 
     return sim.chunks(ptr, offsets, itemsize, mask, is_inside), is_inside
 
 
-def _coordinates(llvm: Emitter, window: Sequence[LLVMValue]) -> list[LLVMValue]:
-    """The origin as the hardware takes it. No map has a size of 0, so the box is moved off such an array."""
-
-    def narrowed(value: LLVMValue) -> LLVMValue:
-        if value.type is I64:
-            value = llvm.call("llvm.smin.i64", I64, value, llvm.constant(LARGEST_SIZE, I64))
-            value = llvm.call("llvm.smax.i64", I64, value, llvm.constant(-LARGEST_SIZE, I64))
-        return llvm.convert("trunc", value, I32)
-
-    rank = len(window) // 3
-    outermost, *others = map(narrowed, window[:rank])
-    for size in window[rank : 2 * rank]:
-        has_elements = llvm.emit(I1, f"icmp sgt {size}, 0")
-        outermost = llvm.emit(I32, f"select {has_elements}, {outermost}, i32 {LARGEST_SIZE}")
-    return [*reversed(others), outermost]
+def _coordinate(llvm: Emitter, value: LLVMValue) -> LLVMValue:
+    if value.type is I64:
+        value = llvm.call("llvm.smin.i64", I64, value, llvm.constant(LARGEST_SIZE, I64))
+        value = llvm.call("llvm.smax.i64", I64, value, llvm.constant(-LARGEST_SIZE, I64))
+    return llvm.convert("trunc", value, I32)
 
 
 def _tensor_operand(llvm: Emitter, window: Sequence[LLVMValue]) -> tuple[str, list[LLVMValue]]:
     """Its text, and the inputs of the assembly from `$0` on."""
-    inputs = [llvm.hidden_parameter(_Copy(llvm.op).tensor_map()), *_coordinates(llvm, window)]
+    origin = [_coordinate(llvm, value) for value in window[: len(window) // 3]]
+    inputs = [llvm.hidden_parameter(_Copy(llvm.op).tensor_map()), *reversed(origin)]
     return f"[$0, {{{', '.join(f'${number}' for number in range(1, len(inputs)))}}}]", inputs
 
 

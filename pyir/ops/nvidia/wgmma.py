@@ -31,8 +31,9 @@ from pyir.ir import (
 )
 from pyir.ops.elementwise import data_type, lower_lane, lower_pack
 from pyir.ops.lanes import lane_ids
-from pyir.ops.nvidia.ptx import GROUPS, LDS, check_groups, define_fence, lds_address, ptx
+from pyir.ops.nvidia.ptx import GROUPS, check_groups, define_fence, lds_address, ptx
 from pyir.ops.nvidia.tensor_map import CHUNK_BYTES, SWIZZLES, swizzle_period, swizzled
+from pyir.ops.reduce import LDS
 from pyir.registry import INDEX, REGISTER_OP, VECTOR, Arg, Attr, Constraint, Emitter, LLVMValue
 from pyir.registry.asynchronous import AsyncMachine
 from pyir.targets import Target

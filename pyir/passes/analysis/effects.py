@@ -28,8 +28,9 @@ def is_removable(op: Op) -> bool:
 def is_plain_barrier(op: Op) -> bool:
     """Whether `op` does nothing but wait for other threads."""
     effects = op.definition.effects
-    does_more = effects.reads or effects.writes or op.results or op.regions or op.has(Trait.THREAD_FENCE)
-    return effects.barrier and not does_more
+    does_more = effects.reads or effects.writes or op.results or op.regions
+    is_special = op.has(Trait.THREAD_FENCE) or op.has(Trait.ASYNCHRONOUS)
+    return effects.barrier and not (does_more or is_special)
 
 
 def is_block_barrier(op: Op) -> bool:

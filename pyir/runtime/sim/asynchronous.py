@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 
 from pyir.ir import I64, Array, Kernel, Trait
+from pyir.registry.asynchronous import UNTIL_BARRIER
 from pyir.runtime.arguments import Grid
 from pyir.runtime.sim.atomics import Atomics
 from pyir.runtime.sim.flights import QUEUED, Chunks, Flight, Queue, Traffic
@@ -183,6 +184,8 @@ class Asynchronous(Atomics):
         np.copyto(self._fenced, len(self.clock.ops), where=self.active)
 
     def barrier(self, *, wave_only: bool = False) -> None:
+        if UNTIL_BARRIER in self._queues and not (wave_only or self.op.has(Trait.ASYNCHRONOUS)):
+            self.wait(UNTIL_BARRIER, 0)
         super().barrier(wave_only=wave_only)
         if self._order is not None:
             self._order.pool(self.active, self.target.wave_size if wave_only else self.width)

@@ -8,6 +8,8 @@ from pyir.testing.llvm import (  # noqa: F401
     arithmetic,
     atomics,
     buffers,
+    cdna_lds,
+    hopper,
     instructions,
     nvvm,
 )

@@ -33,7 +33,7 @@ def _zero(like: Value) -> Value:
 amdgcn(r"workitem\.id\.x")(lambda m: within_range(m, m.thread))
 amdgcn(r"workgroup\.id\.(?P<axis>[xyz])")(lambda m, axis: within_range(m, m.block_ids[:, "xyz".index(axis)]))
 amdgcn(r"s\.barrier")(Machine.wait_for_block)
-amdgcn(r"(?:wave\.barrier|sched(?:\.group)?\.barrier|iglp\.opt|s\.(?:nop|setprio|waitcnt))")(lambda m, *hints: None)
+amdgcn(r"(?:wave\.barrier|sched(?:\.group)?\.barrier|iglp\.opt|s\.(?:nop|setprio))")(lambda m, *hints: None)
 
 _APPROXIMATED: dict[str, Callable[[Array], Array]] = {
     "exp2": np.exp2,

@@ -22,11 +22,17 @@ def _branch(m: Machine, condition: Value | None = None) -> None:
 
 model("ret")(Machine.end)
 model(r"unreachable|llvm\.trap")(lambda m: m.report(m.active, "a thread gets here"))
-# Memory is always up to date here, so only a reading of the text can tell that a fence is missing.
-model(r'fence|asm "", "(~\{memory\})?"')(lambda m: None)
+model(r'asm "", "(~\{memory\})?"')(lambda m: None)
 model(r"llvm\.arithmetic\.fence\..+|addrspacecast")(lambda m, x: x)
 model("bitcast")(lambda m, x: reinterpret(x, m.instruction.type))
 model("freeze")(lambda m, x: Value(x.type, x.bits))
+
+
+@model("fence")
+def _fence(m: Machine) -> None:
+    """Memory is up to date here but for copies, and AMD's end at a block's release. Nothing else shows a fence."""
+    if 'syncscope("workgroup") release' in m.text:
+        m.memory.end_copies(m.active, 0)
 
 
 @model(r"llvm\.assume")
@@ -83,7 +89,7 @@ def load(m: Machine, addresses: Array, type: Type, align: int, threads: Array) -
     return m.tainted(Value(type, data.view(type.storage)), poison=poison)
 
 
-def _store(m: Machine, addresses: Array, value: Value, align: int, threads: Array) -> None:
+def store(m: Machine, addresses: Array, value: Value, align: int, threads: Array) -> None:
     undefined = None
     if value.poison is not None:
         m.require_defined(value, "the value", threads & ~m.memory.is_lds(addresses))
@@ -104,7 +110,7 @@ def _(m: Machine, pointer: Value) -> Value:
 
 @model("store")
 def _(m: Machine, value: Value, pointer: Value) -> None:
-    _store(m, addresses_of(m, pointer), value, m.instruction.align or value.type.nbytes, m.active)
+    store(m, addresses_of(m, pointer), value, m.instruction.align or value.type.nbytes, m.active)
 
 
 _ATOMICS: dict[str, Callable[[Value, Value], Array]] = {
@@ -142,6 +148,6 @@ def take_turns(m: Machine, pointer: Value, type: Type, update: Callable[[Value],
         turn = np.zeros_like(left)
         turn[np.flatnonzero(left)[np.unique(cells[left], return_index=True)[1]]] = True
         old = load(m, addresses, type, type.nbytes, turn)
-        _store(m, addresses, update(old), type.nbytes, turn)
+        store(m, addresses, update(old), type.nbytes, turn)
         seen, left = choose(turn[:, None], old, seen), left & ~turn
     return seen

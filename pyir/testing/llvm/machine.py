@@ -50,13 +50,13 @@ class Machine:
     active: Array
     grid: Sequence[int]
 
-    def __init__(self, function: Function, target: Target, threads: int, block_ids: Array) -> None:
+    def __init__(self, function: Function, target: Target, threads: int, block_ids: Array, lds_bytes: int) -> None:
         self.target, self.wave_size, self._function = target, target.wave_size, function
         self.block_size = threads + -threads % self.wave_size
         self.block, self.thread = np.divmod(np.arange(len(block_ids) * self.block_size), self.block_size)
         self.block_ids, self.lane = block_ids[self.block], self.thread % self.wave_size
         self.alive = self.thread < threads
-        self.memory = Memory(self.block, self.report)
+        self.memory = Memory(self.block, self.report, lds_bytes)
         self.registers: dict[str, Value] = {}
         self._code: list[tuple[str, Instruction, Model]] = []
         self._starts: dict[str, int] = {}
@@ -87,7 +87,7 @@ class Machine:
         try:
             value = function(self, *map(self._value, self.instruction.operands))
         except (TypeError, ValueError, LookupError) as error:  # operands of a number or kind that the model lacks
-            raise NoModel(f"there is no model of `{self._function.lines[self.instruction.line]}`") from error
+            raise NoModel(f"there is no model of `{self.text}`") from error
         if value is not None and self.instruction.result:
             self._assign(self.instruction.result, value)
         self._at += 1
@@ -126,16 +126,23 @@ class Machine:
         self._next[held], self._waiting = self._at, (self._waiting & ~arrived) | held
         self._activate(arrived & ~held)
 
+    def wake(self) -> None:
+        """Have all that wait look again."""
+        self._waiting[:] = False
+
     def wait_for_block(self) -> None:
         self.wait(lambda arrived: ~self.any_in(self.block_size, self.alive & ~arrived))
+
+    @property
+    def text(self) -> str:
+        return self._function.lines[self.instruction.line]
 
     def report(self, threads: Array, message: str) -> None:
         """End the run if any of `threads` is set."""
         if threads.any():
             at = threads.argmax()
             x, y, z = self.block_ids[at].tolist()
-            text = self._function.lines[self.instruction.line]
-            raise SimulationError(f"`{text}`: {message}", block=(x, y, z), thread=int(self.thread[at]))
+            raise SimulationError(f"`{self.text}`: {message}", block=(x, y, z), thread=int(self.thread[at]))
 
     def require_defined(self, value: Value, what: str, threads: Array | None = None) -> None:
         if value.poison is not None:
@@ -187,26 +194,41 @@ class Machine:
 
 
 def execute(
-    text: str, target: Target, grid: Sequence[int], threads: int, arguments: Sequence[Array | int], dynamic_lds: int = 0
+    text: str,
+    target: Target,
+    grid: Sequence[int],
+    threads: int,
+    arguments: Sequence[Array | int],
+    dynamic_lds: int = 0,
+    hidden: Sequence[Callable[[Sequence[int]], bytes]] = (),
 ) -> None:
-    """Run the kernel in `text`. Each argument is a scalar's bits, or a contiguous array that it may write."""
+    """Run the kernel in `text`. Each argument is a scalar's bits, or a contiguous array that it may write.
+
+    Each of `hidden` gives the bytes of a further parameter, from the addresses and the bits of the others. At
+    `FIRST_ADDRESS` lie 128 zeros for each.
+    """
     function = read(text)
-    lds = {name: dynamic_lds if size is None else size for name, size in function.lds.items()}
+    lds, end = {}, 1  # so that a symbol is no better aligned than it says
+    for name, (size, align) in function.lds.items():
+        lds[name] = end + -end % align, dynamic_lds if size is None else size
+        end = sum(lds[name])
     thread_bytes = sum(step.type.nbytes for block in function.blocks.values() for step in block)
-    batch = max(1, _BATCH_BYTES // (max(threads, target.wave_size) * thread_bytes + 2 * sum(lds.values())))
+    batch = max(1, _BATCH_BYTES // (max(threads, target.wave_size) * thread_bytes + 2 * end))
     sizes = (*grid, 1, 1)[:3]
     for first in range(0, math.prod(sizes), batch):
         numbers = np.arange(first, min(first + batch, math.prod(sizes)))
-        machine = Machine(function, target, threads, np.stack(np.unravel_index(numbers, sizes, order="F"), axis=1))
+        machine = Machine(function, target, threads, np.stack(np.unravel_index(numbers, sizes, order="F"), axis=1), end)
         machine.grid = sizes
-        for parameter, argument in zip(function.parameters, arguments, strict=True):
+        machine.memory.add(Region("the module's variables", np.zeros((1, 128 * len(hidden)), np.uint8)))
+        words: list[int] = []
+        for parameter, given in zip(function.parameters, [*arguments, *hidden], strict=True):
+            argument = np.frombuffer(given(words), np.uint8) if callable(given) else given
             if isinstance(argument, np.ndarray):
                 data = argument.reshape(1, argument.size).view(np.uint8)
                 argument = machine.memory.add(Region(parameter.name, data, parameter.promises))
+            words.append(argument)
             machine.registers[parameter.name] = Value(parameter.type, np.full((1, 1), argument, parameter.type.storage))
-        for name, size in lds.items():
-            data = np.zeros((len(numbers), size), np.uint8)
-            address = machine.memory.add(Region(name, data, undefined=np.ones(data.shape, np.bool_)))
-            machine.registers[name] = Value(Type(64), np.full((1, 1), address, np.uint64))
+        for name, place in lds.items():
+            machine.registers[name] = Value(Type(64), np.full((1, 1), machine.memory.add_lds(name, *place), np.uint64))
         with np.errstate(all="ignore"):
             machine.run()

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import ml_dtypes
 import numpy as np
 
 from pyir.ir import Array
 from pyir.testing.llvm.arithmetic import within_range
-from pyir.testing.llvm.instructions import addresses_of, load
+from pyir.testing.llvm.instructions import addresses_of, load, store
 from pyir.testing.llvm.machine import AnyModel, Machine, model
 from pyir.testing.llvm.matrix import multiply_add
-from pyir.testing.llvm.memory import Copy
 from pyir.testing.llvm.values import FLOATS, Type, Value, concatenate, flushed, reinterpret
 
 _WARP = 32
@@ -86,6 +85,15 @@ def _ballot(m: Machine, members: Value, vote: Value) -> Value:
     return m.result((m.votes(m.active & (m.scalars(vote) == 1)) & m.scalars(members))[:, None])
 
 
+@nvvm(r"elect\.sync")
+def _elect(m: Machine, members: Value) -> Value:
+    """The manual promises only the same lane each time. This takes the first."""
+    _meet(m, members)
+    voters = m.votes(m.active) & m.scalars(members)
+    first = np.bitwise_count((voters & -voters) - 1)
+    return m.result(np.stack([first, m.lane == first], axis=1))
+
+
 @nvvm(r"shfl\.sync\.(?P<mode>up|down|bfly|idx)\.[if]32")
 def _shuffle(m: Machine, members: Value, value: Value, b: Value, c: Value, *, mode: str) -> Value:
     _meet(m, members)
@@ -139,19 +147,33 @@ def _mma_of_bytes(m: Machine, *registers: Value, format: str | None) -> Value:
     return multiply_add(m, (concatenate(*fours[:4]), a), (concatenate(*fours[4:]), b), sums)
 
 
-@nvvm(r"ldmatrix\.sync\.aligned\.m8n8\.x(?P<count>[124])(?P<transposes>\.trans)?\.b16(?:\.p3)?")
-def _load_matrices(m: Machine, pointer: Value, *, count: str, transposes: str | None) -> Value:
-    """Eight lanes name the rows of each matrix, and four lanes receive each row."""
+_MATRICES = r"sync\.aligned\.m8n8\.x(?P<count>[124])(?P<transposes>\.trans)?\.b16(?:\.p3)?"
+
+
+def _halves(m: Machine, pointer: Value, count: int, transposes: str | None) -> Iterator[Array]:
+    """The address of each half of each register. Eight lanes name the rows of a matrix, and four lanes hold a row."""
     _meet_whole_warp(m)
-    addresses = addresses_of(m, pointer, m.active & (m.lane < 8 * int(count)))
-    halves = []
-    for matrix, half in np.ndindex(int(count), 2):
+    addresses = addresses_of(m, pointer, m.active & (m.lane < 8 * count))
+    for matrix, half in np.ndindex(count, 2):
         row, column = m.lane // 4, m.lane % 4 * 2 + half
         row, column = (column, row) if transposes else (row, column)
         start = m.of_lane(addresses, 8 * matrix + row)
         m.report(m.active & (start % 16 != 0), "a row is not aligned to 16 bytes")
-        halves.append(load(m, start + 2 * column.astype(np.uint64), Type(16), 2, m.active))
+        yield start + 2 * column.astype(np.uint64)
+
+
+@nvvm(rf"ldmatrix\.{_MATRICES}")
+def _load_matrices(m: Machine, pointer: Value, *, count: str, transposes: str | None) -> Value:
+    halves = [load(m, address, Type(16), 2, m.active) for address in _halves(m, pointer, int(count), transposes)]
     return reinterpret(concatenate(*halves), m.instruction.type)
+
+
+@nvvm(rf"stmatrix\.{_MATRICES}")
+def _store_matrices(m: Machine, pointer: Value, *registers: Value, count: str, transposes: str | None) -> None:
+    halves = reinterpret(concatenate(*registers), Type(16, 2 * int(count)))
+    for i, address in enumerate(_halves(m, pointer, int(count), transposes)):
+        poison = None if halves.poison is None else halves.poison[:, i : i + 1]
+        store(m, address, Value(Type(16), halves.bits[:, i : i + 1], poison), 2, m.active)
 
 
 @nvvm(r"cp\.async\.c[ag]\.shared\.global\.(?P<size>4|8|16)(?:\.s)?")
@@ -165,8 +187,7 @@ def _begin_copy(m: Machine, to: Value, source: Value, source_size: Value | None 
     data, reading = np.zeros((len(counts), whole), np.uint8), m.active & (counts > 0)
     for count in np.unique(counts[reading]).tolist():
         data[:, :count] |= m.memory.read(addresses_of(m, source, reading), count, whole, reading & (counts == count))[0]
-    m.memory.write(addresses_of(m, to), data, whole, m.active, undefined=np.ones(data.shape, np.bool_))
-    m.memory.copies.append(Copy(m.scalars(to), data, m.active, m.memory.closed_groups.copy()))
+    m.memory.begin_copy(addresses_of(m, to), data, whole, m.active)
 
 
 @nvvm(r"cp\.async\.commit\.group")
@@ -176,8 +197,4 @@ def _commit(m: Machine) -> None:
 
 @nvvm(r"cp\.async\.wait\.group")
 def _wait(m: Machine, newest: Value) -> None:
-    for copy in m.memory.copies:
-        landing = m.active & copy.pending & (copy.group < m.memory.closed_groups - newest.immediate)
-        m.memory.write(copy.addresses, copy.data, 1, landing)
-        copy.pending = copy.pending & ~landing
-    m.memory.copies = [copy for copy in m.memory.copies if copy.pending.any()]
+    m.memory.end_copies(m.active, newest.immediate)

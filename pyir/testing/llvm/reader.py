@@ -14,10 +14,12 @@ from pyir.testing.llvm.values import NoModel, Type, Value, concatenate, encode, 
 
 _TYPE = r"<\d+ x [^>]+>|\{[^}]*\}|\bptr addrspace\(\d+\)|\b(?:ptr|i\d+|half|bfloat|float|double|void|label)\b"
 _INSTRUCTION = re.compile(rf"(?:(%\S+) = )?(?:tail )?(\w+)((?: \w+(?:\([^)]*\))?)*?)(?: ((?:{_TYPE}).*))?")
-_CALL = re.compile(rf'({_TYPE}) (?:@([\w.$]+)|asm (?:sideeffect )?("[^"]*", "[^"]*"))\((.*?)\)(?: [a-z].*| #\d+)?')
+_CALL = re.compile(
+    rf'({_TYPE}) (?:@([\w.$]+)|asm (?:sideeffect )?("[^"]*", "[^"]*"))\((.*?)\)(?: [a-z].*| #\d+|, !.*)?'
+)
 _TYPED = re.compile(rf"({_TYPE})(?: (?:noundef )?(.+))?")
 _PUNCTUATION = re.compile(r'"[^"]*"|[,()<>\[\]{}]')
-_ARRAY = re.compile(r"(@\S+) = (\w+) addrspace\(3\) global \[(\d+) x i8\]")
+_ARRAY = re.compile(r"(@\S+) = (\w+) addrspace\(3\) global \[(\d+) x i8\](?: poison)?(?:, align (\d+))?")
 
 Operand = str | Value  # a name or a constant
 
@@ -45,11 +47,11 @@ class Parameter:
 
 @attrs.frozen
 class Function:
-    """`lds` has the size of each LDS symbol, or None where the launch gives it. `blocks` are in running order."""
+    """`lds` has each LDS symbol's size, or None where the launch gives it, and alignment. `blocks` run in order."""
 
     lines: Sequence[str]
     parameters: Sequence[Parameter]
-    lds: Mapping[str, int | None]
+    lds: Mapping[str, tuple[int | None, int]]
     blocks: Mapping[str, Sequence[Instruction]]
 
 
@@ -174,7 +176,10 @@ def read(text: str) -> Function:
         type, words = _typed(item)
         *promises, name = re.findall(r"align \d+|\S+", words)
         parameters.append(Parameter(name, type, promises))
-    lds = {name: None if linkage == "external" else int(size) for name, linkage, size in _ARRAY.findall(text)}
+    lds = {
+        name: (None if linkage == "external" else int(size), int(align or 1))
+        for name, linkage, size, align in _ARRAY.findall(text)
+    }
     blocks: dict[str, list[Instruction]] = {}
     for number in range(start + 1, lines.index("}", start)):
         if lines[number].endswith(":"):
