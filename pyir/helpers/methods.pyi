@@ -1269,11 +1269,39 @@ class _SimOps:
         """
 
 class _TensorOps:
+    def assign(self, argument: Operand, value: Operand, *, group: int | None = ...) -> None:
+        """The caller's array holds `value` once the formula has run. Every op reads what it held before.
+
+        argument: A parameter of the formula
+        value: Of the same type
+        group: The kernel that computes it, as the fuse pass decided
+        """
     def expand_dims(self, x: Operand, *, axes: Sequence[Any], group: int | None = ...) -> Value:
         """The same elements, with new axes of size 1.
 
         x: The tensor
         axes: Where the new axes stand in the result, in rising order
+        group: The kernel that computes it, as the fuse pass decided
+        """
+    def fold(self, *states: Operand, group: int | None = ..., combine: Callable[..., object]) -> Any:
+        """Reduce the last axis, which must not be empty, with a combiner that must be commutative too.
+
+        states: Tensors of one shape, whose elements at one place are a state
+        group: The kernel that computes it, as the fuse pass decided
+        combine: From two states, the earlier first, to one. It must be associative
+        """
+    def gather(self, x: Operand, *indices: Operand, group: int | None = ...) -> Value:
+        """result[i] = x[indices[0][i], indices[1][i], ...].
+
+        x: The tensor
+        indices: Integers for each axis of x, which broadcast. A negative one counts from the end, and one outside is an error. An axis that is only passed through has a tensor.iota
+        group: The kernel that computes it, as the fuse pass decided
+        """
+    def iota(self, *, shape: Sequence[Any], index: Sequence[Any], group: int | None = ...) -> Value:
+        """result[i] = index, as an i64. It counts, and makes a number of a size.
+
+        shape: Of the result
+        index: One expression in i[0], i[1]... and in sizes
         group: The kernel that computes it, as the fuse pass decided
         """
     def map(self, *operands: Operand, op: str, options: Sequence[Any] = ..., group: int | None = ...) -> Value:
@@ -1297,6 +1325,39 @@ class _TensorOps:
         x: Its last size must be a number
         kind: NumPy's name for it
         keepdims: Keep the last axis, with size 1
+        group: The kernel that computes it, as the fuse pass decided
+        """
+    def scan(self, *states: Operand, group: int | None = ..., combine: Callable[..., object]) -> Any:
+        """Along the last axis, each state combined with all before it.
+
+        states: Tensors of one shape, whose elements at one place are a state
+        group: The kernel that computes it, as the fuse pass decided
+        combine: From two states, the earlier first, to one. It must be associative
+        """
+    def scatter(self, x: Operand, value: Operand, *indices: Operand, combine: str = ..., group: int | None = ...) -> Value:
+        """x, but with value[i] put at, or combined into, the element (indices[0][i], indices[1][i], ...).
+
+        x: The tensor
+        value: It broadcasts with the indices
+        indices: Integers for each axis of x, which broadcast. A negative one counts from the end, and one outside is an error. An axis that is only passed through has a tensor.iota
+        combine: With set, any one of the values for a repeated index stays
+        group: The kernel that computes it, as the fuse pass decided
+        """
+    def sort(self, x: Operand, *, descending: bool = ..., count: int | None = ..., group: int | None = ...) -> Any:
+        """The last axis in order, and where each element came from. Equal ones keep their order, and NaN is the largest.
+
+        x: The tensor
+        descending: The largest first
+        count: Keep only so many of each row, which must have them
+        group: The kernel that computes it, as the fuse pass decided
+        """
+    def view(self, x: Operand, other: Operand | None = ..., *, shape: Sequence[Any], index: Sequence[Any], group: int | None = ...) -> Value:
+        """result[i] = x[index]. It reshapes, transposes, slices, broadcasts and pads: x[::2].T is [\"2*i[1]\", \"i[0]\"].
+
+        x: The source
+        other: What lies outside it; with none, no index may
+        shape: Of the result
+        index: For each axis of x, an expression in i[0], i[1]...
         group: The kernel that computes it, as the fuse pass decided
         """
 

@@ -1,4 +1,4 @@
-"""Five ops make every formula. All arithmetic is `tensor.map` of a scalar op, which is defined elsewhere."""
+"""All arithmetic is `tensor.map` of a scalar op, which is defined elsewhere."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 from pyir import registry
 from pyir.ir import BF16, F16, F32, I64, DeduceError, Op, ScalarType, Type
 from pyir.ir.graph import Attributes
-from pyir.ops.tensor.shapes import ShapeError, Size, TensorType, broadcast, known, shape_of, shape_text
+from pyir.ops.tensor.shapes import ShapeError, TensorType, broadcast, known, shape_of, shape_text
 from pyir.registry import REGISTER_OP, Arg, Attr, Constraint, OpDef
 from pyir.targets import Target
 
@@ -78,24 +78,6 @@ def reduce(x: TensorType, *, kind: str, keepdims: bool, group: int | None) -> Te
         raise DeduceError(f"an empty row has no {kind.removeprefix('nan')}")
     is_integer = kind.startswith("arg") or (accumulates and not x.elem.is_float)
     return TensorType(I64 if is_integer else x.elem, x.shape[:-1] + (1,) * keepdims)
-
-
-@define(
-    "tensor.expand_dims",
-    args=[Arg("x", "The tensor", TENSOR)],
-    attrs=[Attr("axes", tuple, description="Where the new axes stand in the result, in rising order"), GROUP],
-    pure=True,
-)
-def expand_dims(x: TensorType, *, axes: tuple[int, ...], group: int | None) -> TensorType:
-    """The same elements, with new axes of size 1."""
-    shape: list[Size] = list(x.shape)
-    previous = -1
-    for axis in axes:
-        if type(axis) is not int or not previous < axis <= len(shape):
-            raise DeduceError(f"axes must rise and lie from 0 to {len(x.shape) + len(axes) - 1}, got {axes}")
-        shape.insert(axis, 1)
-        previous = axis
-    return TensorType(x.elem, shape)
 
 
 @define(

@@ -1,4 +1,4 @@
-"""The tensor type. A size is a number, or a name for one that is known only at run time."""
+"""The tensor type. A size is a number, or the text of an expression in names that are known only at run time."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from typing import ClassVar, TypeAlias
 
 import attrs
 
+from pyir.index.expr import Expr
+from pyir.index.expr_text import parse
 from pyir.ir import F64, DeduceError, ScalarType, Type, UsageError
-from pyir.ir.kernel import is_identifier
 from pyir.ir.types import COMMON_TYPES, whole_number
 
 Size: TypeAlias = int | str
@@ -26,15 +27,34 @@ class ShapeError(DeduceError):
         self.sizes = sizes
 
 
+def as_expr(size: Size, point: tuple[Expr, ...] = ()) -> Expr:
+    """`i[k]` in its text stands for `point[k]`."""
+    try:
+        return parse(size, point) if isinstance(size, str) else Expr.of(size)
+    except ValueError as error:
+        raise DeduceError(str(error)) from None
+
+
+def as_size(expr: Expr | int) -> Size:
+    """Equal expressions give equal sizes."""
+    number = Expr.of(expr).constant
+    return str(expr) if number is None else number
+
+
+def _size(size: Size) -> Size:
+    size = as_size(as_expr(size)) if isinstance(size, str) else size
+    return size if isinstance(size, str) else whole_number(size, "a tensor's size", 0, 2**62)
+
+
 def _shape(sizes: Iterable[Size]) -> Shape:
     if not isinstance(sizes, list | tuple) or len(sizes) > _MAX_RANK:
         raise UsageError(f"a tensor's shape must be a list of at most {_MAX_RANK} sizes, got {sizes!r:.200}")
-    return tuple(size if is_identifier(size) else whole_number(size, "a tensor's size", 0, 2**62) for size in sizes)
+    return tuple(map(_size, sizes))
 
 
 @attrs.frozen(cache_hash=True)
 class TensorType(Type):
-    """A dense array in C order."""
+    """An array. Where its elements lie in memory, if anywhere, is the compiler's choice."""
 
     keyword: ClassVar[str] = "tensor"
     elem: ScalarType = attrs.field()

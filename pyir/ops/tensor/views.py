@@ -1,0 +1,123 @@
+"""Tensors whose elements are another's, found by an index expression, or are such an expression."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Mapping, Sequence
+
+import attrs
+
+from pyir.index.expr import Expr, Like
+from pyir.index.expr_text import point_in
+from pyir.ir import I64, DeduceError, Kernel, Type, Value
+from pyir.ir.interfaces import Interface
+from pyir.ops.tensor.ops import GROUP, TENSOR, TENSOR_OR_SCALAR, define
+from pyir.ops.tensor.shapes import Shape, Size, TensorType, as_expr, as_size, shape_of
+from pyir.registry import SCALAR, Arg, Attr
+
+SHAPE = Attr("shape", tuple, description="Of the result")
+
+
+class IndexMap(Interface):
+    """Each element of the op's result is one of `source`. Such an op is never a copy, and fusion goes through it."""
+
+    def source(self) -> Value:
+        return self.op.operands[0]
+
+    @abc.abstractmethod
+    def index(self, at: Sequence[Expr]) -> Sequence[Like]:
+        """Where in the source the result's element `at` lies."""
+
+    def other(self) -> Value | None:
+        """The scalar that stands for what lies outside the source. With none, no index may lie there."""
+        return None
+
+
+def _point(shape: Shape) -> tuple[Expr, ...]:
+    return tuple(point_in([*map(as_expr, shape)]))
+
+
+@define(
+    "tensor.view",
+    args=[
+        Arg("x", "The source", TENSOR_OR_SCALAR),
+        Arg("other", "What lies outside it; with none, no index may", SCALAR, optional=True, like="x"),
+    ],
+    attrs=[SHAPE, Attr("index", tuple, description="For each axis of x, an expression in i[0], i[1]..."), GROUP],
+    pure=True,
+)
+def view(x: Type, other: Type | None, *, shape: Shape, index: Shape, group: int | None) -> TensorType:
+    """result[i] = x[index]. It reshapes, transposes, slices, broadcasts and pads: x[::2].T is ["2*i[1]", "i[0]"]."""
+    result = TensorType(x.element, shape)
+    if len(index) != len(shape_of(x)) or not all(isinstance(at, int | str) for at in index):
+        raise DeduceError(f"index needs an expression for each of {len(shape_of(x))} axes, got {index}")
+    if other not in (None, x.element):
+        raise DeduceError(f"other must be {x.element}, got {other}")
+    for at in index:
+        as_expr(at, _point(result.shape))
+    return result
+
+
+@view.implements
+class _View(IndexMap):
+    def index(self, at: Sequence[Expr]) -> Sequence[Like]:
+        return [as_expr(own, tuple(at)) for own in self.op.attrs["index"]]
+
+    def other(self) -> Value | None:
+        return self.op.operand("other")
+
+
+@define(
+    "tensor.expand_dims",
+    args=[Arg("x", "The tensor", TENSOR)],
+    attrs=[Attr("axes", tuple, description="Where the new axes stand in the result, in rising order"), GROUP],
+    pure=True,
+)
+def expand_dims(x: TensorType, *, axes: tuple[int, ...], group: int | None) -> TensorType:
+    """The same elements, with new axes of size 1."""
+    shape: list[Size] = list(x.shape)
+    previous = -1
+    for axis in axes:
+        if type(axis) is not int or not previous < axis <= len(shape):
+            raise DeduceError(f"axes must rise and lie from 0 to {len(x.shape) + len(axes) - 1}, got {axes}")
+        shape.insert(axis, 1)
+        previous = axis
+    return TensorType(x.elem, shape)
+
+
+@expand_dims.implements
+class _Expanded(IndexMap):
+    def index(self, at: Sequence[Expr]) -> Sequence[Like]:
+        return [own for axis, own in enumerate(at) if axis not in self.op.attrs["axes"]]
+
+
+@define(
+    "tensor.iota",
+    attrs=[SHAPE, Attr("index", tuple, description="One expression in i[0], i[1]... and in sizes"), GROUP],
+    pure=True,
+)
+def iota(*, shape: Shape, index: Shape, group: int | None) -> TensorType:
+    """result[i] = index, as an i64. It counts, and makes a number of a size."""
+    result = TensorType(I64, shape)
+    if len(index) != 1 or not isinstance(index[0], int | str):
+        raise DeduceError(f"index must hold one expression, got {index}")
+    as_expr(index[0], _point(result.shape))
+    return result
+
+
+def give_sizes(formula: Kernel, sizes: Mapping[str, Size]) -> None:
+    """Put these sizes in the place of their names: in each type, and in the attributes `shape` and `index`."""
+    values = {name: as_expr(size) for name, size in sizes.items()}
+
+    def given(shape: Shape, point: tuple[Expr, ...] = ()) -> Shape:
+        return tuple(as_size(as_expr(size, point).replaced(values)) for size in shape)
+
+    for value in (*formula.body.args, *[result for op in formula.body for result in op.results]):
+        if isinstance(value.type, TensorType):
+            value.type = TensorType(value.type.elem, given(value.type.shape))
+    formula.params = [attrs.evolve(p, type=v.type) for p, v in zip(formula.params, formula.body.args, strict=True)]
+    for op in formula.body:
+        if op.results and isinstance(type := op.results[0].type, TensorType):
+            points = {"shape": (), "index": _point(type.shape)}
+            changed = {name: given(op.attrs[name], point) for name, point in points.items() if name in op.attrs}
+            op.attrs = op.definition.bind_attrs({**op.attrs, **changed}) if changed else op.attrs
