@@ -1,17 +1,21 @@
 """What the benchmarks share: timing, tables, and Triton compiled for an AMD target without a GPU."""
 
+import functools
+import gc
 import os
 import platform
 import re
 import statistics
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 
 import attrs
 
 import pyir
 from pyir.codegen.report import opcodes_in
+
+LOOP_HEADER = ["VGPRs", "scratch", "main loop", "of them matrix", "instructions"]
 
 
 def median_seconds(*functions, repeats=9):
@@ -43,6 +47,10 @@ def machine():
     return f"{name}, {os.cpu_count()} cores, Python {platform.python_version()}"
 
 
+def _matrix_count(opcodes):
+    return sum("mfma" in opcode or "wmma" in opcode for opcode in opcodes)
+
+
 @attrs.frozen
 class Counts:
     """Static counts of one AMD kernel, taken from its assembly in the same way for pyir and for Triton."""
@@ -65,8 +73,46 @@ class Counts:
     def instructions(self):
         return self.opcodes.total()
 
+    @property
+    def main_loop(self):
+        """The opcodes of the loop with the most matrix instructions, those of its branches included."""
+        loops = defaultdict(list)
+        for block in re.split(r"^(?=\.LBB\d+_\d+:|; %bb\.)", self.asm, flags=re.MULTILINE):
+            if header := re.search(r"\A\.L(BB\w+):.*(?:\n\s+;.*)*Loop Header|in Loop: Header=(BB\w+)", block):
+                loops[header[1] or header[2]] += re.findall(r"^\t([a-z]\w+)", block, re.MULTILINE)
+        return max(loops.values(), key=_matrix_count)
+
+    @property
+    def row(self):
+        """The cells under `LOOP_HEADER`."""
+        return self.vgprs, self.scratch, len(self.main_loop), _matrix_count(self.main_loop), self.instructions
+
     def matching(self, pattern):
         return sum(count for opcode, count in self.opcodes.items() if re.match(pattern, opcode))
+
+
+@functools.cache
+def _layout_caches():
+    caches = [each for each in gc.get_objects() if type(each) is type(_layout_caches)]
+    return [cache for cache in caches if cache.__module__.startswith(("pyir.index", "pyir.ops.tile"))]
+
+
+def compile_afresh(kernel, target):
+    """With no layout or swizzle remembered from the last time."""
+    for cache in _layout_caches():
+        cache.cache_clear()
+    return pyir.compile(kernel, target)
+
+
+def beside_peers(title, own, peers, *, repeats=7):
+    """A table of counts and compile times. `own` gives a binary, and each of `peers` assembly."""
+    listings = {"pyir": own().asm} | {name: peer() for name, peer in peers.items()}
+    times = median_seconds(own, *peers.values(), repeats=repeats)
+    rows = [
+        (name, *Counts.of(asm).row, f"{seconds * 1e3:.0f}", seconds / times[0])
+        for (name, asm), seconds in zip(listings.items(), times, strict=True)
+    ]
+    return table([title, *LOOP_HEADER, "compile ms", "times pyir's"], rows)
 
 
 def triton_for_amd(function, signature, constants, *, aligned=(), small=(), target="gfx942", **options):
