@@ -36,16 +36,24 @@ def xor_of(bases: Iterable[int], number: int) -> int:
     return functools.reduce(operator.xor, [base for position, base in enumerate(bases) if (number >> position) & 1], 0)
 
 
-def _spans(vectors: Iterable[int], wanted: int) -> bool:
-    """Whether `wanted` is the xor of some of `vectors`, by Gaussian elimination."""
-    pivots: list[int] = []
+class _Span:
+    """The xors of some vectors, kept in echelon form."""
 
-    def reduced(vector: int) -> int:
-        return functools.reduce(lambda rest, pivot: min(rest, rest ^ pivot), pivots, vector)
+    def __init__(self, vectors: Iterable[int]) -> None:
+        self._pivots: list[int] = []
+        for vector in vectors:
+            self.add(vector)
 
-    for vector in vectors:
-        pivots.append(reduced(vector))
-    return reduced(wanted) == 0
+    def _reduced(self, vector: int) -> int:
+        for pivot in self._pivots:
+            vector = min(vector, vector ^ pivot)
+        return vector
+
+    def add(self, vector: int) -> None:
+        self._pivots.append(self._reduced(vector))
+
+    def __contains__(self, vector: int) -> bool:
+        return not self._reduced(vector)
 
 
 @attrs.frozen
@@ -176,15 +184,14 @@ def conflict_free(shape: Point, nbytes: int, writer: Layout, reader: Layout, ban
         together = banks.together(min(width, layout.run(axis, shape[axis])) * nbytes, reads=reads)
         return [*bits_below(cell), *[xor_of(lanes, lane) for lane in together]]
 
-    sides, collisions = (differences(reader, True), differences(writer, False)), list[int]()
+    sides = _Span(differences(reader, True)), _Span(differences(writer, False))
     bases = {pair: 1 << i for i, pair in enumerate(box)}
     for pair in outer:
         bit = number[along(*pair, rank)]
-        clashes = {
-            base: [_spans(side + collisions, bit | base) for side in sides] for base in range(0, 1 << len(box), cell)
-        }
+        clashes = {base: [(bit | base) in side for side in sides] for base in range(0, 1 << len(box), cell)}
         bases[pair] = min(clashes, key=clashes.__getitem__)
-        collisions.append(bit | bases[pair])
+        for side in sides:
+            side.add(bit | bases[pair])
     return Swizzle(
         shape,
         tuple(1 << sum(own == i for own, _ in box) for i in range(rank)),

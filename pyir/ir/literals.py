@@ -9,7 +9,7 @@ import json
 import struct
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -31,6 +31,8 @@ class Token:
 _ATOMS = (bool, int, float, str)
 _PLAIN = (*_ATOMS, tuple, Token)
 _FIELD_KINDS: dict[type[Any], dict[str, Any]] = {}
+_OWN_KEYS = (int, str, Token)
+_ONLY_INTS = frozenset({int})
 _UNIONS = (typing.Union, types.UnionType)
 
 
@@ -43,6 +45,11 @@ def is_record(kind: object) -> bool:
     if attrs.has(kind):
         return kind.__hash__ not in (None, object.__hash__)
     return issubclass(kind, tuple) and hasattr(kind, "_fields")
+
+
+def are_ints(items: Iterable[object]) -> bool:
+    """Whether all are plain ints, as in a shape. They need no check one by one, and are a key as they stand."""
+    return _ONLY_INTS.issuperset(map(type, items))
 
 
 def is_kind(kind: Any) -> bool:
@@ -139,6 +146,8 @@ def _sequence(value: Any, kind: Any, what: str, depth: int) -> tuple[Any, ...]:
         raise _wrong_kind(value, kind, what)
     kinds = typing.get_args(kind) or (Any, Ellipsis)
     if kinds[-1] is Ellipsis:
+        if kinds[0] in (int, Any) and are_ints(value):
+            return tuple(value)
         kinds = kinds[:1] * len(value)
     if len(kinds) != len(value):
         raise _wrong_kind(value, kind, what)
@@ -203,7 +212,7 @@ def exact_key(value: Any) -> Any:
     """A key that tells apart what Python's equality would not: 0.0 from -0.0, and 1 from 1.0 in a tuple."""
     if isinstance(value, float):
         return struct.pack("d", value)
-    if value is None or isinstance(value, int | str | Token):
+    if value is None or isinstance(value, _OWN_KEYS) or (type(value) is tuple and are_ints(value)):
         return value
     items = value if isinstance(value, tuple) else fields_of(value).values() if is_record(type(value)) else None
     return value if items is None else tuple([(type(item), exact_key(item)) for item in items])

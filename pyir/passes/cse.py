@@ -20,6 +20,10 @@ def _reach(definition: Any) -> int:
     return _SAME_LANES if definition.effects.convergent else _ANYWHERE
 
 
+def merges_anywhere(definition: Any) -> bool:
+    return _reach(definition) == _ANYWHERE
+
+
 class _Merger:
     def __init__(self) -> None:
         self.kinds: dict[Any, tuple[int, bool]] = {}

@@ -17,6 +17,7 @@ from pyir.ir.effects import Effects, Trait, Uniformity
 from pyir.ir.errors import DeduceError, Error, RegistrationError, unknown_name
 from pyir.ir.graph import Attributes, Op, Region, with_gaps
 from pyir.ir.interfaces import Interface
+from pyir.ir.literals import are_ints
 from pyir.ir.location import raised_at
 from pyir.ir.records import Type
 from pyir.registry.implementations import checked_interfaces
@@ -206,7 +207,7 @@ class OpDef:
     def bind_attrs(self, given: Mapping[str, Any]) -> Attributes:
         if not given and self.default_attrs is not None:
             return self.default_attrs
-        if not all(isinstance(value, _SAFE_AS_KEYS) for value in given.values()):
+        if not all(map(_is_safe_as_key, given.values())):
             return self._bind_attrs(given)
         key = tuple([(name, value.__class__, value) for name, value in given.items()])
         if key not in self._bound:
@@ -251,6 +252,10 @@ class OpDef:
                 raise DeduceError(f"operand {arg.name} is missing")
             if type is not None and arg.constraint and not arg.constraint.accepts(type):
                 raise DeduceError(f"operand {arg.name} must be {arg.constraint}, got {type}")
+
+
+def _is_safe_as_key(value: object) -> bool:
+    return isinstance(value, _SAFE_AS_KEYS) or (type(value) is tuple and are_ints(value))
 
 
 @contextlib.contextmanager

@@ -27,6 +27,10 @@ def result_type(b: IRBuilder) -> TileType:
     return result_types(b)[0]
 
 
+def _shifted(bits: Value, left: int) -> Value:
+    return bits << left if left > 0 else bits >> -left if left else bits
+
+
 def thread_xor(b: IRBuilder, bases: Sequence[int]) -> Value:
     """The xor of the bases that the set bits of the thread's number choose."""
     return bits_xor(b, b.thread_id_x(), bases)
@@ -39,7 +43,7 @@ def bits_xor(b: IRBuilder, number: Value, bases: Sequence[int]) -> Value:
         for destination in range(base.bit_length()):
             if (base >> destination) & 1:
                 masks[destination - position] = masks.get(destination - position, 0) | (1 << position)
-    fields = [(number & mask) << shift if shift >= 0 else (number & mask) >> -shift for shift, mask in masks.items()]
+    fields = [_shifted(number & mask, shift) for shift, mask in masks.items()]
     return functools.reduce(operator.xor, fields) if fields else b.const(0, I32)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from pyir.index.layout import Layout, Point
@@ -60,7 +61,7 @@ class TileType(Type):
         return self.known_layout.runs(self.shape, _LONGEST_RUN)
 
     def with_layout(self, layout: Layout | None) -> TileType:
-        return self if layout == self.layout else TileType(self.elem, self.shape, layout)
+        return self if layout == self.layout else _laid_out(self.elem, self.shape, layout)
 
     def parts(self, target: Target) -> tuple[Type, ...]:
         return (run_of(self.elem, len(self.runs[0])),) * len(self.runs)
@@ -68,6 +69,8 @@ class TileType(Type):
     def __str__(self) -> str:
         return Type.__str__(self) if self.layout else f"tile<{self.elem}, {list(self.shape)}>"
 
+
+_laid_out = functools.lru_cache(maxsize=1024)(TileType)  # so that a layout is checked once
 
 TILE = Constraint("a tile", lambda type: isinstance(type, TileType))
 TILE_OR_SCALAR = Constraint("a tile or a scalar", lambda type: isinstance(type, TileType | ScalarType))

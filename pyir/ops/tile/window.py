@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
+import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 
 from pyir.index.layout import Point
-from pyir.ir import I32, I64, U32, U64, Type, Value
+from pyir.ir import I32, I64, U32, U64, ScalarType, Value
 from pyir.ops.tile.registers import Registers
 from pyir.ops.tile.thread import Limits, Share, all_of, branch
 from pyir.ops.tile.types import TileType
@@ -45,6 +47,16 @@ def is_below(b: IRBuilder, index: Value, size: Value) -> Value:
     return below
 
 
+def _number(count: Value | int) -> int | None:
+    if isinstance(count, int):
+        return count
+    return None if count.constant is None else int(count.constant.value)
+
+
+def _wrapped(number: int, type: ScalarType) -> int:
+    return number % (1 << type.bits)
+
+
 Edge: TypeAlias = tuple[int, int, int]
 """An axis of the array, a distance from the origin along it, and its granule."""
 Runs: TypeAlias = dict[Point, list[Point]]
@@ -61,20 +73,32 @@ class Window:
         self.origin = [b.cast(at, I64) if size.type is I64 else at for at, size in zip(origin, self.sizes, strict=True)]
         self.known = known or Known(0, 1, (1,) * len(strides))
         self.leading = len(strides) - type.rank  # the array's axes that the tile lacks
-        self.base = self._sum(origin, strides, I64)
+        self.base = self._sum(self._terms(origin, strides, I64), I64)
         self._strides, self._offset_type = strides[self.leading :], I32 if self.known.is_near else I64
-        self._own = self._sum(self.share.offsets, self._strides, self._offset_type)
+        self._own = self._sum(self._terms(self.share.offsets, self._strides, self._offset_type), self._offset_type)
 
-    def _sum(self, counts: Sequence[Value | int], strides: Sequence[Value], type: Type) -> Value:
-        b = self.b
-        return sum((b.cast(x, type) * b.cast(y, type) for x, y in zip(counts, strides, strict=True)), b.const(0, type))
+    def _terms(self, counts: Sequence[Value | int], strides: Sequence[Value], type: ScalarType) -> list[Value]:
+        """The products, with the constant ones last and as one. Most are constants, which `fold` need not see."""
+        b, terms, constant = self.b, [], 0
+        for pair in zip(counts, strides, strict=True):
+            scale = math.prod(number for number in map(_number, pair) if number is not None)
+            factors = [x for x in pair if isinstance(x, Value) and x.constant is None]
+            if scale and factors:
+                product = functools.reduce(operator.mul, [b.cast(factor, type) for factor in factors])
+                terms.append(product if scale == 1 else product * _wrapped(scale, type))
+            else:
+                constant += scale
+        return [*terms, b.const(_wrapped(constant, type), type)] if constant else terms
+
+    def _sum(self, terms: Sequence[Value], type: ScalarType) -> Value:
+        return functools.reduce(operator.add, terms) if terms else self.b.const(0, type)
 
     def offset(self, register: Point) -> Value:
         """From `base`."""
-        return self._own + self._sum(register, self._strides, self._offset_type)
+        return self._sum([self._own, *self._terms(register, self._strides, self._offset_type)], self._offset_type)
 
     def index(self, register: Point) -> Value:
-        return self.base + self.b.cast(self._own, I64) + self._sum(register, self._strides, I64)
+        return self._sum([self.base, self.b.cast(self._own, I64), *self._terms(register, self._strides, I64)], I64)
 
     def _varies(self, axis: int, granule: int) -> bool:
         """Whether threads may differ. Elements of one granule are all inside the array or all outside."""
@@ -85,8 +109,9 @@ class Window:
         b, (axis, start, granule) = self.b, edge
         origin, size = self.origin[axis], self.sizes[axis]
         if self._varies(axis, granule):
-            origin += b.cast(self.share.offsets[axis - self.leading] & -granule, origin.type)
-        return is_below(b, origin + start, size if given is None else b.select(given, size, 0))
+            offset = self.share.offsets[axis - self.leading]
+            origin += b.cast(offset & -granule if granule > 1 else offset, origin.type)
+        return is_below(b, origin + start if start else origin, size if given is None else b.select(given, size, 0))
 
     def _by_mask(self, access: Access, width: int, granules: Sequence[int | None]) -> list[Value]:
         """Runs that share a mask are accessed together."""

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, Self
 
 from pyir.helpers import IRBuilder
 from pyir.helpers.operators import OPERATORS, apply_operator
-from pyir.ir import Constant, DeduceError, Op, Region, Trait, Type, UsageError, Value
+from pyir.ir import Constant, DataType, DeduceError, Op, Region, ScalarType, Trait, Type, UsageError, Value
 from pyir.ir.dominance import is_available
 from pyir.ir.errors import UndeclaredEffectError
 from pyir.ir.interfaces.control import format_types
 from pyir.ir.records import is_composite, part_types
 from pyir.ir.variables import is_variable
 from pyir.ops import parts
+from pyir.passes.cse import merges_anywhere
 from pyir.passes.parts.variables import changed_by, touches_variables
 from pyir.passes.rewrite import ops_between
 from pyir.registry import OpDef
 from pyir.registry.numbers import implied_type
+
+_EXACT_AS_KEYS = frozenset({Value, int, str, ScalarType})  # unlike floats and bools, no two of these are equal
 
 
 def _operator(name: str) -> Callable[..., Any]:
@@ -56,6 +59,7 @@ class ExpansionBuilder(IRBuilder):
         super()._open()
         self.content, self.borrowed = {}, set()
         self._constants: dict[Constant, Value] = {}
+        self._computed: dict[Hashable, Value] = {}
 
     def begin(self, op: Op) -> Self:
         self.expanded, self._previous = op, op.prev
@@ -162,7 +166,20 @@ class ExpansionBuilder(IRBuilder):
                 return self.shown(results) if results.type.has_parts else results
             return results and tuple(map(self.shown, results))
 
-        return method
+        def once(*operands: Any, **named: Any) -> Any:
+            """Like constants, the same arithmetic is built once, such as that on the thread's number."""
+            given = (*operands, *named.values())
+            if not _EXACT_AS_KEYS.issuperset(map(type, given)):
+                return method(*operands, **named)
+            earlier = self._computed.get(key := (definition, *named, *given))
+            if earlier is not None and is_available(earlier, self.region, self.before):
+                return earlier
+            result = method(*operands, **named)
+            if result.__class__ is Value and isinstance(result.type, DataType):
+                self._computed[key] = result
+            return result
+
+        return once if merges_anywhere(definition) and Trait.ALLOCATES not in definition.traits else method
 
     def as_function(self, name: str, region: Region) -> Callable[..., Any]:
         """A function that writes a copy of `region` where the builder stands, and gives what that yields."""
