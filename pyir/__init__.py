@@ -9,7 +9,7 @@ from pyir.frontend.jit import jit
 from pyir.frontend.kernel.autotune import TuningWarning, autotune
 from pyir.frontend.kernel.builder import builder
 from pyir.frontend.kernel.function import kernel
-from pyir.frontend.rocke import adopt_rocke
+from pyir.frontend.rocke.adoption import adopt_rocke
 from pyir.helpers import IRBuilder
 from pyir.helpers.functions import function
 from pyir.index import Interval

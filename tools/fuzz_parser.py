@@ -15,10 +15,12 @@ from typing import NamedTuple
 
 import atheris
 
-with atheris.instrument_imports(include=["pyir.text", "pyir.ir", "pyir.registry", "pyir.passes.verifier"]):
+with atheris.instrument_imports(
+    include=["pyir.text", "pyir.frontend.rocke", "pyir.ir", "pyir.registry", "pyir.passes.verifier"]
+):
     import pyir
+    from pyir.frontend.rocke.reader import OPS as ROCKE_OPS
     from pyir.ir.literals import format_literal
-    from pyir.text.ckdsl.reader import OPS as ROCKE_OPS
     from pyir.text.files import decode
 
 

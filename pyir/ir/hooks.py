@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 class Hooks:
     operator: Callable[..., Any]  # (Python's name for the operator, *operands) -> Value
     print_kernel: Callable[[Kernel | Module], str]
+    read_rocke_text: Callable[[Sequence[str], str], Kernel]  # (lines, file); it names ops, which text/ may not
     definition: Callable[[str], Any]  # an op's registry entry, by name
     load_plugins: Callable[[], None]
     is_malformed: Callable[[Kernel], bool]

@@ -31,6 +31,7 @@ from pyir.ir import (
 )
 from pyir.ir.errors import suggestion
 from pyir.ir.graph import Attributes
+from pyir.ir.hooks import hooks
 from pyir.ir.interfaces import Yield
 from pyir.ir.kernel import bulk_allocation
 from pyir.ir.limits import MAX_NESTING, MAX_TEXT_BYTES
@@ -429,11 +430,7 @@ def parse_module(text: str, file: str = "<text>") -> Module:
     load_plugins()
     lines = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").split("\n")
     with bulk_allocation():
-        if not _ROCKE_FORM.match(text):
-            return _Parser(lines, file).parse()
-        from pyir.text.ckdsl.reader import read_kernel  # most programs never load it
-
-        return Module(read_kernel(lines, file))
+        return Module(hooks.read_rocke_text(lines, file)) if _ROCKE_FORM.match(text) else _Parser(lines, file).parse()
 
 
 def parse(text: str, file: str = "<text>") -> Kernel:

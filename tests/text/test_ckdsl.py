@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import pyir
+from pyir.frontend.rocke.reader import OPS
 from pyir.ir.limits import MAX_NESTING
-from pyir.text.ckdsl.reader import OPS
 
 HERE = Path(__file__).parent
 CENTRE, EVERY_OP = ((HERE / name).read_text() for name in ("centre.ckir", "every_op.ckir"))

@@ -12,12 +12,12 @@ from typing import Any
 
 import attrs
 
+from pyir.frontend.rocke import calls
+from pyir.frontend.rocke.syntax import Item, KernelItem, OpItem, ParamItem, RegionItem, Token, read_tree
+from pyir.frontend.rocke.types import read_type
 from pyir.helpers import IRBuilder
 from pyir.ir import Diagnostic, Error, Kernel, ParseError, Type, UsageError, Value
 from pyir.ir.errors import suggestion
-from pyir.text.ckdsl import calls
-from pyir.text.ckdsl.syntax import Item, KernelItem, OpItem, ParamItem, RegionItem, Token, read_tree
-from pyir.text.ckdsl.types import read_type
 from pyir.text.printer import PARAM_FLAGS
 
 _REGIONS = {"scf.for": ["body"], "scf.if": ["then"], "scf.if_else": ["then", "else"]}

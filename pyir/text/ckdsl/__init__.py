@@ -1,1 +1,0 @@
-"""Reads rocke's text form, `ckdsl.ir v1`."""
