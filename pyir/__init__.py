@@ -2,6 +2,7 @@
 
 import pyir.compat.epilogues as _released_epilogues  # noqa: F401
 import pyir.compat.names as _released_names  # noqa: F401
+import pyir.compat.product as _released_product  # noqa: F401
 import pyir.compat.traits as _released_traits  # noqa: F401
 from pyir import helpers, kernels, passes, registry, tensor, tile
 from pyir.codegen import Binary, Report, compile, compile_many
@@ -11,6 +12,7 @@ from pyir.frontend.kernel.builder import builder
 from pyir.frontend.kernel.function import kernel
 from pyir.frontend.rocke.adoption import adopt_rocke
 from pyir.helpers import IRBuilder
+from pyir.helpers import gemm as _gemm  # noqa: F401  (it shows a kernel of the library, which helpers lie under)
 from pyir.helpers.functions import function
 from pyir.index import Interval
 from pyir.ir import (

@@ -34,7 +34,7 @@ class Device:
     def optimise_array_calls(self, monkeypatch):
         """Make jit and `gemm` simulate their kernels after `pipeline`. They take no such option, unlike `launch`."""
         for name, module in list(sys.modules.items()):
-            if name.startswith("pyir.frontend.") and vars(module).get("launch") is pyir.launch:
+            if name.startswith(("pyir.frontend.", "pyir.kernels.")) and vars(module).get("launch") is pyir.launch:
                 monkeypatch.setattr(module, "launch", functools.partial(pyir.launch, pipeline=self.pipeline))
 
     def launch(self, kernel, grid, args, **options):

@@ -38,8 +38,8 @@ class Call:
 
         self._formula = formula
         self._last: tuple[list[tuple[int, Any]], list[int]] | None = None
-        stages = formula.stages(place.target, place.lds_bytes)
-        made = [value for stage in stages for value in stage.group.outputs]
+        stages = formula.stages(place.target, sizes, fast_math)
+        made = [value for stage in stages for value in stage.made]
         counts = list(dict.fromkeys(x for stage in stages for x in stage.arguments if not isinstance(x, Value)))
         numbers = {source: i for i, source in enumerate([*formula.arrays, *made, *formula.scalars, *counts])}
         self._routine = Routine(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -20,7 +20,7 @@ from pyir.ir.constant import NUMBER_CLASSES
 from pyir.ops import tensor
 from pyir.ops.tensor import shape_of
 from pyir.passes import Pipeline
-from pyir.passes.tensor.lower import stages_of
+from pyir.passes.tensor.lower import choices_for, stages_of
 from pyir.targets import Target
 
 _TIDY = "fold,cse,dce"
@@ -45,7 +45,7 @@ class Formula:
     scalars: list[Value]
     replay: Replay
     wrap: Callable[[list[Any]], Any]
-    _stages: dict[tuple[Target, int | None], list[Stage]] = attrs.Factory(dict)
+    _stages: dict[Hashable, list[Stage]] = attrs.Factory(dict)
 
     def sizes_for(self, arguments: Sequence[Any]) -> dict[str, int] | None:
         """The graph's named sizes for arguments of the traced dtypes and ranks; None if it does not hold for them."""
@@ -56,13 +56,14 @@ class Formula:
                     return None
         return None if self.replay(arguments) is None else sizes
 
-    def stages(self, target: Target, lds_bytes: int | None = None) -> list[Stage]:
-        if (target, lds_bytes) not in self._stages:
-            stages = stages_of(self.graph, target, lds_bytes=lds_bytes)
+    def stages(self, target: Target, sizes: Mapping[str, int], fast_math: bool) -> list[Stage]:
+        choices = choices_for(self.graph, target, sizes, fast_math)
+        if (key := (target, *choices.values())) not in self._stages:
+            stages = stages_of(self.graph, target, choices)
             for stage in stages:
                 Pipeline(_TIDY).run(stage.kernel, target)
-            self._stages[target, lds_bytes] = stages
-        return self._stages[target, lds_bytes]
+            self._stages[key] = stages
+        return self._stages[key]
 
 
 @attrs.frozen

@@ -104,7 +104,7 @@ class JitFunction:
         graph = found.formula.graph
         inputs = [arguments[position] for position in found.formula.arrays.values()]
         place = Place.of(inputs, device, None) if target is None else Place(None, None, get_target(target))
-        stages = found.formula.stages(place.target, place.lds_bytes)
+        stages = found.formula.stages(place.target, found.sizes, self._fast_math)
         kernels = [stage.kernel for stage in stages]
         return Lowered(graph.clone(), kernels, place.target, graph, stages, found.sizes, self._fast_math, doubt)
 

@@ -49,6 +49,11 @@ class Lowered:
     def compile(self) -> list[Binary]:
         return [compile(kernel, self.target, fast_math=self._fast_math) for kernel in self.kernels]
 
+    @property
+    def _groups(self) -> list[Group]:
+        """A product that is split has two kernels."""
+        return list(dict.fromkeys(stage.group for stage in self._stages))
+
     def _bytes(self, groups: Iterable[Group]) -> int:
         types = [value.type for group in groups for value in (*group.inputs, *group.outputs)]
         tensors = [type for type in types if isinstance(type, TensorType)]
@@ -57,16 +62,16 @@ class Lowered:
     @property
     def bytes_moved(self) -> int:
         """For these shapes, with each kernel reading each input once and writing each output once."""
-        return self._bytes(stage.group for stage in self._stages)
+        return self._bytes(self._groups)
 
     @property
     def bytes_unfused(self) -> int:
         """The same with a kernel for each op."""
-        return self._bytes(Group.of([op]) for stage in self._stages for op in stage.group.ops)
+        return self._bytes(Group.of([op]) for group in self._groups for op in group.ops)
 
     def explain(self) -> str:
         """What fused, what did not and why, the bytes moved before and after, and why calls trace if they all do."""
-        ops = sum(len(stage.group.ops) for stage in self._stages)
+        ops = sum(len(group.ops) for group in self._groups)
         lines = [f"{self.graph.name} on {self.target}: {ops} ops fused into {_kernels(len(self._stages))}"]
         for number, stage in enumerate(self._stages):
             counts = Counter(map(_label, stage.group.ops))

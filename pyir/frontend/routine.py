@@ -11,6 +11,7 @@ import attrs
 
 from pyir.codegen import Binary
 from pyir.frontend import arrays
+from pyir.frontend.kernel.elements import spanned
 from pyir.ir import Constant, Kernel, ScalarType
 from pyir.runtime import tensors
 from pyir.runtime.arguments import Grid, gpu_of
@@ -24,7 +25,7 @@ Layout = tuple[tuple[int, ...], ScalarType]
 
 @attrs.frozen
 class Place:
-    """Where a call runs. No `gpu` means the simulator."""
+    """Where a call runs. No `gpu` means the simulator. The target has no more LDS than the GPU."""
 
     device: str | None
     gpu: Device | None
@@ -34,21 +35,28 @@ class Place:
     def of(given: Sequence[Any], device: str | None, target: str | Target | None) -> Place:
         tensors.require_eager(given)
         found, _ = choose_device(device, given)
-        return Place(device, found, choose_target(found, target))
-
-    @property
-    def lds_bytes(self) -> int | None:
-        """What a block may use, where that is less than the target says."""
-        return self.gpu.lds_bytes if self.gpu and self.gpu.lds_bytes < self.target.lds_bytes else None
+        chosen = choose_target(found, target)
+        if found is not None and found.lds_bytes < chosen.lds_bytes:
+            chosen = attrs.evolve(chosen, lds_bytes=found.lds_bytes)
+        return Place(device, found, chosen)
 
 
 @attrs.frozen
 class Input:
-    """An array that the kernels only read: its name to the user, and its position among a call's arguments."""
+    """An array that the kernels only read: its name to the user, and its position among a call's arguments.
+
+    With a `span` they read it by its own strides, which reach so many elements. Without, it is made dense.
+    """
 
     name: str
     position: int
     layout: Layout
+    span: int | None = None
+
+    def prepared(self, arguments: Sequence[Any]) -> Any:
+        """As a launch takes it."""
+        array = arguments[self.position]
+        return arrays.as_input(array if self.span is None else spanned(array, self.span), self.name)
 
 
 @attrs.frozen
@@ -80,13 +88,14 @@ class Routine:
     ) -> None:
         self._place, self._made, self._fast_math = place, made, fast_math
         self._scalars, self._counts = scalars, counts
-        self._inputs = [(input.position, input.name) for input in inputs]
+        self._inputs = [(input.position, input.name, input.span, input) for input in inputs]
         self._steps = [step for step in steps if all(step.grid)]
         self._is_resident = bool(given) and all(map(gpu_of, given))
         if self._is_resident:
             assert place.gpu is not None
             self._ordinal = place.gpu.ordinal
-            self._allocations = [_allocation(layout, [input.layout for input in inputs]) for layout in made]
+            dense = [None if input.span else input.layout for input in inputs]
+            self._allocations = [_allocation(layout, dense) for layout in made]
             self._queues = [
                 (self._launcher(step.kernel, place.gpu).queue, step.grid, _picker(step.operands))
                 for step in self._steps
@@ -97,17 +106,20 @@ class Routine:
         return launcher_of(binary, gpu)
 
     def run(self, arguments: Sequence[Any], scalars: Sequence[int] = ()) -> list[Any]:
-        """The arrays made. The caller vouches that `arguments` have the dtypes, shapes and place of those given."""
+        """The arrays made. The caller vouches that `arguments` have the dtypes, shapes and place of those given.
+
+        An input with a span has the same strides too.
+        """
         tensors.require_eager(arguments)
         if not self._is_resident:
             return self._run_with_host_arrays(arguments, scalars)
         # Here all that `launch` would check is known, or made so, and its launcher takes the addresses.
         inputs, made, words = [], [], []
-        for position, name in self._inputs:
+        for position, name, span, input in self._inputs:
             tensor = arguments[position]
             address = tensors.address_of(tensor, name)
-            if address % arrays.ALIGN or not tensor.is_contiguous() or tensor.is_neg():
-                tensor = arrays.dense(tensor)
+            if address % arrays.ALIGN or not (span or tensor.is_contiguous()) or tensor.is_neg():
+                tensor = input.prepared(arguments)
                 address = tensor.data_ptr()
             inputs.append(tensor)
             words.append(address)
@@ -122,7 +134,7 @@ class Routine:
         return made
 
     def _run_with_host_arrays(self, arguments: Sequence[Any], scalars: Sequence[int]) -> list[Any]:
-        inputs = [arrays.as_input(arguments[position], name) for position, name in self._inputs]
+        inputs = [input.prepared(arguments) for *_, input in self._inputs]
         made = [arrays.empty(shape, element, arrays.model_of(inputs)) for shape, element in self._made]
         numbers = [Constant(type, bits).array()[0, 0] for type, bits in zip(self._scalars, scalars, strict=True)]
         known = [*map(arrays.as_stored, [*inputs, *made]), *numbers, *self._counts]
@@ -130,7 +142,8 @@ class Routine:
         for step in self._steps:
             # Every loop here is bounded by an array's size, so the simulator needs no limit.
             args = [known[operand] for operand in step.operands]
-            launch(step.kernel, step.grid, args, device, target, fast_math=self._fast_math, max_steps=sys.maxsize)
+            fast_math = self._fast_math and not isinstance(step.kernel, Binary)
+            launch(step.kernel, step.grid, args, device, target, fast_math=fast_math, max_steps=sys.maxsize)
         return made
 
 
@@ -139,7 +152,7 @@ def _picker(operands: Sequence[int]) -> Callable[[list[int]], Sequence[int]]:
     return operator.itemgetter(first, *others) if others else lambda words: [words[first]]
 
 
-def _allocation(layout: Layout, inputs: list[Layout]) -> tuple[Callable[[Any], Any], int]:
+def _allocation(layout: Layout, inputs: list[Layout | None]) -> tuple[Callable[[Any], Any], int]:
     """torch's cheapest way to make such a tensor: a function, and which input to give it as a model."""
     if layout in inputs:
         return sys.modules["torch"].empty_like, inputs.index(layout)

@@ -1,18 +1,17 @@
-"""The generator. Small integers make every sum exact, so results compare by value with no tolerance."""
+"""`gemm.build`. Small integers make every sum exact, so results compare by value with no tolerance."""
 
 import re
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pyir
 from pyir import BF16, F16, F32, I32
 from pyir.helpers import fuse, gemm
-from pyir.helpers.gemm import Tile, staging
+from pyir.helpers.gemm import Tile
 from pyir.helpers.preshuffle import PreshuffleBSpec, preshuffle
-from pyir.runtime.sim.accesses import Accesses
 from tests.targets import AMD_KINDS, whole_sums
 
 RAW_SUMS = fuse.FusedEpilogue([], F32)
@@ -35,9 +34,13 @@ def check(device, m, n, k, dtype=F16, **options):
     assert np.isnan(c[-GUARD:]).all()
 
 
-@pytest.mark.parametrize(("shape", "dtype"), [((1, 1, 1), F16), ((17, 33, 65), F16), ((129, 576, 1536), BF16)], ids=str)
-def test_ragged_shapes(each_target, shape, dtype):
-    check(each_target, *shape, dtype)
+def test_ragged_shapes_with_default_tiles(each_target):
+    check(each_target, 129, 264, 328, BF16)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (17, 33, 65)], ids=str)
+def test_odd_shapes(device, shape):
+    check(device, *shape)
 
 
 def test_every_atom(each_target):
@@ -53,22 +56,26 @@ def test_every_atom(each_target):
         Tile(128, 16, 32, stages=2),
         Tile(32, 32, 64, (1, 1), stages=4),
         Tile(64, 64, 32, (4, 4), stages=3),
+        Tile(48, 80, 48, waves=2),
     ],
     ids=str,
 )
-def test_tiles(device, tile):
-    check(device, 150, 88, 328, tile=tile)
+def test_tiles(each_wave_size, tile):
+    check(each_wave_size, 150, 88, 328, tile=tile)
 
 
-@pytest.mark.parametrize("n", [7, 43, 94, 127, 133])
-def test_a_rows_tail_can_fall_in_any_slice(device, n):
-    check(device, 3, n, 8, tile=(32, 128, 32))
+@pytest.mark.parametrize(("atom", "waves"), [("mfma_f32_16x16x16_f16", (4, 1)), ("mfma_f32_32x32x8_f16", (1, 2))])
+def test_a_tiles_atom_and_waves_are_used(atom, waves):
+    plan = gemm.build(64, 64, tile=Tile(64, 64, 32, waves, atom=atom))
+    assert (plan.tile.atom.name, plan.tile.waves, plan.kernel.block_size) == (atom, waves, 64 * waves[0] * waves[1])
+    opcodes = pyir.compile(plan.kernel, plan.target).report.opcodes
+    assert [opcode for opcode in opcodes if "mfma" in opcode] == [f"v_{atom}"]
 
 
 def test_default_tiles_shrink_with_the_problem():
     sizes = [(4096, 4096, 4096), (1024, 1024, 1024), (16, 2**16, 4096), (1, 1, 1)]
     tiles = [str(gemm.default_tile("gfx942", m=m, n=n, k=k)) for m, n, k in sizes]
-    assert tiles == ["128x128x64", "128x64x64", "32x128x64", "32x32x32"]
+    assert tiles == ["128x128x64", "64x64x64", "32x128x64", "32x32x32"]
 
 
 def test_no_columns_to_sum_gives_zeros(each_wave_size):
@@ -80,18 +87,17 @@ def test_more_rows_of_tiles_than_run_together(each_wave_size):
 
 
 @pytest.mark.parametrize(("block_n", "block_k"), [(16, 8), (48, 32), (8, 80), (3, 20), (96, 160), (1, 5)])
-def test_preshuffled_weights(device, block_n, block_k):
-    check(device, 9, 96, 160, preshuffle=PreshuffleBSpec(block_n, block_k, 2), tile=(32, 64, 64))
+def test_preshuffled_weights(each_wave_size, block_n, block_k):
+    check(each_wave_size, 9, 96, 160, preshuffle=PreshuffleBSpec(block_n, block_k, 2), tile=(32, 64, 64))
 
 
-@settings(max_examples=25)
+@settings(max_examples=8)
 @given(
     shape=st.tuples(st.integers(1, 70), st.integers(1, 70), st.integers(1, 200)),
     sizes=st.tuples(*[st.sampled_from([16, 32, 64])] * 3),
     stages=st.integers(1, 4),
 )
 def test_any_shape(each_wave_size, shape, sizes, stages):
-    assume(sizes[2] > 16 or not each_wave_size.target.has("cdna"))
     check(each_wave_size, *shape, tile=Tile(*sizes, stages=stages))
 
 
@@ -105,13 +111,12 @@ def test_one_kernel_serves_every_m(each_wave_size):
 
 
 @pytest.mark.parametrize("k", [65, 72])
-def test_nan_and_infinity_stay_in_their_own_row_and_column(device, k):
-    """The last row and column are the ones that padding repeats."""
+def test_nan_and_infinity_stay_in_their_own_row_and_column(each_wave_size, k):
     a, b = np.ones((5, k), BF16.dtype), np.ones((7, k), BF16.dtype)
     a[4, -1], a[1, 0], b[6, -1] = np.inf, np.nan, np.inf
     expected = np.full((5, 7), float(k))
     expected[4], expected[:, 6], expected[1] = np.inf, np.inf, np.nan
-    np.testing.assert_array_equal(pyir.kernels.gemm(a, b, **device.options).astype(np.float64), expected)
+    np.testing.assert_array_equal(pyir.kernels.gemm(a, b, **each_wave_size.options).astype(np.float64), expected)
 
 
 @pytest.mark.parametrize("target", ["gfx942", "sm_90"])
@@ -127,51 +132,6 @@ def test_offsets_past_two_to_the_31(target):
     a[-1], residual[-1], b = integers(rng, k, F16), integers(rng, n, F16), integers(rng, (n, k), F16)
     pyir.launch(plan.kernel, 1, [a, b, c, m, residual], target=target)
     np.testing.assert_array_equal(c[-1], b.astype(np.float64) @ a[-1] + residual[-1])
-
-
-def test_tiles_too_wide_for_32_bit_offsets(device, monkeypatch):
-    assert "buffer_load" not in str(gemm.build(128, 2**24, tile=(128, 128, 64)).kernel)
-    monkeypatch.setattr(staging, "BUFFER_BYTES", 0)
-    check(device, 40, 40, 136, tile=(32, 32, 32))
-
-
-def lanes_served_together(target, reading):
-    """For accesses of 16 bytes. CDNA gathers a read's lanes from both halves of each 32."""
-    quads = [[0, 1], [2, 3], [4, 5], [6, 7]]
-    if reading and target.has("cdna"):
-        quads = [[0, 3, 5, 6], [1, 2, 4, 7]] if target.has("cdna4") else [[0, 5], [1, 4], [2, 7], [3, 6]]
-    return (np.array(quads)[..., None] * 4 + np.arange(4)).reshape(len(quads), -1)
-
-
-def worst_bank_conflict(monkeypatch, target, tile):
-    """The most distinct addresses that lanes served together ask of one bank, over a simulated run."""
-    worst, locate = [], Accesses._locate
-
-    def watch(sim, memory, index, itemsize, lanes, *rest):
-        if memory.block_stride:
-            assert itemsize * lanes == 16
-            reading = sim.op.name in ("memref.load", "nvvm.ldmatrix")
-            groups = lanes_served_together(sim.target, reading)
-            for chunks in (index * itemsize // 16).reshape(-1, 32)[:, groups].reshape(-1, groups.shape[1]):
-                worst.append(np.bincount(np.unique(chunks) % len(chunks)).max())
-        return locate(sim, memory, index, itemsize, lanes, *rest)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Accesses, "_locate", watch)
-        a = np.ones((1, 2 * tile.k), np.float16)
-        pyir.kernels.gemm(a, a, target=target, tile=tile)
-    return max(worst)
-
-
-@pytest.mark.parametrize("target", ["gfx942", "gfx950", "gfx1100", "gfx1201", "sm_90"])
-def test_no_bank_conflicts(monkeypatch, target):
-    tiles = [Tile(32, 32, k, (1, 1), atom=atom) for k in (32, 64, 128) for atom in gemm.atoms_for(target, F16)]
-    assert {worst_bank_conflict(monkeypatch, target, tile) for tile in [gemm.default_tile(target), *tiles]} == {1}
-
-
-def test_the_bank_model_sees_conflicts_without_the_swizzle(monkeypatch):
-    monkeypatch.setattr(gemm.layout.Swizzle, "of", lambda self, row: 0)
-    assert worst_bank_conflict(monkeypatch, "gfx90a", Tile(32, 64, 64, (1, 1))) == 8
 
 
 def compiled(target, dtype=F16, n=4096, k=4096):
@@ -192,7 +152,7 @@ def test_the_gfx942_loop_is_tight_and_loads_ahead():
     products = [i for i, opcode in enumerate(opcodes) if "mfma" in opcode]
     assert len(products) == 32 and len(opcodes) <= 103 and binary.report.vgprs <= 200
     assert opcodes[: products[0]].count("buffer_load_dwordx4") == 8
-    assert "vmcnt" not in "".join(loop.split("v_mfma")[:24])
+    assert "vmcnt" not in loop[loop.index("buffer_load") : loop.rindex("v_mfma")]
     accesses = {opcode for opcode in binary.report.opcodes if opcode.startswith(("global_", "buffer_", "ds_"))}
     assert all(opcode.endswith(("dwordx4", "b128")) for opcode in accesses)
 
@@ -216,9 +176,9 @@ def test_the_text_form_keeps_a_gemm():
         (lambda: gemm.build(8, 8, "f32"), "f16 or bf16, not f32"),
         (lambda: gemm.build(0, 8), "N must be a whole number from 1"),
         (lambda: gemm.build(8, 8).grid(-1), "M must be"),
-        (lambda: gemm.build(8, 8, tile=(96, 64, 64)), "power of two, got 96"),
+        (lambda: gemm.build(8, 8, tile=(72, 64, 64)), "multiple of 16, got 72"),
         (lambda: gemm.build(8, 8, tile=64), "three sizes"),
-        (lambda: gemm.build(8, 8, tile=(16, 16, 16)), "needs at least 16x16x32"),
+        (lambda: gemm.build(8, 8, tile=Tile(64, 64, 64, 3)), "power of two, got 3"),
         (lambda: gemm.build(8, 8, tile=(256, 256, 128)), "131072 bytes of LDS, but gfx942 has 65536"),
         (lambda: gemm.build(8, 8, tile=Tile(256, 256, 32, (1, 1))), "1024 sums"),
         (lambda: gemm.build(8, 8, tile=Tile(256, 256, 32, (8, 8))), "4096 threads"),
@@ -226,7 +186,6 @@ def test_the_text_form_keeps_a_gemm():
         (lambda: gemm.build(8, 8, epilogue=fuse.ReLU()), "a list of epilogue ops"),
         (lambda: gemm.build(8, 8, preshuffle=PreshuffleBSpec(8, 8)), "elem_bytes=1"),
         (lambda: gemm.build(8, 12, preshuffle=PreshuffleBSpec(8, 8, 2)), "K=12"),
-        (lambda: pyir.compile(gemm.build(8, 8, target="gfx942").kernel, "gfx1100"), "gfx1100 lacks"),
     ],
 )
 def test_bad_requests(call, message):

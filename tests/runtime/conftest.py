@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from pyir.frontend import gemm
+from pyir.kernels.matmul import call as gemm
 from pyir.runtime import driver
 
 _VARIABLES = {"capturing": ctypes.c_uint64, "architecture": ctypes.c_char * 64, "journal": ctypes.c_char * 4096}

@@ -92,6 +92,11 @@ def test_launch_jit_and_gemm_pass_their_tensors_on_torchs_stream(mock, mock_torc
     for other in (torch.ones(8, 3).half().T, torch.ones(25).half()[1:].view(3, 8), torch._neg_view(a)):
         pyir.kernels.gemm(other, b, epilogue, residual=residual, bias=bias)
         assert mock.last_launch()[1][:8] != struct.pack("P", other.data_ptr())  # a dense copy went in its place
+    for rows in (8, 16):  # a transposed factor is read where it lies, and the result is dense all the same
+        transposed = torch.ones(8, rows).half().T
+        c = pyir.kernels.gemm(transposed, weight := torch.ones(8, 8).half())
+        addresses = [tensor.data_ptr() for tensor in (transposed, weight, c)]
+        assert mock.last_launch()[1] == struct.pack("PPPii", *addresses, rows, rows) and c.is_contiguous()
     with pytest.raises(pyir.UsageError, match="bias must be f16 of shape"):
         pyir.kernels.gemm(a, b, epilogue, residual=residual, bias=bias[:4])
 

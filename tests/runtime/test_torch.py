@@ -177,8 +177,8 @@ def test_a_graph_outlives_collection_and_eviction(x, on_gpu, one_device, mode, m
         with pytest.raises(pyir.LaunchError, match="graph is being captured"):
             pyir.launch(ADD_ONE, 1, [np.ones(4, np.float32), y])
         gc.collect()
-    pyir.frontend.gemm._routines.clear()
-    pyir.frontend.gemm._cached_binary.cache_clear()
+    pyir.kernels.matmul.call._routines.clear()
+    pyir.kernels.matmul.call._cached_binary.cache_clear()
     for shift in (10, 20):
         gc.collect()
         pyir.launch(adding(float(shift + unique)), 1, [x, y])  # new code would take the place of unloaded code

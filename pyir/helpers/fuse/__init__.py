@@ -2,7 +2,19 @@
 
 from pyir.helpers.fuse.base import EpilogueOp, Slice, SliceOp
 from pyir.helpers.fuse.chain import FusedEpilogue, MultiDEpilogue
-from pyir.helpers.fuse.ops import GELU, BiasAdd, Cast, Clamp, ReLU, ResidualAdd, ResidualMul, Scale, SiLU
+from pyir.helpers.fuse.ops import (
+    GELU,
+    BiasAdd,
+    Cast,
+    Clamp,
+    ColumnScale,
+    ReLU,
+    ResidualAdd,
+    ResidualMul,
+    RowScale,
+    Scale,
+    SiLU,
+)
 from pyir.helpers.fuse.scalars import dtype_to_ir, ir_dtype_const, ir_dtype_global_load, ir_dtype_zero
 
 _MultiDEpilogue = MultiDEpilogue  # rocke's name for it
@@ -12,12 +24,14 @@ __all__ = [
     "BiasAdd",
     "Cast",
     "Clamp",
+    "ColumnScale",
     "EpilogueOp",
     "FusedEpilogue",
     "MultiDEpilogue",
     "ReLU",
     "ResidualAdd",
     "ResidualMul",
+    "RowScale",
     "Scale",
     "SiLU",
     "Slice",

@@ -104,6 +104,40 @@ class ResidualMul(_WithOperand):
 
 
 @attrs.frozen
+class RowScale(_WithOperand):
+    """Multiplies by an operand with one element for each row, such as the scales of quantised activations."""
+
+    param_name: str = "row_scale"
+    dtype: ScalarType = attrs.field(default=F32, converter=float_type)
+
+    def tag(self) -> str:
+        return f"rowscale_{self.dtype}"
+
+    def operand_shapes(self, m: int, n: int) -> dict[str, tuple[int, ...]]:
+        return {self.param_name: (m,)}
+
+    def apply_slice(self, b: IRBuilder, v: Value, at: Slice) -> Value:
+        return b.cast(v, self.dtype) * b.vec_splat(b.global_load(self._pointer(at), at.m), at.lanes)
+
+
+@attrs.frozen
+class ColumnScale(_WithOperand):
+    """Multiplies by an operand with one element for each column, such as the scales of quantised weights."""
+
+    param_name: str = "column_scale"
+    dtype: ScalarType = attrs.field(default=F32, converter=float_type)
+
+    def tag(self) -> str:
+        return f"colscale_{self.dtype}"
+
+    def operand_shapes(self, m: int, n: int) -> dict[str, tuple[int, ...]]:
+        return {self.param_name: (n,)}
+
+    def apply_slice(self, b: IRBuilder, v: Value, at: Slice) -> Value:
+        return b.cast(v, self.dtype) * at.load_row(self._pointer(at))
+
+
+@attrs.frozen
 class ReLU(SliceOp):
     """max(x, 0). A NaN stays NaN."""
 

@@ -1,8 +1,7 @@
-"""The generators that turn a group of `tensor.*` ops into one kernel."""
+"""The generator that turns a group of `tensor.*` ops into one kernel."""
 
-from pyir.helpers.rows.epilogue import product_kernel
 from pyir.helpers.rows.generator import row_kernel
 from pyir.helpers.rows.group import Group, NotOneKernel, is_computation
 from pyir.helpers.rows.operands import Stage
 
-__all__ = ["Group", "NotOneKernel", "Stage", "is_computation", "product_kernel", "row_kernel"]
+__all__ = ["Group", "NotOneKernel", "Stage", "is_computation", "row_kernel"]

@@ -20,7 +20,7 @@ class Stage:
     """A generated kernel and how to launch it.
 
     Each argument is a value of the formula, or a shape that stands for the product of its sizes. `grid` takes
-    the product of `rows`.
+    the product of `rows`. `made` are the arrays that it writes: the group's outputs, or some for a later stage.
     """
 
     group: Group
@@ -29,6 +29,7 @@ class Stage:
     rows: Shape
     grid: Callable[[int], tuple[int, int, int]]
     description: str
+    made: list[Value] = attrs.Factory(lambda self: self.group.outputs, takes_self=True)
 
 
 def stored_type(element: ScalarType) -> ScalarType:

@@ -8,7 +8,6 @@ import numbers
 import sys
 from typing import Any
 
-import attrs
 import numpy as np
 
 from pyir.frontend import arrays
@@ -67,8 +66,7 @@ def attention(
         q, mask, out = (x if x is None else x.reshape(batch, heads, rows, x.shape[3]) for x in (q, mask, out))
     rows = q.shape[2]
     DK, DV = (-(-size // _DEPTH_STEP) * _DEPTH_STEP for size in (depth, value_depth))
-    fitted = attrs.evolve(place.target, lds_bytes=place.lds_bytes) if place.lds_bytes else place.target
-    blocks = blocks or default_blocks(fitted, heads=batch * heads, queries=rows, keys=keys, depth=max(DK, DV))
+    blocks = blocks or default_blocks(place.target, heads=batch * heads, queries=rows, keys=keys, depth=max(DK, DV))
 
     # Every loop is bounded by an array's size, so the simulator needs no limit.
     shared: dict[str, Any] = {"device": device, "target": target, "max_steps": sys.maxsize, "DV": DV}

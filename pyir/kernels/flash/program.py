@@ -85,7 +85,7 @@ def attend(
             weights = _power(scores - new_top, scales_first)
         else:  # `top` counts powers of two, and an exponent takes one instruction
             new_top = tile.fmax(top, highest * (scale * _LOG2_E))
-            weights = _power(tile.map("arith.fma", scores, scale * _LOG2_E, -new_top), scales_first)
+            weights = _power(tile.fma(scores, scale * _LOG2_E, -new_top), scales_first)
         decay = _power(top - new_top, scales_first)
         top, weight = new_top, weight * decay + weights.sum(axis=1, keepdims=True)
         values = tile.load(v, (batch, shared_head, n, 0), (BN, DV), stages=stages)

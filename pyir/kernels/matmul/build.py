@@ -8,8 +8,8 @@ from typing import Any
 
 import attrs
 
-from pyir.frontend.kernel.arguments import Count
 from pyir.frontend.kernel.builder import KernelBuilder, traced
+from pyir.frontend.kernel.facts import Fact
 from pyir.frontend.kernel.function import KernelFunction
 from pyir.frontend.kernel.regions import remove_unread
 from pyir.frontend.kernel.tile_level import TileLevel
@@ -27,20 +27,30 @@ from pyir.tile import Array
 from pyir.tile import Tile as Sums
 
 MAX_SIZE = 2**31 - 2**16  # leaves room to round up to a tile
+PARTS = "C_parts"
 _ACCESS_BYTES = 16
 _PARTS_TILE = Tile(16, 64, 16)
 _PARTS_WAVES = 4
 
 
 @attrs.frozen
-class Factor:
-    """A or B: its dtype, and its strides along the batch if it has one, along its rows and along K.
+class Varying:
+    """A count that is a parameter: a multiple of one power of two, from 0 up to another."""
 
-    A stride that may change with M is a parameter, of which a `Count` says what is known.
-    """
+    multiple: int
+    limit: int
+
+    def declare(self, b: IRBuilder, name: str) -> Value:
+        value = b.param(name, I32 if self.limit <= 2**31 else I64)
+        return Fact(self.multiple, self.limit, is_positive=False, twin=None).shown(b, value)
+
+
+@attrs.frozen
+class Factor:
+    """A or B: its dtype, and its strides along the batch if it has one, along its rows and along K."""
 
     dtype: ScalarType
-    strides: tuple[int | Count, ...]
+    strides: tuple[int | Varying, ...]
 
 
 @attrs.frozen
@@ -148,7 +158,9 @@ def generate(problem: Problem, target: Target, chain: FusedEpilogue | None, tile
 
     own = _Kernel(f"{stem}_{suffix if splits == 1 else 'parts'}", arranged.waves, target, problem)
     factors = own.input("A", problem.a.dtype), own.input("B", problem.b.dtype)
-    c = own.output(chain if splits == 1 else None, has_batch=problem.is_batched or splits > 1)
+    c = own.output(
+        "C" if splits == 1 else PARTS, chain if splits == 1 else None, has_batch=problem.is_batched or splits > 1
+    )
     a = own.array("A", factors[0], problem.a.strides, own.m, k)
     b = own.array("B", factors[1], problem.b.strides, n, problem.block_k or k, is_whole=not problem.block_k)
     epilogue = own.epilogue(chain if splits == 1 else None, tile, target.tuning.gemm_slice)
@@ -158,8 +170,8 @@ def generate(problem: Problem, target: Target, chain: FusedEpilogue | None, tile
         return [Gemm(own.b.kernel, target, tile, n)]
 
     last, small = _Kernel(f"{stem}_add{splits}_{suffix}", _PARTS_WAVES, target, problem), _PARTS_TILE
-    pointer = last.input("parts", problem.sum_type)
-    c = last.output(chain, has_batch=problem.is_batched)
+    pointer = last.input(PARTS, problem.sum_type)
+    c = last.output("C", chain, has_batch=problem.is_batched)
     epilogue = last.epilogue(chain, small, _ACCESS_BYTES // F32.nbytes)
     parts = last.dense(pointer, has_batch=True)
     last.run(program.add_parts, parts, c, BM=small.m, BN=small.n, splits=splits, epilogue=epilogue)
@@ -176,11 +188,11 @@ class _Kernel:
     def input(self, name: str, dtype: ScalarType) -> Value:
         return self.b.param(name, PtrType(dtype), noalias=True, readonly=True, align=_ACCESS_BYTES)
 
-    def output(self, chain: FusedEpilogue | None, *, has_batch: bool) -> Array:
-        """C, and then M."""
+    def output(self, name: str, chain: FusedEpilogue | None, *, has_batch: bool) -> Array:
+        """C or its parts, and then M."""
         dtype = self._problem.sum_type if chain is None else chain.dtype
-        pointer = self.b.param("C", PtrType(dtype), noalias=True, writeonly=True, align=_ACCESS_BYTES)
-        self.m = Count(1, 2**31).declare(self.b, "M", I32)
+        pointer = self.b.param(name, PtrType(dtype), noalias=True, writeonly=True, align=_ACCESS_BYTES)
+        self.m = Varying(1, 2**31).declare(self.b, "M")
         return self.dense(pointer, has_batch=has_batch)
 
     def dense(self, pointer: Value, *, has_batch: bool) -> Array:
@@ -192,7 +204,7 @@ class _Kernel:
         self,
         name: str,
         pointer: Value,
-        strides: Sequence[int | Count | Value],
+        strides: Sequence[int | Varying | Value],
         rows: Value | int,
         columns: int,
         is_whole: bool = True,
@@ -204,9 +216,9 @@ class _Kernel:
         declared = [self._stride(f"{name}_stride{axis}", stride) for axis, stride in enumerate(strides)]
         return Array(pointer, pointer.type.element, shape, tuple(declared))
 
-    def _stride(self, name: str, stride: int | Count | Value) -> Value | int:
-        if isinstance(stride, Count):
-            return stride.declare(self.b, name, I32 if stride.limit <= 2**31 else I64)
+    def _stride(self, name: str, stride: int | Varying | Value) -> Value | int:
+        if isinstance(stride, Varying):
+            return stride.declare(self.b, name)
         return stride if stride == 1 else self.b.value_of(stride)
 
     def epilogue(self, chain: FusedEpilogue | None, tile: Tile, widest: int) -> program.Epilogue | None:

@@ -253,9 +253,13 @@ def _(
         left[:, *_places(a.shape[2], 4 // a.itemsize)] = sim.rows(a).reshape(len(waves), _WAVE, -1)
     else:
         left = _read_factor(sim, "a", a, a_index, a_matrix, a_steps, waves % 4 * _WAVE_ROWS, _WAVE_ROWS)
-    products = (left.astype(np.float64) @ right.astype(np.float64).swapaxes(1, 2))[:, *_places(slots, 2)]
-    exact = products.reshape(addends.shape) + addends
-    totals = (exact if addends.dtype.kind == "f" else exact.astype(np.int64)).astype(addends.dtype)
+    totals, places = addends, _places(slots, 2)
+    # Each step is an instruction of its own, and rounds.
+    for x, y in zip(
+        *[np.split(factor.astype(np.float64), len(steps), axis=2) for factor in (left, right)], strict=True
+    ):
+        exact = (x @ y.swapaxes(1, 2))[:, *places].reshape(addends.shape) + totals
+        totals = (exact if addends.dtype.kind == "f" else exact.astype(np.int64)).astype(addends.dtype)
     closed, _ = sim.group_counts(_QUEUE)
     return (*np.moveaxis(sim.from_rows(totals), 2, 0), closed + 2)
 

@@ -2,15 +2,37 @@
 
 from __future__ import annotations
 
-from pyir.helpers.rows import Group, NotOneKernel, Stage, is_computation, product_kernel, row_kernel
-from pyir.ir import Kernel, PassError, Region, Value
+import abc
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from pyir.helpers.rows import Group, NotOneKernel, Stage, is_computation, row_kernel
+from pyir.ir import Kernel, Op, PassError, Region, Value
 from pyir.ir.graph import clone_region
-from pyir.ir.interfaces import ConstantLike
+from pyir.ir.interfaces import ConstantLike, Interface
 from pyir.ir.limits import MAX_NAME_LENGTH
 from pyir.ops import tensor
 from pyir.passes.definition import REGISTER_PASS
 from pyir.passes.tensor.fuse import Partition, fuse
 from pyir.targets import Target
+
+
+class LibraryKernel(Interface):
+    """A tensor op whose group becomes the kernels that a library writes for it."""
+
+    @abc.abstractmethod
+    def choose(self, target: Target, sizes: Mapping[str, int] | None, fast_math: bool) -> Hashable:
+        """Which of a few forms suits these named sizes. Without them, one that is a single kernel."""
+
+    @abc.abstractmethod
+    def stages(self, name: str, group: Group, target: Target, choice: Any) -> list[Stage]:
+        """The kernels of that form, which are right for any sizes."""
+
+
+def choices_for(
+    formula: Kernel, target: Target, sizes: Mapping[str, int] | None = None, fast_math: bool = False
+) -> dict[Op, Hashable]:
+    return {op: own.choose(target, sizes, fast_math) for op in formula.body if (own := LibraryKernel.of(op))}
 
 
 def results_of(formula: Kernel) -> tuple[Value, ...]:
@@ -20,14 +42,14 @@ def results_of(formula: Kernel) -> tuple[Value, ...]:
     return last.operands
 
 
-def stages_of(formula: Kernel, target: Target, *, lds_bytes: int | None = None) -> list[Stage]:
-    """A kernel for each group that the ops name, in the order in which they run."""
+def stages_of(formula: Kernel, target: Target, choices: Mapping[Op, Hashable] | None = None) -> list[Stage]:
+    """The kernels of the groups that the ops name, in the order in which they run."""
     results_of(formula)
     for op in formula.body:
         is_known = op.definition.lowered_by == lower_tensors.name or op.implements(ConstantLike)
         if not is_known:
             raise PassError(f"{op.name} cannot stand among tensor ops; apply it with tensor.map", op.location)
-    stages = []
+    stages, choices = [], choices or choices_for(formula, target)
     groups = Partition.recorded(formula).in_order()
     for number, ops in enumerate(groups):
         name = formula.name if len(groups) == 1 else f"{formula.name[: MAX_NAME_LENGTH - 12]}_{number}"
@@ -37,10 +59,10 @@ def stages_of(formula: Kernel, target: Target, *, lds_bytes: int | None = None) 
             raise PassError(f"group {number} cannot be one kernel: {refusal.message}", ops[-1].location) from None
         if not group.outputs:
             continue
-        if group.product is None:
-            stages.append(row_kernel(name, group, target, lds_bytes=lds_bytes))
+        if (library := LibraryKernel.of(group.product)) is None:
+            stages.append(row_kernel(name, group, target))
         else:
-            stages.append(product_kernel(name, group, target))
+            stages += library.stages(name, group, target, choices[library.op])
     return stages
 
 
