@@ -228,6 +228,20 @@ def callee(called: Any) -> Any:
     return _BUILT_IN.get(id(called), called)
 
 
+def assigning(called: Any, *targets: Later) -> Any:
+    """For `x, y = called(...)`. A function with the keyword `_assigned` gets what x and y hold, or None for each."""
+    if type(called) is not types.FunctionType or "_assigned" not in (called.__kwdefaults__ or ()):
+        return called
+    return functools.partial(called, _assigned=tuple(map(_content, targets)))
+
+
+def _content(variable: Later) -> object:
+    try:
+        return variable()
+    except NameError:
+        return None
+
+
 _CELLS = {rewrite.EXPRESSIONS: types.CellType(sys.modules[__name__]), rewrite.NEW_FRAME: types.CellType(Frame)}
 _CODES: dict[tuple[types.CodeType, str], types.CodeType | str] = {}  # equal code may come from two files
 _CODES_KEPT = 1024

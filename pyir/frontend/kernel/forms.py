@@ -44,6 +44,14 @@ class Form(abc.ABC):
         """The object that has the next of `values` in each slot."""
 
 
+class Stored(abc.ABC):
+    """An object that never changes and lives in a variable of the kernel. It can be read after its region has ended."""
+
+    @abc.abstractmethod
+    def form(self) -> Form:
+        """One that passes on such objects by copying them."""
+
+
 @attrs.frozen(eq=False)
 class Same(Form):
     only: Any
@@ -54,6 +62,8 @@ class Same(Form):
             return self
         if only is ANYTHING:
             return form_of(other)
+        if isinstance(only, Stored):
+            return only.form().widened(other)
         if _is_sequence(only) and type(only) is type(other) and len(only) == len(other):
             items = Items(type(only), [Same(item) for item in only])
             widened = items.widened(other)
@@ -144,6 +154,8 @@ def form_of(given: Any, outside: Region | None = None) -> Form:
     """With a slot for each run-time value in it, but for those that the region `outside` sees."""
     if _is_passable(given) and not (outside and outside.sees(_value_in(given))):
         return Slot(given)
+    if isinstance(given, Stored) and outside is None:
+        return given.form()
     forms = [form_of(item, outside) for item in given] if _is_sequence(given) else []
     return Same(given) if all(isinstance(form, Same) for form in forms) else Items(type(given), forms)
 

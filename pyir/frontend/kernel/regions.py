@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from pyir.frontend.kernel.builder import traced
-from pyir.frontend.kernel.forms import ANYTHING, Form, Mismatch, Same, form_of
+from pyir.frontend.kernel.forms import ANYTHING, Form, Mismatch, Same, Stored, form_of
 from pyir.frontend.kernel.state import State, Unbound, Variable
 from pyir.helpers.control import CountedLoop, WhileLoop
 from pyir.ir import I1, Op, Region, Trait, UsageError, Value, unchecked
@@ -139,7 +139,18 @@ def loop(bounds: Bounds | None, state: State, assigned: Collection[Variable], tr
             discard_after(previous, b.region, None)
             forms = widened
         else:
-            return state.write(_filled(forms, built.results))
+            results = _filled(forms, built.results)
+            if _surely_runs(bounds):
+                results = [
+                    end if isinstance(result, Unbound) and isinstance(end, Stored) else result
+                    for result, end in zip(results, ends, strict=True)
+                ]
+            return state.write(results)
+
+
+def _surely_runs(bounds: Bounds | None) -> bool:
+    start, stop = (None, None) if bounds is None else (bounds[0].constant, bounds[1].constant)
+    return start is not None and stop is not None and start.value < stop.value
 
 
 class _Again(Exception):

@@ -218,7 +218,17 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
         """A nonlocal variable cannot be annotated."""
-        return ast.Assign([self.visit(node.target)], self.visit(node.value)) if node.value else ast.Pass()
+        return self.visit_Assign(ast.Assign([node.target], node.value)) if node.value else ast.Pass()
+
+    def visit_Assign(self, node: ast.Assign) -> ast.stmt:
+        """A call may ask what the names that it is assigned to hold."""
+        call, target = node.value, node.targets[0]
+        names = target.elts if isinstance(target, ast.Tuple) else [target]
+        self.generic_visit(node)
+        if isinstance(call, ast.Call) and len(node.targets) == 1 and all(isinstance(x, ast.Name) for x in names):
+            olds = [_later(_name(ast.unparse(name))) for name in names]
+            call.func = _on_line_of(call.func, _call(EXPRESSIONS, "assigning", call.func, *olds))
+        return node
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
         said = ast.unparse(node.test)
