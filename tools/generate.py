@@ -4,6 +4,7 @@
 """
 
 import argparse
+import inspect
 import itertools
 import sys
 from pathlib import Path
@@ -14,6 +15,8 @@ sys.path.insert(0, str(ROOT))
 import pyir  # noqa: E402
 from pyir.cli.reference import describe_op, describe_pass, table  # noqa: E402
 from pyir.cli.stubs import builtin_stubs  # noqa: E402
+from pyir.frontend.pypto.calls import CALLS  # noqa: E402
+from pyir.frontend.pypto.emit import OP_OF_CALL  # noqa: E402
 from pyir.frontend.rocke.reader import OPS as ROCKE_OPS  # noqa: E402
 from pyir.passes.definition import PASSES  # noqa: E402
 from pyir.registry.table import OPS  # noqa: E402  (not `names()`, which would load installed plugins)
@@ -52,13 +55,30 @@ def pass_reference():
     return "\n\n".join(parts) + "\n"
 
 
+def ending_in(page, heading, generated):
+    """A page that is written by hand down to its last heading."""
+    written = (ROOT / page).read_text(encoding="utf-8").partition(heading)[0]
+    return "\n\n".join([written + heading, f"<!-- {NOTICE} -->", generated]) + "\n"
+
+
 def rocke_programs():
-    """The page is written by hand down to its last heading."""
-    heading = "### Supported ops"
     by_dialect = itertools.groupby([name.split(".") for name in sorted(ROCKE_OPS)], lambda name: name[0])
     rows = [[f"`{dialect}`", " ".join(f"`{op}`" for _, op in names)] for dialect, names in by_dialect]
-    written = (ROOT / "docs/rocke-programs.md").read_text(encoding="utf-8").partition(heading)[0]
-    return "\n\n".join([written + heading, f"<!-- {NOTICE} -->", table(["Dialect", "Ops"], rows)]) + "\n"
+    return ending_in("docs/rocke-programs.md", "### Supported ops", table(["Dialect", "Ops"], rows))
+
+
+def pypto_page():
+    rows = []
+    for name, call in CALLS.items():
+        parameters, op = inspect.signature(call).parameters.values(), OP_OF_CALL[call]
+        operands = [
+            f"*{p.name}" if p.kind is p.VAR_POSITIONAL else p.name if p.default is p.empty else f"[{p.name}]"
+            for p in parameters
+            if p.kind is not p.KEYWORD_ONLY
+        ]
+        options = ", ".join(f"`{p.name}`" for p in parameters if p.kind is p.KEYWORD_ONLY)
+        rows.append([f"`{name}({', '.join(operands)})`", options, f"[{op}](ops.md#vf{op.lower()})"])
+    return ending_in("docs/pypto.md", "## The calls", table(["Call", "Options", "Op"], rows))
 
 
 def builder_stubs():
@@ -69,6 +89,7 @@ FILES = {
     "pyir/helpers/spellings/methods.pyi": lambda: spellings.stubs(NOTICE),
     "docs/ops.md": op_reference,
     "docs/rocke-programs.md": rocke_programs,
+    "docs/pypto.md": pypto_page,
     "docs/passes.md": pass_reference,
     "pyir/helpers/methods.pyi": builder_stubs,
 }

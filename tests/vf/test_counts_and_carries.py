@@ -32,8 +32,8 @@ def test_unsqueeze_and_histograms(each_wave_size):
 def test_squeezed_lanes_are_appended_at_ar(each_wave_size):
     def program(vf, io):
         spr, staging = vf.SpecialRegisters(), vf.UnalignRegForStore()
-        for dtype in (F16, I64):
-            out, mask = io.output(f"{dtype}", dtype), io.mask()
+        for dtype, element in ((F16, F16), (I64, U16)):
+            out, mask = io.output(f"{dtype}", element), io.mask()
 
             def append(index, dtype=dtype, out=out, mask=mask):
                 x = vf.LoadAlign(vf.RegTensor(dtype=dtype), io.tile(dtype), vf.CreateAddrReg(index, 32, 2, 16))

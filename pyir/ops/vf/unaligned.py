@@ -136,15 +136,16 @@ def store_unalign(src: Type, staging: Type, tile: Type, count: Any, spr: Type | 
         raise DeduceError("it takes either a count or spr, from b.vf.SpecialRegisters()")
     elif count is not None:
         store.deduce(src, tile, count, post_update=post_update)
-    elif src.element.bits != tile.element.bits:
-        raise DeduceError(f"with spr, the lanes of {src} must be as wide as the tile's {tile.element}")
+    elif src.element.bits < tile.element.bits:
+        raise DeduceError(f"AR must stay at a whole {tile.element} element, so operand src cannot be {src}")
 
 
 def _store_squeezed(wave: Wave, src: Variable, tile: Variable | Value, spr: Variable, *, post_update: bool) -> None:
     special, width = Special.of(spr), src.dtype.nbytes
     message = f"{wave.op.name} stores whole lanes of {width} bytes, but AR or the bytes last squeezed are no multiple"
     wave.require(wave.b.cmp_eq((special.offset | special.squeezed) & (width - 1), 0), message)
-    start, count = (wave.b.lshr(nbytes, width.bit_length() - 1) for nbytes in (special.offset, special.squeezed))
+    start = special.offset // wave.position(tile)[0].type.element.nbytes
+    count = special.squeezed // width
     Address(wave, tile, start, align=1).store_dense(wave.read(src), wave.first_lanes(count, src.dtype))
     if post_update:
         update(spr, offset=special.offset + special.squeezed)
