@@ -15,7 +15,7 @@ def own_signature(function):
     plain, fixed = (function.func, function.keywords) if isinstance(function, functools.partial) else (function, {})
     signature = inspect.signature(plain)
     kept = [parameter for parameter in signature.parameters.values() if parameter.name not in fixed]
-    return inspect.unwrap(plain), signature.replace(parameters=kept[1:])
+    return plain, signature.replace(parameters=kept[1:])
 
 
 class Verbatim(str):
@@ -33,10 +33,9 @@ def stubs(notice):
         result, scope = Verbatim(signature.return_annotation), vars(sys.modules[function.__module__])
         for word in re.findall(r"\b[A-Z]\w+", " ".join([result, *[p.annotation for p in parameters]])):
             home = "pyir.helpers.presets" if word in ALIASES else getattr(scope.get(word), "__module__", None)
-            home = "pyir.ir.constant" if word == "Number" else home
             imports |= {f"from {home} import {word}"} if home else set()
         written = str(signature.replace(parameters=parameters, return_annotation=result))
         lines.append(f"    def {name}(self{', ' * bool(parameters)}{written[1:]}:")
-        lines.append(f'        """{function.__doc__}"""' if function.__doc__ else "        ...")
+        lines.append(f'        """{function.__doc__}"""')
     head = [f"# {notice}", "# fmt: off", "# ruff: noqa", *sorted(imports), "", "class SpelledMethods:"]
     return "\n".join([*head, *lines, ""])

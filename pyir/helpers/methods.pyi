@@ -718,6 +718,17 @@ class _GpuOps:
         x: The value to convert
         to: The element type of the result
         """
+    def copy_to_lds(self, dst: Operand, start: Operand, src: Operand, offset: Operand, num_bytes: Operand | None = ..., *, nbytes: int = ..., streaming: bool = ...) -> None:
+        """Begin to copy. Lanes write 4 bytes apart from `start` on, padding with zeros, or 16 apart if they copy more.
+
+        dst: The LDS buffer
+        start: The byte of dst at which the wave's copy begins; the same in every lane
+        src: The array
+        offset: The byte of src at which this lane reads, unsigned
+        num_bytes: With it, words that do not lie wholly below are zero
+        nbytes: What a lane copies
+        streaming: A hint that the data is not worth keeping in a cache
+        """
     def expect_shape(self, value: Operand, *, block_size: int | None = ..., wave_size: int | None = ...) -> Value:
         """Gives `value`. The verifier refuses it where the block or the wave has another size.
 
@@ -739,6 +750,8 @@ class _GpuOps:
         """
     def lane_id(self) -> Value:
         """This thread's index in its wave."""
+    def lds_barrier(self) -> None:
+        """`amdgcn.lds_barrier` where the target has it, which leaves copies in flight. Elsewhere `gpu.barrier`."""
     def printf(self, *values: Operand, format: str) -> None:
         """Print to Python's standard output when the launch has ended, by block and thread.
 
@@ -798,6 +811,12 @@ class _GpuOps:
         """This thread's index in its block. Blocks have one dimension."""
     def trap(self) -> None:
         """Abort the launch. The simulator reports the thread; a driver gives up the GPU, and HIP's may end the process."""
+    def wait_for_copies(self, *, vmcnt: int = ..., lgkmcnt: int = ...) -> None:
+        """`amdgcn.s_waitcnt` where the target has it. Elsewhere nothing is in flight that LLVM does not wait for.
+
+        vmcnt: How many accesses to global memory may stay in flight
+        lgkmcnt: How many to LDS, and scalar loads
+        """
     def wave_barrier(self) -> None:
         """Afterwards each lane of the wave sees what the others wrote before. Other waves do not wait."""
     def wave_id(self) -> Value:

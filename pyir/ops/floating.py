@@ -10,10 +10,10 @@ import numpy as np
 
 from pyir.ir import BF16, F32, F64, Array, DataType, Trait
 from pyir.ir.constant import as_bits
-from pyir.ops.elementwise import Lower, data_type, elementwise, instruction, intrinsic
+from pyir.ops.elementwise import Lower, data_type, elementwise, instruction, intrinsic, lower_by_lane
 from pyir.ops.exact import fused_multiply_add
 from pyir.ops.values import choose
-from pyir.registry import FLOAT, REGISTER_OP, Arg, Attr, Emitter, LLVMValue, Machine, comparison
+from pyir.registry import FLOAT, REGISTER_OP, Arg, Attr, Emitter, LLVMValue, Machine, comparison, llvm_type
 
 define = functools.partial(elementwise, category="Float")
 COMMUTATIVE = [Trait.COMMUTATIVE]
@@ -93,13 +93,23 @@ define(
     traits=COMMUTATIVE,
 )
 
+
+def _lower_opaquely(llvm: Emitter, x: LLVMValue) -> LLVMValue:
+    """LLVM cannot fence a value in a scalar register, so where there are such, an empty asm hides it."""
+    if llvm.target.intrinsics.to_scalar_register is None:
+        return intrinsic("arithmetic.fence")(llvm, x)
+    return lower_by_lane(
+        llvm, x, lambda lane: llvm.emit(lane.type, f'call {llvm_type(lane.type)} asm "", "=v,0"({lane})')
+    )
+
+
 define(
     "arith.keep_rounding",
     "x. Even with fast math, LLVM fuses or reorders no arithmetic across it.",
     1,
     FLOAT,
     numpy=lambda x: x,
-    llvm=intrinsic("arithmetic.fence"),
+    llvm=_lower_opaquely,
     method=None,
 )
 

@@ -9,8 +9,17 @@ from pyir.helpers.spellings.table import spell, spelling, typed
 from pyir.ir import BF16, F16, F32, F64, I32, I64, U64, DataType, UsageError, Value, VectorType
 from pyir.ir.types import SCALAR_TYPES
 
-spell("const_f64", IRBuilder.const, type=F64)
-spell("fp16_zero", IRBuilder.zeros, type=F16)
+
+@spelling
+def const_f64(b: IRBuilder, value: float) -> Value:
+    """An f64 constant."""
+    return b.const(value, F64)
+
+
+@spelling
+def fp16_zero(b: IRBuilder) -> Value:
+    """An f16 zero."""
+    return b.zeros(F16)
 
 
 def _unsigned(b: IRBuilder, x: Operand, y: Operand) -> tuple[Value, Value, DataType]:

@@ -7,6 +7,7 @@ from pyir.helpers.spellings import (  # noqa: F401
     control,
     conversions,
     lanes,
+    lds_copies,
     matrix,
     memory,
     scheduling,

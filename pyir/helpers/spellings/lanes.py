@@ -81,7 +81,7 @@ def _by_xor_mask(b: IRBuilder, data: Operand, xor_mask: int, highest: int) -> Va
 spell("ds_swizzle_xor", _by_xor_mask, highest=31)
 spell("dpp_xor", _by_xor_mask, highest=15)
 spell("warp_shuffle_xor_quad", _by_xor_mask, highest=3)
-spell("permlanex16", IRBuilder.warp_shuffle_xor, lane_xor=16)
+spell("permlanex16", _by_xor_mask, xor_mask=16, highest=16)
 
 
 @spelling

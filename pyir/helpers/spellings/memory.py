@@ -8,11 +8,17 @@ from pyir.helpers.builder import IRBuilder
 from pyir.helpers.memory_calls import type_of
 from pyir.helpers.presets import Index, Operand
 from pyir.helpers.spellings.table import spell, spelling, typed
-from pyir.ir import F16, F32, F64, I8, I16, I32, I64, U8, PtrType, UsageError, Value
+from pyir.ir import F16, F32, F64, I8, I16, I32, I64, U8, PtrType, ScalarType, UsageError, Value
 from pyir.ir.types import BF8E5M2, FP8E4M3
 
+
+def _load(b: IRBuilder, ptr: Value, idx: Index, *, align: int | None = None, dtype: ScalarType) -> Value:
+    """`global_load` of that type."""
+    return b.global_load(ptr, idx, dtype, align=align)
+
+
 for _type in (I8, I16, F64, FP8E4M3, BF8E5M2):
-    spell(f"global_load_{_type}", IRBuilder.global_load, dtype=_type)
+    spell(f"global_load_{_type}", _load, dtype=_type)
 
 
 @spelling

@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from pyir.helpers.presets import Index
 from pyir.helpers.presets import Operand
 from pyir.helpers.spellings.buffers import BufferResource
-from pyir.ir.constant import Number
 from pyir.ir.graph import Region
 from pyir.ir.graph import Value
-from pyir.ir.records import Type
 from pyir.ir.types import DataType
 from pyir.ir.types import ScalarType
 
@@ -18,6 +16,12 @@ class SpelledMethods:
         """x + y, with a promise that the sum fits as unsigned."""
     def alignbyte(self, high: Operand, low: Operand, shift: Operand) -> Value:
         """The word that starts at byte `shift & 3` of the eight bytes `high:low`."""
+    def async_buffer_load_lds(self, rsrc: BufferResource, lds_ptr: Value, voffset: Index, soffset: Index, dwords: int, coherency: int = ...) -> None:
+        """Each lane copies 1, 3 or 4 words to LDS, 1, 4 or 4 words apart from the wave's buffer or address on."""
+    def async_buffer_load_lds_addr(self, rsrc: BufferResource, lds_ptr: Value, voffset: Index, soffset: Index, dwords: int, coherency: int = ...) -> None:
+        """Each lane copies 1, 3 or 4 words to LDS, 1, 4 or 4 words apart from the wave's buffer or address on."""
+    def asyncmark(self) -> None:
+        """Nothing, as `wait_asyncmark` waits for every copy."""
     def buffer_load(self, rsrc: BufferResource, voffset: Index, soffset: Index, dtype: DataType) -> Value:
         """Read at byte `voffset + soffset`. What is out of range is 0, word by word."""
     def buffer_load_bf16(self, rsrc: BufferResource, voffset: Index, soffset: Index) -> Value:
@@ -26,6 +30,8 @@ class SpelledMethods:
         """Read at byte `voffset + soffset`. What is out of range is 0, word by word."""
     def buffer_load_f16_d16(self, rsrc: BufferResource, voffset: Index, soffset: Index) -> Value:
         """Read at byte `voffset + soffset`. What is out of range is 0, word by word."""
+    def buffer_load_lds_async(self, rsrc: BufferResource, lds_ptr: Value, voffset: Index, soffset: Index, dwords: int, coherency: int = ...) -> None:
+        """Each lane copies 1, 3 or 4 words to LDS, 1, 4 or 4 words apart from the wave's buffer or address on."""
     def buffer_load_vN(self, rsrc: BufferResource, voffset: Index, soffset: Index, dtype: ScalarType, n: int) -> Value:
         """`buffer_load` of a vector of 1, 2, 4, 8 or 16 bytes."""
     def buffer_load_vN_bf16(self, rsrc: BufferResource, voffset: Index, soffset: Index, dwords: int) -> Value:
@@ -54,8 +60,8 @@ class SpelledMethods:
         """`v` held between `lo` and `hi`; a NaN gives `lo`."""
     def cmp_ult(self, x: Operand, y: Operand) -> Value:
         """x < y, both read as unsigned."""
-    def const_f64(self, value: Number) -> Value:
-        """`value` as a constant; a vector has it in every lane."""
+    def const_f64(self, value: float) -> Value:
+        """An f64 constant."""
     def cooperative_global_store(self, ptr: Value, addrs: Value, values: Value) -> None:
         """Store each lane of the vector `values` at the index in that lane of `addrs`."""
     def cvt_bf8_to_f32(self, v: Operand) -> Value:
@@ -96,6 +102,10 @@ class SpelledMethods:
         """`data` as lane `addr / 4` holds it, counting round the wave."""
     def ds_bpermute_b64(self, addr: Operand, data: Operand) -> Value:
         """`data` as lane `addr / 4` holds it, counting round the wave."""
+    def ds_read_tr16_b64(self, smem: Value, *indices: Index, dtype: ScalarType = ...) -> Value:
+        """The 8 bytes that each of 16 lanes names make 4 rows of 16 elements, and lane l gets column l."""
+    def ds_read_tr_b8(self, smem: Value, *indices: Index, dtype: ScalarType = ...) -> Value:
+        """The same for 8 rows of 16 bytes."""
     def ds_swizzle(self, data: Operand, offset: int) -> Value:
         """The instruction's quad mode (0x8000 and four sources) or its and, or and xor masks within 32 lanes."""
     def ds_swizzle_xor(self, data: Operand, xor_mask: int) -> Value:
@@ -109,7 +119,7 @@ class SpelledMethods:
     def fmin3(self, x: Operand, y: Operand, z: Operand) -> Value:
         """The smallest of three."""
     def fp16_zero(self) -> Value:
-        """Zero in every lane, or in every part."""
+        """An f16 zero."""
     def global_atomic_add_f32(self, ptr: Value, idx: Index, value: Operand) -> None:
         """Add to an f32."""
     def global_atomic_add_pk_bf16(self, ptr: Value, idx: Index, value: Value, *, ordering: str = ...) -> Value:
@@ -120,22 +130,28 @@ class SpelledMethods:
         """Set an i32 flag. It holds for the whole device, which covers every narrower scope."""
     def global_flag_wait_eq(self, ptr: Value, idx: Index, expect: Operand, *, scope: str = ..., ordering: str = ...) -> None:
         """Spin until an i32 flag has a value."""
+    def global_load_async_to_lds(self, src_ptr: Value, src_index: Index, lds_smem: Value, lds_indices: Sequence[Index], *, width_bytes: int, coherency: int = ..., offset_bytes: int = ...) -> None:
+        """Each lane copies 1, 4, 8 or 16 bytes to a place of its own, at once. `offset_bytes` moves both ends."""
     def global_load_bf8e5m2(self, ptr: Value, idx: Index, *, align: int | None = ...) -> Value:
-        """Load `dtype`, by default the pointer's own."""
+        """`global_load` of that type."""
     def global_load_f64(self, ptr: Value, idx: Index, *, align: int | None = ...) -> Value:
-        """Load `dtype`, by default the pointer's own."""
+        """`global_load` of that type."""
     def global_load_fp8e4m3(self, ptr: Value, idx: Index, *, align: int | None = ...) -> Value:
-        """Load `dtype`, by default the pointer's own."""
+        """`global_load` of that type."""
     def global_load_i16(self, ptr: Value, idx: Index, *, align: int | None = ...) -> Value:
-        """Load `dtype`, by default the pointer's own."""
+        """`global_load` of that type."""
     def global_load_i8(self, ptr: Value, idx: Index, *, align: int | None = ...) -> Value:
-        """Load `dtype`, by default the pointer's own."""
+        """`global_load` of that type."""
+    def global_load_lds(self, src_ptr: Value, byte_off: Index, lds_addr: Value, size_bytes: int, coherency: int = ...) -> None:
+        """The same from a plain pointer, for 1, 2, 4, 12 or 16 bytes. Fewer than four fill a word of LDS."""
     def global_ptr_add(self, ptr: Value, byte_off: Index) -> Value:
         """The view from a number of bytes on. An i32 is read as unsigned."""
     def global_ptr_offset(self, ptr: Value, byte_off: Index) -> Value:
         """The view from an i64 number of bytes on, which may be negative."""
     def global_ptr_to_i64(self, ptr: Value) -> Value:
         """The pointer's address."""
+    def global_store_async_from_lds(self, dst_ptr: Value, lds_ptr: Value, *, width_bytes: int, offset_bytes: int = ..., cachepolicy: int = ...) -> None:
+        """The same the other way, from an LDS address."""
     def global_store_vN_f16(self, ptr: Value, idx: Index, value: Value, n: int, *, align: int | None = ...) -> None:
         """`global_store_vN`."""
     def iglp_opt(self, level: int = ...) -> None:
@@ -186,8 +202,8 @@ class SpelledMethods:
         """`lo` and `hi`, after the upper 32 lanes of `lo` have changed places with the lower 32 of `hi`."""
     def permlane64(self, src: Operand) -> Value:
         """Swap the halves of a wave of 64. A wave of 32 stays as it is."""
-    def permlanex16(self, v: Operand) -> Value:
-        ...
+    def permlanex16(self, data: Operand) -> Value:
+        """`warp_shuffle_xor`."""
     def pin_sgpr(self, v: Operand) -> Value:
         """`v`. LLVM keeps what the wave agrees on in a scalar register by itself."""
     def pop_region(self) -> None:
@@ -205,19 +221,27 @@ class SpelledMethods:
     def rint_f32(self, v: Operand) -> Value:
         """`rint`."""
     def s_barrier_bare(self, *, fence: str | None = ...) -> None:
-        """Wait for the whole block. Afterwards each thread sees what the others wrote before, whatever `fence` is."""
+        """A block barrier for LDS that leaves copies in flight. Inside a branch it is `sync()`, which waves may split."""
     def s_setprio(self, level: int) -> None:
         """`wave_priority`."""
+    def s_wait_asynccnt(self, n: int = ...) -> None:
+        """Nothing: the two copies that it would wait for are done at once."""
+    def s_waitcnt(self, *, vmcnt: int = ..., lgkmcnt: int = ..., expcnt: int = ...) -> None:
+        """Wait until at most that many accesses to global memory, or to LDS, are in flight; -1 for any number."""
     def s_wqm(self, mask: Value) -> Value:
         """Sets all of each group of four bits that has any set."""
     def sched_barrier(self, mask: int = ...) -> None:
         """`schedule_fence`: only the kinds of instruction in `mask` may cross it."""
     def sched_group_barrier(self, mask: int, count: int, group: int = ...) -> None:
         """`schedule_group`: `count` instructions of the kinds in `mask` go here."""
+    def smem_addr_of(self, smem: Value) -> Value:
+        """The buffer's address, an i64. A copy takes any address that is computed from that of one buffer."""
     def smem_alloc_f32(self, shape: Sequence[int], name_hint: str | None = ...) -> Value:
         """`smem_alloc` of f32."""
     def smem_load_v4_f16(self, smem: Value, row: Index, col: Index) -> Value:
         """Four f16 from a buffer of two dimensions."""
+    def smem_ptr_add(self, lds_addr: Value, byte_off: Index) -> Value:
+        """That many bytes further on."""
     def smem_store_f16(self, smem: Value, indices: Sequence[Index], value: Operand) -> None:
         """`smem_store` of an f16."""
     def static_for(self, start: int, stop: int, step: int = ..., body: Callable[[int], object] | None = ...) -> None:
@@ -231,7 +255,7 @@ class SpelledMethods:
     def sync_half_block(self, half_selector: Operand) -> None:
         """A barrier in the waves whose selector is not 0. It meets the next barrier of the others."""
     def sync_lds_only(self, *, fence: str | None = ...) -> None:
-        """Wait for the whole block. Afterwards each thread sees what the others wrote before, whatever `fence` is."""
+        """A block barrier for LDS that leaves copies in flight. Inside a branch it is `sync()`, which waves may split."""
     def to_sgpr_u32(self, v: Operand) -> Value:
         """`read_first_lane`."""
     def uitofp_f32(self, v: Value) -> Value:
@@ -246,10 +270,10 @@ class SpelledMethods:
         """A vector of zeros."""
     def unroll(self, start: int, stop: int | None = ..., step: int = ...) -> range:
         """Python's `range`."""
-    def vec_trunc_f32_to_bf16(self, v: Operand) -> Value:
-        ...
-    def vec_trunc_f32_to_f16(self, v: Operand) -> Value:
-        ...
+    def vec_trunc_f32_to_bf16(self, v: Value) -> Value:
+        """`cast_f32_to`."""
+    def vec_trunc_f32_to_f16(self, v: Value) -> Value:
+        """`cast_f32_to`."""
     def vector_add(self, x: Value, y: Operand) -> Value:
         """Lane by lane."""
     def vector_and(self, x: Value, y: Operand) -> Value:
@@ -272,8 +296,8 @@ class SpelledMethods:
         """Fold a vector's lanes from the first to the last."""
     def vector_select(self, mask: Value, lhs: Operand, rhs: Operand) -> Value:
         """`select`."""
-    def vector_sext(self, v: Value, type: Type) -> Value:
-        ...
+    def vector_sext(self, v: Value, target: ScalarType) -> Value:
+        """`sext` of each lane."""
     def vector_shl(self, x: Value, y: Operand) -> Value:
         """Lane by lane."""
     def vector_smax(self, x: Value, y: Operand) -> Value:
@@ -281,15 +305,17 @@ class SpelledMethods:
     def vector_smin(self, x: Value, y: Operand) -> Value:
         """Lane by lane."""
     def vector_splat(self, scalar: Operand, n: int) -> Value:
-        ...
+        """`vec_splat`."""
     def vector_sub(self, x: Value, y: Operand) -> Value:
         """Lane by lane."""
     def vector_sum(self, v: Value) -> Value:
         """Fold a vector's lanes from the first to the last."""
-    def vector_trunc(self, v: Value, type: Type) -> Value:
-        ...
+    def vector_trunc(self, v: Value, target: ScalarType) -> Value:
+        """`trunc` of each lane."""
     def vop2_f32_dpp_xor(self, v: Operand, xor_mask: int, mnemonic: str) -> Value:
         """One step of a reduction within a row: "v_add_f32" or "v_max_f32" of `v` and its partner's."""
+    def wait_asyncmark(self, n: int = ...) -> None:
+        """`s_waitcnt(vmcnt=0)`."""
     def warp_shuffle_xor_dpp(self, v: Operand, lane_xor: int) -> Value:
         """`warp_shuffle_xor` within a row of 16 lanes."""
     def warp_shuffle_xor_quad(self, data: Operand, xor_mask: int) -> Value:

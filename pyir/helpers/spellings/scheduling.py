@@ -1,10 +1,10 @@
-"""Hints to AMD's scheduler, and barriers that wait for less than `sync()` does."""
+"""Hints to AMD's scheduler and to LLVM."""
 
 from __future__ import annotations
 
 from pyir.helpers.builder import IRBuilder
 from pyir.helpers.presets import Operand
-from pyir.helpers.spellings.table import spell, spelling
+from pyir.helpers.spellings.table import spelling
 from pyir.ir import Value
 
 
@@ -37,7 +37,3 @@ def optimization_barrier(b: IRBuilder, value: Operand) -> Value:
     """`value`. Even with `fast_math`, LLVM fuses or reorders no float arithmetic across it."""
     value = b.value_of(value)
     return b.arith.keep_rounding(value) if value.type.element.is_float else value
-
-
-spell("sync_lds_only", IRBuilder.sync)
-spell("s_barrier_bare", IRBuilder.sync)

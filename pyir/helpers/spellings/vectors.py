@@ -38,7 +38,12 @@ spell("undef_vec", zero_vec)
 spell("zero_vec_f16", _zeros, elem=F16)
 spell("zero_vec_f32", _zeros, elem=F32)
 spell("zero_vec_f32_4", _zeros, n=4, elem=F32)
-spell("vector_splat", IRBuilder.vec_splat)
+
+
+@spelling
+def vector_splat(b: IRBuilder, scalar: Operand, n: int) -> Value:
+    """`vec_splat`."""
+    return b.vec_splat(scalar, n)
 
 
 @spelling
@@ -89,10 +94,27 @@ def _fold(b: IRBuilder, v: Value, combine: str) -> Value:
 
 spell("vector_sum", _fold, combine="sum")
 spell("vector_reduce_max", _fold, combine="max")
-spell("vector_trunc", IRBuilder.trunc)
-spell("vector_sext", IRBuilder.sext)
-spell("vec_trunc_f32_to_f16", IRBuilder.cast_f32_to, type=F16)
-spell("vec_trunc_f32_to_bf16", IRBuilder.cast_f32_to, type=BF16)
+
+
+@spelling
+def vector_trunc(b: IRBuilder, v: Value, target: ScalarType) -> Value:
+    """`trunc` of each lane."""
+    return b.trunc(v, target)
+
+
+@spelling
+def vector_sext(b: IRBuilder, v: Value, target: ScalarType) -> Value:
+    """`sext` of each lane."""
+    return b.sext(v, target)
+
+
+def _narrow(b: IRBuilder, v: Value, to: ScalarType) -> Value:
+    """`cast_f32_to`."""
+    return b.cast_f32_to(v, to)
+
+
+spell("vec_trunc_f32_to_f16", _narrow, to=F16)
+spell("vec_trunc_f32_to_bf16", _narrow, to=BF16)
 
 
 @spelling

@@ -1,3 +1,3 @@
 """Instructions that only AMD's GPUs have. Portable ops expand into them."""
 
-from pyir.ops.amd import buffer, fp8, lanes, lds, matrix  # noqa: F401
+from pyir.ops.amd import buffer, fp8, lanes, lds, lds_anywhere, matrix  # noqa: F401
