@@ -24,7 +24,7 @@ def test_a_comment_that_rocke_skips_names_the_target(pyir_command):
 def test_an_error_has_its_line_and_caret(pyir_command):
     Path("k.ckir").write_text(CENTRE.read_text().replace("tile.sync", "tile.cluster_barrier"))
     assert pyir_command("verify", "k.ckir", status=1).err.splitlines() == [
-        "k.ckir:27:5: error: rocke's op tile.cluster_barrier is not supported",
+        "k.ckir:27:5: error: rocke's op tile.cluster_barrier is not supported: it needs gfx1250, which is no target",
         "    tile.cluster_barrier (  )",
         "    ^",
     ]

@@ -9,6 +9,7 @@ import pytest
 
 import pyir
 from pyir.frontend.rocke.reader import OPS
+from pyir.helpers.spellings.refused import REFUSED
 from pyir.ir.limits import MAX_NESTING
 
 HERE = Path(__file__).parent
@@ -63,10 +64,21 @@ def test_a_kernel_with_loops_branches_and_lds_matches_numpy():
 def test_every_op_gives_the_type_that_rocke_writes():
     assert set(re.findall(r"([\w.]+) \(", CENTRE + EVERY_OP)) == OPS
     kernel = pyir.parse(EVERY_OP)
-    pyir.verify(kernel, "gfx942")
+    pyir.verify(kernel, "gfx950")
     assert kernel.params[4].readonly
 
 
+# Around a copy of %in to the second row of %s.
+COPYING = (
+    "%s : smem<i32, [2x64]> = tile.smem_alloc (  ); %n : i32 = arith.constant (  ) { value = i:256 }; "
+    "%one : i32 = arith.constant (  ) { value = i:1 }; %four : i32 = arith.constant (  ) { value = i:4 }; "
+    "%first : i64 = tile.smem_addr_of ( %s ); %second : i64 = tile.smem_ptr_add ( %first, %n ); "
+    "%at : i32 = arith.mul ( %t, %four )"
+)
+COPIED = (
+    "tile.s_waitcnt (  ) { expcnt = i:-1, lgkmcnt = i:-1, vmcnt = i:0 }; "
+    "%v : vec<i32x1> = tile.smem_load_vN ( %s, %one, %t ); %y : i32 = vector.extract ( %v ) { index = i:0 }"
+)
 # The ops whose operands and attributes are not simply handed on. Each gives %y.
 MEANINGS = {
     '%c : i1 = arith.cmp ( %t, %x ) { pred = s:"ult" }; %y : i32 = arith.zext ( %c )': X.view(np.uint32) > T,
@@ -96,6 +108,10 @@ MEANINGS = {
     "%n : i32 = arith.constant (  ) { value = i:40 }; %four : i32 = arith.constant (  ) { value = i:4 }; "
     "%r : vec<i32x4> = tile.buffer_rsrc ( %in, %n ); %at : i32 = arith.mul ( %t, %four ); "
     "%y : i32 = tile.buffer_load ( %r, %at, %zero )": X * (T < 10),
+    f"{COPYING}; %r : vec<i32x4> = tile.buffer_rsrc ( %in, %n ); "
+    f"tile.async_buffer_load_lds_addr ( %r, %second, %at, %zero ) {{ aux = i:2, dwords = i:1 }}; {COPIED}": X,
+    f"{COPYING}; tile.global_load_lds ( %in, %at, %second ) {{ aux = i:0, size_bytes = i:4 }}; {COPIED}": X,
+    f"{COPYING}; tile.global_load_async_to_lds ( %in, %t, %s, %one, %t ) {{ width_bytes = i:4 }}; {COPIED}": X,
 }
 
 
@@ -190,8 +206,8 @@ def test_one_run_names_each_unsupported_op_once_and_every_other_mistake():
         )
     )
     assert [(found.location.line - FIRST_LINE, found.message) for found in error.diagnostics] == [
-        (0, "rocke's op tile.exec_xor is not supported"),
-        (5, "rocke's op tile.inline_asm is not supported"),
+        (0, f"rocke's op tile.exec_xor is not supported: {REFUSED['exec_xor']}"),
+        (5, f"rocke's op tile.inline_asm is not supported: {REFUSED['inline_asm']}"),
         (7, "arith.mul: it gives i32 here, not f16"),
     ]
 

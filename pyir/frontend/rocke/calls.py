@@ -22,6 +22,7 @@ _BY_RULE = {
     0: """
         memref.fence tile.lane_id tile.sync tile.sync_lds_only tile.s_barrier_bare tile.trap
         tile.sched_barrier tile.sched_group_barrier tile.iglp_opt tile.s_setprio
+        tile.s_waitcnt tile.s_wait_asynccnt tile.asyncmark tile.wait_asyncmark
     """,
     1: """
         arith.fneg arith.fabs arith.rint_f32 arith.sitofp_f32 arith.uitofp_f32 arith.cast_to_f32
@@ -30,7 +31,7 @@ _BY_RULE = {
         arith.cvt_f32_to_fp8 arith.cvt_fp8_to_f32 arith.cvt_pk_fp8_f32x4 arith.cvt_pk_f32_fp8x4
         arith.cvt_f32_to_bf8 arith.cvt_bf8_to_f32 arith.cvt_pk_bf8_f32x4 arith.cvt_pk_f32_bf8x4
         math.exp2 math.exp2_fast math.log2 math.rcp math.rcp_fast math.sqrt math.rsqrt math.tanh
-        vector.sum vector.reduce_max tile.global_ptr_to_i64 tile.s_wqm
+        vector.sum vector.reduce_max tile.global_ptr_to_i64 tile.smem_addr_of tile.s_wqm tile.sync_half_block
         tile.readfirstlane tile.pin_sgpr tile.wave_all tile.wave_any tile.wave_ballot
         tile.ds_swizzle tile.ds_swizzle_xor tile.dpp_xor tile.mov_dpp tile.mov_dpp8 tile.permlanex16 tile.permlane64
     """,
@@ -39,7 +40,7 @@ _BY_RULE = {
         arith.smax arith.smin arith.umax arith.umin arith.fadd arith.fsub arith.fmul arith.fdiv arith.fmax arith.fmin
         vector.add vector.sub vector.mul vector.max vector.and vector.or vector.shl vector.lshr vector.smax vector.smin
         tile.readlane tile.ds_bpermute tile.ds_bpermute_b64 tile.permlane32_swap tile.byte_perm
-        tile.global_ptr_add tile.global_ptr_offset tile.buffer_rsrc
+        tile.global_ptr_add tile.global_ptr_offset tile.smem_ptr_add tile.buffer_rsrc tile.global_store_async_from_lds
     """,
     3: """
         arith.select arith.fma arith.fmax3 arith.fmin3 arith.fdot2 vector.select vector.fma
@@ -105,6 +106,16 @@ def _lds_atomic_add(b: IRBuilder, smem: Value, first: Value, *rest: Value, order
     return b.lds_atomic_add(smem, indices, value, ordering=ordering)
 
 
+def _copy_to_lds(b: IRBuilder, rsrc: Any, lds: Value, v: Value, s: Value, *, dwords: int, aux: int = 0) -> None:
+    b.async_buffer_load_lds(rsrc, lds, v, s, dwords, coherency=aux)
+
+
+def _copy_each_to_lds(
+    b: IRBuilder, ptr: Value, i: Value, smem: Value, *at: Value, width_bytes: int, cpol: int = 0, offset_bytes: int = 0
+) -> None:
+    b.global_load_async_to_lds(ptr, i, smem, at, width_bytes=width_bytes, coherency=cpol, offset_bytes=offset_bytes)
+
+
 def _quad_perm(b: IRBuilder, x: Value, *, ctrl: int) -> Value:
     """`ctrl` has two bits for each lane of a quad."""
     return b.quad_perm(x, [(whole_number(ctrl, "ctrl", 0, 255) >> (2 * lane)) & 3 for lane in range(4)])
@@ -153,6 +164,15 @@ _ARRANGED: dict[str, Callable[..., Any]] = {
     "tile.buffer_load": lambda b, rsrc, v, s, *, to: b.buffer_load(rsrc, v, s, to),
     "tile.buffer_load_vN": lambda b, rsrc, v, s, *, to, dwords=0: b.buffer_load_vN(rsrc, v, s, to.element, lanes(to)),
     "tile.buffer_store_vN_f32": lambda b, rsrc, v, s, x, *, dwords: b.buffer_store_vN_f32(rsrc, v, s, x, dwords),
+    **dict.fromkeys(
+        ["tile.async_buffer_load_lds", "tile.async_buffer_load_lds_addr", "tile.buffer_load_lds_async"], _copy_to_lds
+    ),
+    "tile.global_load_lds": lambda b, ptr, v, lds, *, size_bytes, aux=0: b.global_load_lds(
+        ptr, v, lds, size_bytes, aux
+    ),
+    "tile.global_load_async_to_lds": _copy_each_to_lds,
+    "tile.ds_read_tr16_b64": lambda b, smem, *indices, to: b.ds_read_tr16_b64(smem, *indices, dtype=to.element),
+    "tile.ds_read_tr_b8": lambda b, smem, *indices, to: b.ds_read_tr_b8(smem, *indices, dtype=to.element),
     "tile.quad_perm": _quad_perm,
     "tile.wave_reduce": lambda b, x, *, reduce_op, strategy=0: b.wave_reduce(x, reduce_op, strategy=strategy),
     "tile.register_p_from_qk_c": lambda b, x, *, to: b.register_p_from_qk_c(x, to.element),
@@ -167,8 +187,8 @@ _METHODS = {
 OPS = frozenset([*_METHODS, *_ARRANGED])
 
 _NUMBERS = """
-    align aux cachepolicy count ctrl dwords group hi hi_plus index level lo mask multiple_of offset residue row_shl
-    row_shr sel strategy xor_mask
+    align aux cachepolicy count cpol ctrl dwords expcnt group hi hi_plus index level lgkmcnt lo mask multiple_of n
+    offset offset_bytes residue row_shl row_shr sel size_bytes strategy vmcnt width_bytes xor_mask
 """
 _KINDS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(_NUMBERS.split(), (int,)),

@@ -16,6 +16,7 @@ from pyir.frontend.rocke import calls
 from pyir.frontend.rocke.syntax import Item, KernelItem, OpItem, ParamItem, RegionItem, Token, read_tree
 from pyir.frontend.rocke.types import read_type
 from pyir.helpers import IRBuilder
+from pyir.helpers.spellings.refused import REFUSED
 from pyir.ir import Diagnostic, Error, Kernel, ParseError, Type, UsageError, Value
 from pyir.ir.errors import suggestion
 from pyir.text.printer import PARAM_FLAGS
@@ -62,7 +63,9 @@ class _Reader:
             name, position = op.name
             if name not in OPS and name not in self.unsupported:
                 self.unsupported.add(name)
-                message = f"rocke's op {name[:80]} is not supported{suggestion(name, OPS)}"
+                reason = REFUSED.get(name.partition(".")[2])
+                hint = f": {reason}" if reason else suggestion(name, OPS)
+                message = f"rocke's op {name[:80]} is not supported{hint}"
                 self.findings.append(Diagnostic(message, op.line.location(position)))
 
     def _kernel(self) -> None:
