@@ -90,6 +90,8 @@ class Atom:
     """It computes so many products apart. Each fragment holds their matrices one below the other."""
     sum_bits: int = 24
     """The bits of a float sum that it is sure to keep."""
+    has_transfers: bool = False
+    """An instruction reads its fragments from LDS as they are, so that no other order of elements is better."""
 
     @property
     def sum_type(self) -> ScalarType:
@@ -153,7 +155,9 @@ def _mma_sync(dtype: ScalarType) -> Atom:
     b = Fragment(quads, _columns(1, word) + second_half)
     sums = Fragment(_columns(2, 8) + _rows(1, 8), _columns(1, 2) + _rows(8, 16))
     feature, sum_bits = ("fp8-mma", 13) if dtype.is_storage_only else ("nvidia", 24)
-    return Atom(_op("nvvm.mma", f"16x8x{8 * word}", dtype), dtype, feature, a, b, sums, sum_bits=sum_bits)
+    return Atom(
+        _op("nvvm.mma", f"16x8x{8 * word}", dtype), dtype, feature, a, b, sums, sum_bits=sum_bits, has_transfers=True
+    )
 
 
 _HALVES, _OCP, _FNUZ = (F16, BF16), (F8E4M3, F8E5M2), (F8E4M3FNUZ, F8E5M2FNUZ)

@@ -10,7 +10,7 @@ from pyir import F32, tile
 from pyir.index.panels import Panels
 from tests.support import Device
 
-COPYING = ("sm_90", "sm_80")
+COPYING = ("sm_90", "sm_80", "gfx950")
 
 
 @pytest.fixture

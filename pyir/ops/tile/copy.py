@@ -53,7 +53,7 @@ def can_copy(swizzle: Swizzle, axes: Point, known: Known, nbytes: int, target: T
     writes="buffer",
     convergent=True,
     traits=[Trait.MAY_FAULT],
-    targets="nvidia",
+    targets=("nvidia", "cdna4"),
 )
 def copy(buffer: SmemType, ptr: MemoryType, *window: Type, swizzle: Swizzle, axes: Point, known: Known) -> None:
     """Each thread starts its share of a copy, 16 bytes at a time. Outside the array it gives zeros."""
@@ -117,18 +117,26 @@ def _(b: IRBuilder, buffer: Value, ptr: Value, *window: Value, swizzle: Swizzle,
         branch(b, has_room, functools.partial(start, first), tuple)
 
 
-def end_batch(b: IRBuilder, buffer: Value) -> None:
+def end_batch(b: IRBuilder) -> None:
     """The copies that the thread has started since the last call are one batch, even if there are none."""
     if not b.target.hardware.copies_land_by_lane:
-        b.nvvm.cp_async_commit(buffer)
+        b.nvvm.cp_async_commit()
 
 
-def wait_for_batches(b: IRBuilder, buffer: Value, pending: int) -> None:
+def wait_for_batches(b: IRBuilder, pending: int) -> None:
     """Until the thread's copies have landed, but for at most its last `pending` batches."""
     if b.target.hardware.copies_land_by_lane:
         b.amdgcn.s_waitcnt(vmcnt=0)
     else:
-        b.nvvm.cp_async_wait(buffer, groups=pending)
+        b.nvvm.cp_async_wait(groups=pending)
+
+
+def sync_among_copies(b: IRBuilder) -> None:
+    """A block barrier, behind which the next copies and the readers of the last may overlap."""
+    if b.target.hardware.copies_land_by_lane:
+        b.amdgcn.lds_barrier()
+    else:
+        b.sync()
 
 
 @define(

@@ -71,6 +71,7 @@ def check_panels(buffer: SmemType) -> None:
     attrs=[Attr("transposed", bool, False, "The buffer's rows are the tile's columns")],
     writes="buffer",
     barrier=True,
+    convergent=True,
     traits=[Trait.MAY_FAULT, Trait.THREAD_FENCE],
     targets="hopper",
 )

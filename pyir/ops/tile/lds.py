@@ -7,8 +7,9 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from pyir.index.layout import Point, along
-from pyir.index.swizzle import WIDEST_ACCESS, Swizzle
+from pyir.ops.tile.transfers import Route, route
+from pyir.index.layout import Point, along, xor
+from pyir.index.swizzle import Swizzle
 from pyir.ir import I1, I8, DeduceError, ScalarType, SmemType, Trait, Value
 from pyir.ops.reduce import LDS
 from pyir.ops.runs import run_of
@@ -47,11 +48,10 @@ def _start(tile: TileType, origin: Point | None) -> Point:
 
 
 def _accesses(
-    b: IRBuilder, tile: TileType, swizzle: Swizzle, origin: Point | None
+    b: IRBuilder, tile: TileType, swizzle: Swizzle, origin: Point | None, way: Route
 ) -> Iterator[tuple[list[Point], Value, Value | None]]:
-    """For each run of registers in the window: the run, its index in the buffer, and the threads that have it there."""
-    share, layout, axis, start = Share(b, tile), tile.known_layout, swizzle.axis, _start(tile, origin)
-    width = 1 if swizzle.width == 1 else min(swizzle.width, layout.run(axis, tile.shape[axis]))
+    """For each access to the window: its registers, its index in the buffer, and the threads that make it."""
+    share, layout, axis, start = Share(b, tile.with_layout(way.layout)), way.layout, swizzle.axis, _start(tile, origin)
     # The bits of a coordinate that count within the window. The others say which window it is in.
     inner = [-1 if extent == size else extent - 1 for extent, size in zip(swizzle.shape, tile.shape, strict=True)]
     outer = [layout.thread_bits(i) & ~bits for i, bits in enumerate(inner)]
@@ -62,13 +62,13 @@ def _accesses(
         boxes = (share.offsets[i] & inner[i]) >> (extent.bit_length() - 1)
         own += boxes * swizzle.line_start(along(i, extent, tile.rank))
     flipped, within = functools.cache(lambda bits: own ^ bits), functools.cache(share.within)
-    for first, run in share.runs(axis, min(width, WIDEST_ACCESS // stored_as(tile.elem).nbytes)).items():
+    for first in share.runs(axis, way.width):
         if not any((first[i] ^ start[i]) & ~(inner[i] | outer[i]) for i in range(tile.rank)):
             point = tuple(map(operator.and_, first, inner))
             # Bits that no thread sets can be added, and a constant that is added last goes into the instruction.
             in_line = swizzle.in_line(point)
             index = flipped(in_line & varying) + (swizzle.line_start(point) + (in_line & ~varying))
-            yield run, index, all_of([within(share.limits(first)), is_in_window])
+            yield [xor(first, slot) for slot in way.slots], index, all_of([within(share.limits(first)), is_in_window])
 
 
 @define(
@@ -76,19 +76,24 @@ def _accesses(
     args=[BUFFER, Arg("x", "The tile", TILE)],
     attrs=[SWIZZLE, ORIGIN],
     writes="buffer",
+    convergent=True,
     traits=[Trait.MAY_FAULT],
 )
 def write_lds(buffer: SmemType, x: TileType, *, swizzle: Swizzle, origin: Point | None) -> None:
-    """Put a window of a tile in LDS."""
+    """Put a window of a tile in LDS: by `stmatrix`, where that fits the layout and takes fewer instructions."""
     _check(buffer, x, swizzle, origin)
 
 
 @write_lds.expand
 def _(b: IRBuilder, buffer: Value, x: Held, *, swizzle: Swizzle, origin: Point | None) -> None:
     held, has_copies = Registers.of(b, x), bool(x.type.known_layout.copy_bits())
-    for run, index, mask in _accesses(b, x.type, swizzle, origin):
+    way = route(x.type, swizzle, b.target, stores=True)
+    for run, index, mask in _accesses(b, x.type, swizzle, origin, way):
         value = b.cast(held.run(run), buffer.type.element)
-        b.memref.store(buffer, index, value, mask, any_wins=has_copies)  # cheaper than a branch around the copies
+        if way.transfer is not None:
+            b.op(way.transfer.op, buffer, index, value, **dict(way.transfer.options))
+        else:
+            b.memref.store(buffer, index, value, mask, any_wins=has_copies)  # cheaper than a branch around the copies
 
 
 @define(
@@ -96,10 +101,11 @@ def _(b: IRBuilder, buffer: Value, x: Held, *, swizzle: Swizzle, origin: Point |
     args=[BUFFER, Arg("rest", "Gives the type, and the elements outside the window", TILE)],
     attrs=[SWIZZLE, ORIGIN],
     reads="buffer",
+    convergent=True,
     traits=[Trait.MAY_FAULT],
 )
 def read_lds(buffer: SmemType, rest: TileType, *, swizzle: Swizzle, origin: Point | None) -> TileType:
-    """A tile with a window of it read from LDS."""
+    """A tile with a window of it read from LDS: by `ldmatrix` or a transposing read, where that takes fewer."""
     _check(buffer, rest, swizzle, origin)
     return rest
 
@@ -107,8 +113,12 @@ def read_lds(buffer: SmemType, rest: TileType, *, swizzle: Swizzle, origin: Poin
 @read_lds.expand
 def _(b: IRBuilder, buffer: Value, rest: Held, *, swizzle: Swizzle, origin: Point | None) -> Sequence[Value]:
     held, elem = Registers.of(b, rest), buffer.type.element
-    for run, index, mask in _accesses(b, rest.type, swizzle, origin):
-        other = None if mask is None else b.cast(held.run(run), elem)
-        value = b.memref.load(buffer, index, mask, other, type=run_of(elem, len(run)))
+    way = route(rest.type, swizzle, b.target, stores=False)
+    for run, index, mask in _accesses(b, rest.type, swizzle, origin, way):
+        type = run_of(elem, len(run))
+        if way.transfer is not None:
+            value = b.bitcast(b.op(way.transfer.op, buffer, index, **dict(way.transfer.options)), type)
+        else:
+            value = b.memref.load(buffer, index, mask, None if mask is None else b.cast(held.run(run), elem), type=type)
         held.put(run, b.cast(value, rest.type.elem))
     return held.parts()

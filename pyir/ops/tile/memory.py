@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from pyir.ops.tile.transfers import transfer_along
 from pyir.index.layout import Layout, Point
 from pyir.index.swizzle import WIDEST_ACCESS
 from pyir.ir import DeduceError, MemoryType, Op, PtrType, Trait, Type, Value
@@ -91,6 +92,8 @@ class _Coalesced(LayoutRule):
         shape = self.type.shape
         runs = [self._run()] if shape else []
         if later is not None and shape and later.run(runs[0][0], shape[runs[0][0]]) == 1:
+            if transfer_along(self.type.with_layout(later), shape, runs[0][0], target, stores=False):
+                return self.block(target).blocked(shape, runs)
             # A thread loads a few rows, and so can hand on runs that lie across them.
             length, axis = max((later.run(axis, size), axis) for axis, size in enumerate(shape))
             runs += [(axis, min(length, WIDEST_ACCESS // self.type.elem.nbytes))] * (length > 1)

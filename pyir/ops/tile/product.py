@@ -50,6 +50,11 @@ def _lanes_after_run(fragment: Fragment, axis: int, size: int, longest: int) -> 
     return {bit: run << position for position, bit in enumerate(bits)}
 
 
+def _longest_run(atom: Atom, fragment: Fragment, wanted: int) -> int:
+    """Along the fragment's rows."""
+    return min(_bits(fragment.lane_steps, 1)) if atom.has_transfers else wanted
+
+
 def _with_slots(moves: Mapping[int, int], fragment: Fragment, axis: int, taken: int) -> dict[int, int]:
     """`moves`, with the bits that slots count along `axis` at the lowest that are not `taken`."""
     return {0: 0, **moves, **dict(zip(_bits(fragment.slot_steps, axis), _free_bits(taken), strict=False))}
@@ -109,7 +114,7 @@ def product_in(layout: Layout, depth: int, elem: ScalarType, target: Target) -> 
                 )
                 for axis in (M, N)
             )
-            k_lanes = _lanes_after_run(a, 1, depth, max(_RUN, WIDEST_ACCESS // elem.nbytes))
+            k_lanes = _lanes_after_run(a, 1, depth, _longest_run(atom, a, max(_RUN, WIDEST_ACCESS // elem.nbytes)))
             k = _with_slots(k_lanes, a, 1, sum(k_lanes.values()))
             return Product(
                 atom,
@@ -120,10 +125,10 @@ def product_in(layout: Layout, depth: int, elem: ScalarType, target: Target) -> 
     return None
 
 
-def _spread(sums: Fragment, shape: Point, wave_bits: Point, block: Block) -> Layout:
+def _spread(atom: Atom, shape: Point, wave_bits: Point, block: Block) -> Layout:
     """The layout of a block whose waves lie side by side, with `wave_bits` bits along each axis."""
-    moves, waves = [], []
-    for axis, longest in ((M, 1), (N, _RUN)):
+    sums, moves, waves = _fragments(atom)[2], [], []
+    for axis, longest in ((M, 1), (N, _longest_run(atom, sums, _RUN))):
         lanes = _lanes_after_run(sums, axis, -(-shape[axis] >> wave_bits[axis]), longest)
         moves.append(_with_slots(lanes, sums, axis, sum(lanes.values())))
         beyond = 1 << max(moves[axis].values()).bit_length()
@@ -133,7 +138,7 @@ def _spread(sums: Fragment, shape: Point, wave_bits: Point, block: Block) -> Lay
 
 def layout_for(atom: Atom, shape: Point, waves: Point, block: Block) -> Layout:
     """The layout of the sums of `atom`, with so many waves along M and along N."""
-    return _spread(_fragments(atom)[2], shape, tuple(count.bit_length() - 1 for count in waves), block)
+    return _spread(atom, shape, tuple(count.bit_length() - 1 for count in waves), block)
 
 
 @functools.lru_cache(maxsize=256)
@@ -151,5 +156,5 @@ def best_layout(shape: Point, depth: int, elem: ScalarType, block: Block, target
         return math.prod(share), rows and any(step[N] for step in layout.waves), sum(share), -math.prod(extents)
 
     splits = [(block.wave_bits - along_n, along_n) for along_n in range(block.wave_bits + 1)]
-    sums = dict.fromkeys(_fragments(atom)[2] for atom in atoms_for(target, elem))
-    return min((_spread(own, shape, split, block) for own in sums for split in splits), key=cost, default=None)
+    by_sums = {_fragments(atom)[2]: atom for atom in atoms_for(target, elem)}.values()
+    return min((_spread(own, shape, split, block) for own in by_sums for split in splits), key=cost, default=None)

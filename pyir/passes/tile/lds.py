@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
+from pyir.ops.tile.transfers import best_swizzle
 from pyir.helpers import IRBuilder
 from pyir.index.layout import Point, along, bits_below
-from pyir.index.swizzle import Banks, Swizzle, conflict_free
+from pyir.index.swizzle import Swizzle
 from pyir.ir import I8, Kernel, Op, PassError, SmemType, Value
 from pyir.ir.types import lds_offsets
 from pyir.ops.tile.lds import stored_as
@@ -57,14 +58,13 @@ class _Exchange:
 def swizzle_between(source: TileType, result: TileType, target: Target, most_bytes: int) -> Swizzle:
     """For the largest window of up to `most_bytes`. It is halved where that leaves the fewest threads idle."""
     writer, reader, nbytes = source.known_layout, result.known_layout, stored_as(source.elem).nbytes
-    banks = Banks(target.tuning.lds_bank_bytes, target.tuning.lds_wide_read_lanes)
 
     def idling(cut: tuple[int, int]) -> tuple[int, ...]:
         step = along(*cut, source.rank)
         return (writer.lanes + reader.lanes).count(step), (writer.waves + reader.waves).count(step), -cut[1]
 
     window = source.shape
-    while (swizzle := conflict_free(window, nbytes, writer, reader, banks)).size * nbytes > most_bytes:
+    while (swizzle := best_swizzle(window, source, result, target)).size * nbytes > most_bytes:
         if swizzle.size == swizzle.line:
             break
         axis, half = min([(i, bits_below(size)[-1]) for i, size in enumerate(window) if size > 1], key=idling)

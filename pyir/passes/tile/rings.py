@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pyir.index.layout import Point
 from pyir.index.panels import ALIGN
 from pyir.ir import I8, I32, I64, U32, Op, ScalarType, SmemType, Value, unchecked
-from pyir.ops.tile.copy import end_batch, wait_for_batches
+from pyir.ops.tile.copy import end_batch, sync_among_copies, wait_for_batches
 from pyir.ops.tile.group import scalar_wave_id, stage
 from pyir.ops.tile.rules import block_of
 from pyir.passes.tile.streams import Stream
@@ -115,19 +115,18 @@ class SharedRing(Ring):
         with b.scf_for(0, self.stages - 1) as number:
             with self.early_trip(number) as index:
                 self._fill(number, index)
-            end_batch(b, self.slots)
+            end_batch(b)
 
     def turn(self, count: Value, number: Value, first: Op, last: Op) -> None:
         b = self.b
-        wait_for_batches(b.at(first), self.slots, self.stages - 2)
+        wait_for_batches(b.at(first), self.stages - 2)
         if any(stream.is_staged for stream in self.streams):
             b.nvvm.fence_async_proxy()
-        b.sync()
-        assert last.next is not None
-        exists, index = self.later_trip(self.stages - 1, last.next if b.target.hardware.copies_land_by_lane else first)
+        sync_among_copies(b)
+        exists, index = self.later_trip(self.stages - 1, first)
         with b.scf_if(exists):
             self._fill(b.cast((count + (self.stages - 1)) % self.stages, I32), index)
-        end_batch(b, self.slots)
+        end_batch(b)
 
 
 class BulkRing(Ring):
