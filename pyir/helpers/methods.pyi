@@ -1520,7 +1520,7 @@ class _TileOps:
         to: The result's element type
         """
     def read_lds(self, buffer: Operand, rest: Operand, *, swizzle: Swizzle, origin: Sequence[int] | None = ...) -> Value:
-        """A tile with a window of it read from LDS.
+        """A tile with a window of it read from LDS: by `ldmatrix` or a transposing read, where that takes fewer.
 
         buffer: Holds the window; an i1 is kept as an i8
         rest: Gives the type, and the elements outside the window
@@ -1584,7 +1584,7 @@ class _TileOps:
         axes: For each axis of the result, that of x
         """
     def write_lds(self, buffer: Operand, x: Operand, *, swizzle: Swizzle, origin: Sequence[int] | None = ...) -> None:
-        """Put a window of a tile in LDS.
+        """Put a window of a tile in LDS: by `stmatrix`, where that fits the layout and takes fewer instructions.
 
         buffer: Holds the window; an i1 is kept as an i8
         x: The tile

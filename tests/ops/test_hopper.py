@@ -194,6 +194,20 @@ def test_a_wrong_count_is_reported(count, waits, finding):
         SIMULATOR.launch(handed_over(count, waits=waits), 1, [np.zeros(64, np.int32)])
 
 
+@pytest.mark.parametrize("op", ["tma_load", "tma_store"])
+def test_a_block_must_not_end_before_its_copies(op):
+    b = IRBuilder("hasty", block_size=1)
+    buffer, bars, array = b.smem_alloc(I32, [4], align=128), b.smem_alloc(I64, [1]), b.param("p", PtrType(I32))
+    b.nvvm.mbarrier_init(bars, 0, count=1)
+    b.nvvm.mbarrier_arrive(bars, 0, expect_bytes=16)
+    b.nvvm.tma_load(buffer, 0, bars, 0, None, array, 0, 8, 1, box=(4,))
+    if op == "tma_store":
+        b.nvvm.mbarrier_wait(bars, 0, 0)
+        b.nvvm.tma_store(buffer, 0, None, array, 4, 8, 1, box=(4,))
+    with pytest.raises(pyir.SimulationError, match=f"{op}: not waited for: its block may end"):
+        SIMULATOR.launch(b.kernel, 1, [np.zeros(8, np.int32)])
+
+
 def test_a_size_that_only_the_gpu_knows_is_refused():
     b = IRBuilder("unknown", block_size=32)
     buffer, bars, source = b.smem_alloc(I32, [8], align=128), b.smem_alloc(I64, [1]), b.param("p", PtrType(I32))

@@ -7,7 +7,6 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from pyir.ops.tile.transfers import Route, route
 from pyir.index.layout import Point, along, xor
 from pyir.index.swizzle import Swizzle
 from pyir.ir import I1, I8, DeduceError, ScalarType, SmemType, Trait, Value
@@ -16,6 +15,7 @@ from pyir.ops.runs import run_of
 from pyir.ops.tile.define import define
 from pyir.ops.tile.registers import Held, Registers
 from pyir.ops.tile.thread import Share, all_of, thread_xor
+from pyir.ops.tile.transfers import Route, route
 from pyir.ops.tile.types import TILE, TileType
 from pyir.registry import Arg, Attr
 

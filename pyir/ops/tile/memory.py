@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from pyir.ops.tile.transfers import transfer_along
 from pyir.index.layout import Layout, Point
 from pyir.index.swizzle import WIDEST_ACCESS
 from pyir.ir import DeduceError, MemoryType, Op, PtrType, Trait, Type, Value
@@ -15,6 +14,7 @@ from pyir.ops.tile.define import LAYOUT, SHAPE, define
 from pyir.ops.tile.registers import Held, Registers
 from pyir.ops.tile.rules import LayoutRule, Priority
 from pyir.ops.tile.thread import all_of, branch, result_type
+from pyir.ops.tile.transfers import transfer_along
 from pyir.ops.tile.types import TILE, TileType
 from pyir.ops.tile.window import Known, Runs, Window
 from pyir.registry import INDEX, MEMORY, SCALAR, Arg, Attr

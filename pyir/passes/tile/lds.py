@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from pyir.ops.tile.transfers import best_swizzle
 from pyir.helpers import IRBuilder
 from pyir.index.layout import Point, along, bits_below
 from pyir.index.swizzle import Swizzle
@@ -16,6 +15,7 @@ from pyir.ir.types import lds_offsets
 from pyir.ops.tile.lds import stored_as
 from pyir.ops.tile.reduce import fold, wave_steps
 from pyir.ops.tile.shapes import convert, converts_in_registers, reshape, reshapes_in_place
+from pyir.ops.tile.transfers import best_swizzle
 from pyir.ops.tile.types import TileType, is_tile, tile_type
 from pyir.passes.analysis.lds import reusable_bytes
 from pyir.passes.definition import REGISTER_PASS

@@ -36,6 +36,16 @@ class Asynchronous(Atomics):
         self._phased: dict[tuple[Memory, int], PhaseBarrier] = {}
         self._fenced = np.zeros(self.shape, np.int32)
 
+    def end_batch(self) -> None:
+        """What works by proxy outlives its block, whose LDS the next block gets."""
+        flights = [flight for queue in self._queues.values() for flight in queue.flights if flight.by_proxy]
+        begun = [(flight.time, int(flight.chunks.threads[0])) for flight in flights if len(flight.groups)]
+        begun += [copy for barrier in self._phased.values() for copy in barrier.unawaited()]
+        if begun:
+            time, thread = min(begun)
+            self.op = self.clock.ops[time]
+            self.fail(thread, "not waited for: its block may end before it has")
+
     def rows(self, value: Array, mask: Array | None = None) -> Array:
         return self._among(self.active if mask is None else self.active & mask, np.atleast_2d(value))[0]
 

@@ -106,6 +106,7 @@ class Simulator(Asynchronous):
             self.start_batch(first, blocks)
             self._ended = None
             self.run(self._kernel.body, args, self.active)
+            self.end_batch()
 
     def print(self, text_of: Callable[[Sequence[Array]], str], *values: Array) -> None:
         self._printed.add(text_of, *self._among(self.active, self.ids, *values))

@@ -50,6 +50,7 @@ class PhaseBarrier:
         self._order, self._clock, blocks = order, order.clock, len(order.seen)
         self.channel = order.add_channel()
         self.count, self.arrivals_left, self.bytes_left, self.phase = np.zeros((4, blocks), np.int64)
+        self._last_copy, self._copier = np.full((2, blocks), -1, np.int64)
         # The vector clocks of all that has arrived, and of what had when the last phase ended.
         self._gathered, self._published = np.zeros((2, blocks, self.channel + 1), np.int32)
 
@@ -69,6 +70,8 @@ class PhaseBarrier:
         blocks, own = clock.position(threads)
         np.maximum.at(self._gathered, blocks, seen[blocks, own])
         self._gathered[blocks, clock.wave_of(threads)] = now
+        if nbytes < 0:
+            self._last_copy[blocks], self._copier[blocks] = now - 1, threads
         signals = np.bincount(blocks, minlength=len(self.count))
         self.arrivals_left -= signals * arrivals
         self.bytes_left += signals * nbytes
@@ -80,3 +83,8 @@ class PhaseBarrier:
     def acquire(self, threads: Array) -> None:
         seen, (blocks, own) = self._seen(), self._clock.position(threads)
         seen[blocks, own] = np.maximum(seen[blocks, own], self._published[blocks])
+
+    def unawaited(self) -> list[tuple[int, int]]:
+        """For each block in which no thread has seen the last copy end, its time and its thread."""
+        is_open = self._order.seen[:, :, self.channel].max(axis=1) <= self._last_copy
+        return list(zip(self._last_copy[is_open].tolist(), self._copier[is_open].tolist(), strict=True))
