@@ -28,6 +28,8 @@ from pyir.ir.kernel import check_alignment
 from pyir.ir.types import COMMON_TYPES
 from pyir.registry import Builder
 
+_BY_A_VIEW = "; b.view gives a buffer another type or shape"
+
 
 def type_of(value: object, what: str) -> Type:
     if not isinstance(value, Value):
@@ -179,9 +181,10 @@ class MemoryCalls(Builder, OpMethods):
     def _smem_index(self, smem: Value, indices: Sequence[Index], dtype: ScalarType | None) -> Index:
         type = type_of(smem, "smem")
         if not isinstance(type, SmemType) or dtype not in (None, type.elem):
-            raise UsageError(f"expected an LDS buffer{f' of {dtype}' if dtype else ''}, got {type}")
+            advice = _BY_A_VIEW if isinstance(type, SmemType) else ""
+            raise UsageError(f"expected an LDS buffer{f' of {dtype}' if dtype else ''}, got {type}{advice}")
         if not isinstance(indices, list | tuple) or len(indices) != len(type.shape):
-            raise UsageError(f"{type} takes a list of {len(type.shape)} indices, got {indices!r}")
+            raise UsageError(f"{type} takes a list of {len(type.shape)} indices, got {indices!r}{_BY_A_VIEW}")
         flat: Index = indices[0]
         for size, index in zip(type.shape[1:], indices[1:], strict=True):
             if isinstance(index, int | np.integer) and not 0 <= index < size:
@@ -216,7 +219,7 @@ class MemoryCalls(Builder, OpMethods):
         index = self._smem_index(smem, indices, dtype)
         _check_lanes(value, n)
         if isinstance(value, Value) and value.type.element is not smem.type.element:
-            raise UsageError(f"cannot store {value.type} in {smem.type}")
+            raise UsageError(f"cannot store {value.type} in {smem.type}{_BY_A_VIEW}")
         self.memref.store(smem, index, value, align=align)
 
     smem_store: SmemStore = preset(smem_store_vN, n=1)

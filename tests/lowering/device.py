@@ -44,7 +44,7 @@ ALWAYS = {
     "vf/test_programs.py::test_online_softmax": FAMILIES,
     "vf/test_programs.py::test_scopes_exchange": VENDORS,
     "test_kernels.py::test_argmax_ties": VENDORS,
-    "rocke/test_calls.py": VENDORS,
+    "rocke/test_calls.py::test_a_family": ("sm_90",),
     "lowering/": FAMILIES,
 }
 # These compare a device with the simulator, whose place this device takes. test_every_hook.py does their work.

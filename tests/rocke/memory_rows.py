@@ -131,7 +131,7 @@ def edge_cases(target):
     yield permuted(np.where(BYTES[:, :4] > 240, BYTES[:, :4], BYTES[:, :4] % 15))
 
 
-def lds_copies(target):
+def _lds_copies():
     data, back = BYTES.view(np.int32), 63 - T
 
     def staged(copy, wait, words):
@@ -191,6 +191,14 @@ def lds_copies(target):
         call = staged(lane_by_lane, lambda b: b.s_wait_asynccnt(0), 4)
         yield row(name, pointer(data), back * 4, gives=data, call=call)
     yield row("global_store_async_from_lds", pointer(V), W, gives=np.hstack([V[:, :2], W[::-1, 2:]]), call=out_again)
+
+
+def buffer_to_lds(target):
+    return [row for row in _lds_copies() if row.name != "global_load_lds"]
+
+
+def pointer_to_lds(target):
+    return [row for row in _lds_copies() if row.name == "global_load_lds"]
 
 
 def transposing_reads(target):

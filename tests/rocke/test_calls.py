@@ -13,12 +13,13 @@ from pyir.helpers.spellings.refused import REFUSED
 from tests.lowering.device import LoweredDevice
 from tests.rocke.memory_rows import (
     atomics,
+    buffer_to_lds,
     buffers,
     control,
     edge_cases,
-    lds_copies,
     memory,
     packed_atomics,
+    pointer_to_lds,
     transposing_reads,
 )
 from tests.rocke.rows import THREADS, T, Table, Watched
@@ -36,7 +37,8 @@ PORTABLE = [
     memory,
     buffers,
     edge_cases,
-    lds_copies,
+    buffer_to_lds,
+    pointer_to_lds,
     atomics,
     packed_atomics,
     control,
@@ -59,10 +61,10 @@ def test_the_matrix_calls(each_target):
 
 
 def test_copies_of_16_bytes_run_in_the_background_on_gfx950():
-    table = Table(lds_copies(pyir.TARGETS["gfx950"]))
+    table = Table([*buffer_to_lds(None), *pointer_to_lds(None)])
     table.check(Device("sim", pyir.TARGETS["gfx950"]))
-    opcodes = pyir.compile(table.b.kernel, "gfx950").report.opcodes
-    assert "global_load_lds_dwordx4" in opcodes
+    asm = pyir.compile(table.b.kernel, "gfx950").asm
+    assert re.search("buffer_load_dwordx4 .* nt lds", asm) and "global_load_lds_dwordx4" in asm
 
 
 def test_a_copy_needs_its_wait_before_a_bare_barrier():

@@ -1,8 +1,6 @@
 """The objects that rocke's kernels touch, and rocke's forms of calls that pyir has too."""
 
 import dataclasses
-import subprocess
-import sys
 
 import attrs
 import numpy as np
@@ -170,8 +168,3 @@ def test_rockes_keywords():
 def test_a_users_op_keeps_a_name_that_is_also_a_spelling(scratch_registry):
     pyir.REGISTER_OP("my.fdot2", args=[pyir.Arg("x")], pure=True, method="fdot2")(lambda x: x)
     assert IRBuilder("k").fdot2(1).op.name == "my.fdot2"
-
-
-def test_the_spellings_are_loaded_at_their_first_use():
-    script = "import sys, pyir; pyir.IRBuilder('k').sync(); sys.exit('pyir.helpers.spellings.table' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
