@@ -53,8 +53,12 @@ def contended(in_lds, threads):
     t, targets = b.thread_id_x(), np.where(np.arange(threads) < 12, np.arange(threads) % 4, 0)[:-1]
     for number, (kind, type) in enumerate(CASES):
         cells, terms = (b.param(f"{name}{number}", PtrType(type.element)) for name in ("cells", "terms"))
-        index, term = b.select(t < 12, t % 4, 0) * type.lanes, b.global_load(terms, t * type.lanes, type)
-        updating(b, cells, in_lds, lambda memory: b.atomic(memory, index, term, t < threads - 1, kind=kind))  # noqa: B023
+
+        def update(memory, kind=kind, type=type, terms=terms):
+            index, term = b.select(t < 12, t % 4, 0) * type.lanes, b.global_load(terms, t * type.lanes, type)
+            b.global_store(terms, t * type.lanes, b.atomic(memory, index, term, t < threads - 1, kind=kind))
+
+        updating(b, cells, in_lds, update)
         args += [numbers(type, CELLS, rng), numbers(type, (threads, type.lanes), rng)]
         if kind in ("min", "max") and type.element.is_float:
             args[-2], args[-1] = args[-2] + 0.5, args[-1] * 3 + 0.5
@@ -67,9 +71,11 @@ def contended(in_lds, threads):
 @PLACES
 def test_every_kind_on_every_type(each_wave_size, in_lds):
     kernel, args, expected = contended(in_lds, 14 if isinstance(each_wave_size, LoweredDevice) else THREADS)
+    initial = [cells.copy() for cells in args[::2]]
     each_wave_size.launch(kernel, 1, args)
-    for actual, wanted in zip(args[::2], expected, strict=True):
-        assert_same_bits(actual, wanted)
+    for before, after, wanted, found in zip(initial, args[::2], expected, args[1::2], strict=True):
+        assert_same_bits(after, wanted)
+        assert before.reshape(-1, found.shape[1])[3].tolist() in found[[3, 7, 11]].tolist() and not found[-1].any()
 
 
 @pytest.mark.parametrize("target", ["gfx90a", "gfx1100", "sm_80"])

@@ -1,5 +1,13 @@
 """Threads that pass data with release and acquire, and wait for each other by spinning."""
 
+import collections
+import contextlib
+import copy
+import functools
+import io
+import itertools
+import random
+
 import numpy as np
 import pytest
 
@@ -7,6 +15,7 @@ import pyir
 from pyir import I32, IRBuilder, PtrType
 from pyir.runtime.sim import interpreter, scheduler
 from tests.lowering.device import LoweredDevice
+from tests.testing.effort import seeds
 
 THREADS = 128
 T = np.arange(THREADS)
@@ -286,3 +295,86 @@ def test_blocks_cannot_wait_for_more_than_a_gpu_holds(monkeypatch):
     with pytest.raises(pyir.SimulationError, match="no GPU holds more than these 1024 threads"):
         pyir.launch(relay(-1), 20, zeros((20, THREADS), 20))
     pyir.launch(relay(1), 20, zeros((20, THREADS), 20))
+
+
+class Model:
+    """Whole vector clocks, as the C++ standard has them. A thread is (block, number)."""
+
+    def __init__(self):
+        self.clocks, self.fenced, self.seen, self.cells = (collections.defaultdict(dict) for _ in range(4))
+        self.accesses, self.time = [], 1
+
+    def now(self, thread):
+        return {**self.clocks[thread], thread: self.time}
+
+    def step(self, action, threads, place, ordering):
+        """Gives whether it races."""
+        self.time += 1
+        acquires, releases = ordering in ("acquire", "acq_rel"), ordering in ("release", "acq_rel")
+        if action in ("sync", "wave_sync"):
+            group = {thread: (thread[0], action == "wave_sync" and thread[1] // 32) for thread in threads}
+            before = {thread: self.now(thread) for thread in threads}
+            for thread in threads:
+                self.clocks[thread] = joined(*[before[other] for other in threads if group[other] == group[thread]])
+            return False
+        for thread in threads:
+            if action in ("read", "write"):
+                rivals = [x for x in self.accesses if x[1] == place and "write" in (action, x[0]) and x[2] != thread]
+                if any(self.clocks[thread].get(other, 0) <= time for *_, other, time in rivals):
+                    return True
+                self.accesses.append((action, place, thread, self.time))
+            elif action == "fence":
+                self.clocks[thread] = joined(self.clocks[thread], self.seen[thread] if acquires else {})
+                self.fenced[thread] = self.now(thread) if releases else self.fenced[thread]
+            else:
+                found = {} if action == "store" else self.cells[place]
+                if action != "load":
+                    self.cells[place] = joined(found, self.now(thread) if releases else self.fenced[thread])
+                learner = self.clocks if acquires else self.seen
+                learner[thread] = joined(learner[thread], found)
+        return False
+
+
+def joined(*clocks):
+    return {thread: max(clock.get(thread, 0) for clock in clocks) for thread in set().union(*clocks)}
+
+
+ACTIONS = {
+    "read": (4, [None], lambda b, data, flags, place, _: b.global_load(data, place)),
+    "write": (4, [None], lambda b, data, flags, place, _: b.global_store(data, place, 1)),
+    "update": (6, ["acq_rel"] * 3 + ["relaxed"], lambda b, _, flags, at, how: b.atomic(flags, at, 1, ordering=how)),
+    "load": (2, ["acquire", "relaxed"], lambda b, _, flags, at, how: b.atomic_load(flags, at, ordering=how)),
+    "store": (1, ["release", "relaxed"], lambda b, _, flags, at, how: b.atomic_store(flags, at, 1, ordering=how)),
+    "fence": (3, ["acquire", "release", "acq_rel"], lambda b, *_: b.memory_fence(ordering=_[-1])),
+    "sync": (1, [None], lambda b, *_: b.sync()),
+    "wave_sync": (2, [None], lambda b, *_: b.wave_sync()),
+}
+
+
+@pytest.mark.parametrize("seed", seeds(12))
+def test_findings_are_those_of_whole_vector_clocks(seed):
+    """Steps that race are left out, but for the last, which must be the first finding."""
+    rng, model = random.Random(seed), Model()
+    cast = [(0, 0), (0, 5), (0, 9), (0, 40), (1, 5), (2, 0), (2, 33)]
+    b, block, t, data, flags = begin("data", "flags", threads=64)
+    for number in itertools.count():
+        (action,) = rng.choices(list(ACTIONS), [weight for weight, *_ in ACTIONS.values()])
+        threads = sorted(rng.sample(cast, 1 if action == "write" else rng.randint(1, 4)))
+        place, ordering = rng.randrange(2), rng.choice(ACTIONS[action][1])
+        if action == "sync":
+            threads = [thread for thread in cast if thread[0] == threads[0][0]]
+        trial = copy.deepcopy(model)
+        races = trial.step(action, threads, place, ordering)
+        if races and number < 60:
+            continue
+        model = trial
+        chosen = functools.reduce(b.lor, [b.cmp_eq(block * 64 + t, x * 64 + y) for x, y in threads])
+        with b.scf_if(b.cmp_eq(block, threads[0][0]) if action == "sync" else chosen):
+            if races:
+                b.printf("last")
+            ACTIONS[action][2](b, data, flags, place, ordering)
+        if races:
+            break
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        assert is_race(b.kernel, 3, zeros(2, 2))
+    assert printed.getvalue()

@@ -147,5 +147,5 @@ class HandoffClock(Clock):
                 *(self._key(others, level) for level in (_THREAD, _WAVE, _BLOCK)),
                 self._key_of_access(others, time),
             ]
-            result[undecided] = self._knowledge.latest(clocks[undecided], np.stack(keys, axis=1)) > time
+            result[undecided] = self._knowledge.knows(clocks[undecided], np.stack(keys, axis=1), time)
         return result

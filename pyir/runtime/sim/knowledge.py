@@ -6,6 +6,8 @@ A fact is a key and a time: what the key stands for, such as a block, did before
 
 from __future__ import annotations
 
+import bisect
+
 import numpy as np
 
 from pyir.ir import Array
@@ -19,7 +21,8 @@ class Knowledge:
     def __init__(self) -> None:
         self._nodes = np.zeros((1024, 4), np.int64)  # two earlier nodes, a key and a time
         self._count = 1
-        self._facts: dict[int, dict[int, int]] = {}
+        self._firsts = [(0, 1)]  # rising times, each with the first node that has a fact so late
+        self._facts: dict[int, tuple[int, dict[int, int]]] = {}  # by clock, from some node on
         self._facts_held = 0
 
     def _add(self, first: Array, second: Array | int, key: Array | int = 0, time: Array | int = 0) -> Array:
@@ -32,6 +35,8 @@ class Knowledge:
     def with_fact(self, clocks: Array, keys: Array, times: Array) -> Array:
         """Each clock and one more fact; a time of 0 says nothing."""
         result, says = clocks.copy(), times > 0
+        if (latest := int(times.max())) > self._firsts[-1][0]:
+            self._firsts.append((latest, self._count))
         result[says] = self._add(clocks[says], 0, keys[says], times[says])
         return result
 
@@ -55,36 +60,35 @@ class Knowledge:
         before = np.where(restarts, initial, np.arange(len(clocks)) + (self._count - 1))
         return before, self._add(before, clocks)
 
-    def facts(self, clock: int) -> dict[int, int]:
-        """The latest time for each key."""
-        if clock in self._facts:
-            return self._facts[clock]
-        found: dict[int, int] = {}
-        pending, seen = [clock], {0}
-        while pending:
-            if (node := pending.pop()) in seen:
-                continue
-            seen.add(node)
-            first, second, key, time = self._nodes[node].tolist()
-            known = self._facts.get(node)
-            if known is None:
-                pending += (first, second)
-            for each, until in ((key, time),) if known is None else known.items():
-                if until > found.get(each, 0):
-                    found[each] = until
-        if self._facts_held > _FACTS_KEPT:
-            self._facts, self._facts_held = {}, 0
-        self._facts[clock] = found
-        self._facts_held += len(found) + 8
-        return found
+    def _gather(self, clocks: list[int], first: int) -> None:
+        """Find the latest time for each key that each clock has from the node `first` on."""
+        missing = [clock for clock in clocks if self._facts.get(clock, (self._count,))[0] > first]
+        if missing and self._facts_held > _FACTS_KEPT:
+            self._facts, self._facts_held, missing = {}, 0, clocks
+        nodes = self._nodes[first : max(missing, default=0) + 1].tolist()
+        for clock in missing:
+            found, pending, seen = dict[int, int](), [clock], set[int]()
+            while pending:
+                if (node := pending.pop()) >= first and node not in seen:
+                    seen.add(node)
+                    one, other, key, time = nodes[node - first]
+                    pending += (one, other)
+                    if time and time > found.get(key, 0):
+                        found[key] = time
+            self._facts[clock] = first, found
+            self._facts_held += len(found) + 8
 
-    def latest(self, clocks: Array, keys: Array) -> Array:
-        """For each clock, the latest time that it has for any key in its row of `keys`."""
-        result, order = np.zeros(len(clocks), np.int64), np.argsort(clocks)
+    def knows(self, clocks: Array, keys: Array, times: Array) -> Array:
+        """Whether each clock has a later time than its own of `times`, for any key in its row of `keys`."""
+        result, order = np.zeros(len(clocks), np.bool_), np.argsort(clocks)
+        later = bisect.bisect(self._firsts, (int(times.min()), self._count))
+        if later == len(self._firsts):
+            return result
         distinct, starts = np.unique(clocks[order], return_index=True)
+        self._gather(distinct.tolist(), self._firsts[later][1])
         for clock, rows in zip(distinct.tolist(), np.split(order, starts[1:]), strict=True):
-            facts = self.facts(clock)
+            _, facts = self._facts[clock]
             asked, which = np.unique(keys[rows].ravel(), return_inverse=True)
-            times = np.array([facts.get(key, 0) for key in asked.tolist()])
-            result[rows] = times[which].reshape(len(rows), -1).max(axis=1)
+            known = np.array([facts.get(key, 0) for key in asked.tolist()])
+            result[rows] = known[which].reshape(len(rows), -1).max(axis=1) > times[rows]
         return result

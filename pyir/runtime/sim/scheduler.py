@@ -58,21 +58,22 @@ class Scheduler(Simulator):
         return waiting[-1]._fail("") if waiting else None
 
     def _take_turns(self, batches: list[Scheduler]) -> list[Scheduler]:
-        """Run batches for as long as they change what the others wait for. Gives those that still wait."""
-        memory = None
-        while batches and memory != (memory := self._watched_memory()):
-            for batch in batches:
-                batch._steps_left = self._steps_left
-                batch._take_turn()
-                self._steps_left = batch._steps_left
-            batches = [batch for batch in batches if batch._held]
-        return batches
+        """Run batches for as long as they change what the others wait for. Gives those still waiting, last first."""
+        memory = self._watched_memory()
+        while batch := next((batch for batch in batches if batch._memory_left != memory), None):
+            batch._steps_left = self._steps_left
+            batch._take_turn()
+            self._steps_left = batch._steps_left
+            batch._memory_left = memory = self._watched_memory()
+            batches = [other for other in batches if other is not batch] + [batch] * bool(batch._held)
+        return sorted(batches, key=lambda batch: -int(batch.ids[0, 0]))
 
     def _begin(self, first_block: int, blocks: int) -> Scheduler:
         self.start_batch(first_block, blocks)
         self._values, self._ended, self._barriers = dict(self._values), None, self.clock.suspend()
         self._nobody = self._at_barrier = np.zeros(self.shape, np.bool_)
         self._starting = self._nobody | self._existing
+        self._memory_left: int | None = None  # as it was after this batch's last turn
         self._held: dict[Op, Array] = {}  # the threads at each op or inside it
         self._finished: dict[Op, Array] = {}  # those of them that only wait for other lanes of their wave
         self._spinning: dict[Op, Array] = {}  # those of them that are between two trips
