@@ -59,6 +59,8 @@ def _extract(m: Machine, vector: Value, index: Value) -> Value:
     value = _lanes(vector, slice(first, first + 1))
     for lane in others:
         value = choose(index.bits == lane, _lanes(vector, slice(lane, lane + 1)), value)
+    if ", i1 } " in m.text and first == 1:  # a struct's flag is held as wide as its other field
+        value = Value(Type(1), value.bits.astype(np.uint8), value.poison)
     return m.tainted(value, index, poison=outside)
 
 
