@@ -22,9 +22,9 @@ def test_unsqueeze_and_histograms(each_wave_size):
     def program(vf, io):
         for dtype in (I8, U32, I64):
             io.emit(f"Unsqueeze {dtype}", vf.Unsqueeze(vf.RegTensor(dtype=dtype), io.mask()))
-        for bins, kind in itertools.product(("BIN0", "BIN1"), ("ACCUMULATE", "FREQUENCY")):
-            counts = vf.Histograms(io.register(U8), io.register(U16), io.mask(), bin_type=bins, hist_type=kind)
-            io.emit(f"{bins} {kind}", counts)
+        for slot, (bins, kind) in enumerate(itertools.product(("BIN0", "BIN1"), ("ACCUMULATE", "FREQUENCY"))):
+            samples, counts, mask = io.register(U8, slot), io.register(U16), io.mask(slot)
+            io.emit(f"{bins} {kind}", vf.Histograms(samples, counts, mask, bin_type=bins, hist_type=kind))
 
     check(each_wave_size, program)
 
