@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from pyir.ir import I1, Array, Trait, Type
-from pyir.registry import INDEX, REGISTER_OP, SCALAR, Arg, Attr, Machine
+from pyir.ir import I1, I32, Array, Trait, Type
+from pyir.ops.memory import lower_masked
+from pyir.registry import INDEX, REGISTER_OP, SCALAR, Arg, Attr, Emitter, Machine
 
 
 @REGISTER_OP(
@@ -55,4 +56,16 @@ def trap() -> None:
 
 
 trap.evaluate(lambda sim: sim.report(sim.active, "the kernel trapped"))
-trap.lower(lambda llvm: llvm.call_void("llvm.trap"))
+
+
+@trap.lower
+def _(llvm: Emitter) -> None:
+    """LLVM 22 emulates gfx11's trap, and fails on the code after one unless lanes seem to disagree on taking it.
+
+    In a block of one thread they cannot, and the compile may fail.
+    """
+    taken = None
+    if llvm.target.workarounds.diverge_at_traps:
+        zero = llvm.emit(I32, 'call i32 asm "", "=v,0"(i32 0)')
+        taken = llvm.emit(I1, f"icmp eq {zero}, 0")
+    lower_masked(llvm, taken, lambda: llvm.call_void("llvm.trap"))

@@ -71,6 +71,7 @@ def defaults(wave_size: int, features: frozenset[str]) -> Defaults:
     )
     workarounds = Workarounds(
         clobber_memory_at_barriers=True,
+        diverge_at_traps=gfx11,
         fence_f16_narrowing=True,
         hide_far_lane_offsets=True,
         keep_exits_in_loops=True,

@@ -74,6 +74,7 @@ class Workarounds:
     """What pyir does about faults of LLVM and of assemblers. Each is explained where it is done."""
 
     clobber_memory_at_barriers: bool = False
+    diverge_at_traps: bool = False
     drop_noalias_at_barriers: bool = False
     fence_f16_narrowing: bool = False
     fence_ordered_atomics: bool = False

@@ -101,12 +101,14 @@ def test_half_a_block_waits_for_the_other(one_device):
 
 def relay():
     """Each block of a grid adds its coordinates to what the one before it left. A bad argument traps."""
-    b = Watched(IRBuilder("relay", 1))
+    b = Watched(IRBuilder("relay", 2))
     for name in ("sums", "flags"):
         b.param(name, PtrType(I32, "global"))
     sums, flags = b.get_param("sums"), b.get_param("flags")
     with b.scf_if(b.param("is_bad", I32) > 0):
         b.trap()
+    with b.scf_if(b.thread_id_x() > 0):
+        b.ret()
     x, y, z = b.block_id_x(), b.block_id_y(), b.block_id_z()
     number = (z * 2 + y) * 2 + x
     b.global_flag_wait_eq(flags, number, 1)
@@ -124,6 +126,10 @@ def test_blocks_hand_on_their_results(one_device):
     assert sums[1:].tolist() == np.cumsum([0, 1, 10, 11, 100, 101, 110, 111]).tolist()
     with pytest.raises(pyir.SimulationError, match="trapped"):
         pyir.launch(relay().kernel, (2, 2, 2), [sums, flags, 1], device="sim")
+
+
+def test_a_trap_that_a_whole_wave_takes_compiles_where_llvm_emulates_it():
+    assert "s_trap 2" in pyir.compile(relay().kernel, "gfx1100").asm
 
 
 def streamed_copy(b, p, t):
