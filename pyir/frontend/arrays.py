@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -20,6 +22,16 @@ _BY_NAME = {type.dtype.name: type for type in COMMON_TYPES}
 
 def is_array(value: object) -> bool:
     return isinstance(value, np.ndarray) or is_torch_tensor(value)
+
+
+kind_of = operator.attrgetter("__class__", "dtype", "shape", "device")
+"""All that a prepared call assumes of an array that it makes dense."""
+
+
+def steps_of(array: Any) -> tuple[int, ...]:
+    """Its strides, in its own library's unit."""
+    steps: tuple[int, ...] = array.strides if isinstance(array, np.ndarray) else array.stride()
+    return steps
 
 
 def scalar_type(dtype: Any, what: str = "the dtype") -> ScalarType:
@@ -85,6 +97,7 @@ def model_of(values: Iterable[Any]) -> Any:
     return max(tensors, key=lambda tensor: tensor.is_cuda, default=None)
 
 
+@functools.cache
 def torch_dtype(element: ScalarType) -> Any:
     return getattr(sys.modules["torch"], element.dtype.name)
 

@@ -81,6 +81,7 @@ def defaults(wave_size: int, features: frozenset[str]) -> Defaults:
         gemm_tile=(128, 128, 64 if cdna else 32),
         attention_tile=(128, 64) if cdna else (64, 32),
         attention_rows_a_wave=32 if cdna else 16,
+        attention_prefetch_depth=256 if cdna else 64 if gfx11 else 128,
         blocks_to_fill=256 if "cdna3" in features else 128,
         fewest_sums_a_wave=32 * 32 if cdna else 16 * 16,
         lds_bank_bytes=256 if cdna4 else 128,

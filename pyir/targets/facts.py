@@ -116,6 +116,8 @@ class Tuning:
     attention_tile: tuple[int, int] = (128, 64)
     """A block's queries, and the keys of one trip."""
     attention_rows_a_wave: int = 32
+    attention_prefetch_depth: int = 256
+    """Beyond this depth, registers have no room for the keys and values of the next trip."""
     blocks_to_fill: int = 128
     """With about so many blocks, a large GPU of this kind has no idle compute unit."""
     rows_of_four_waves: int | None = None

@@ -101,6 +101,20 @@ def test_empty_sides():
     np.testing.assert_array_equal(attention(q, k[:, :, :0], v[:, :, :0], blocks=SMALL), 0)
 
 
+def test_what_is_kept_for_a_call_depends_on_its_strides_and_scale():
+    q, k, v = inputs(2, 5, heads=(2, 1))
+    for queries, scale in ((q, 0.5), (q.swapaxes(1, 2), 0.5), (q, 2.0)):
+        check({}, queries, k, v, SMALL, causal=True, scale=scale)
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
+def test_default_blocks_do_not_spill(monkeypatch, target):
+    kernels = []
+    monkeypatch.setattr("pyir.frontend.kernel.function.launch", lambda kernel, *_, **__: kernels.append(kernel))
+    attention(*inputs(300, 300, 128), causal=True, target=target)
+    assert [pyir.compile(kernel, target).report.spills for kernel in kernels] == [0]
+
+
 def test_torch_in_torch_out():
     torch = pytest.importorskip("torch")
     q, k, v = (torch.from_numpy(x).transpose(1, 2) for x in inputs(2, 2, heads=(5, 7)))

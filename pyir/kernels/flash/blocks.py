@@ -35,13 +35,14 @@ def default_blocks(target: Target, *, heads: int, queries: int, keys: int, depth
     """For `heads` in all batches together, each with so many queries and keys."""
     tuning = target.tuning
     rows, columns = tuning.attention_tile
+    is_cramped = depth > tuning.attention_prefetch_depth
     if depth > 128:  # the sums alone fill half of the registers
-        columns //= 2
+        rows, columns = (rows // 2, columns) if is_cramped else (rows, columns // 2)
     if depth <= 64:  # the softmax takes longer than the products, and several small blocks overlap the two best
         rows = tuning.rows_of_four_waves or rows
     rows = min(rows, max(tuning.rows_of_four_waves or _LEAST_ROWS, 1 << (queries - 1).bit_length()))
     waves = max(_WAVES, rows // tuning.attention_rows_a_wave)
-    stages = None
+    stages = 1 if is_cramped else None
     if tuning.rows_of_four_waves:  # its queries lie in LDS too
         stages = min(3 if queries < rows else 2, (target.lds_bytes - 2 * depth * rows) // (4 * depth * columns)) or 1
     blocks = heads * -(-queries // rows)

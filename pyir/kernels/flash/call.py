@@ -6,22 +6,27 @@ import functools
 import math
 import numbers
 import sys
+from collections.abc import Callable, Hashable
 from typing import Any
 
+import attrs
 import numpy as np
 
 from pyir.frontend import arrays
+from pyir.frontend.caches import keep
 from pyir.frontend.routine import Place
 from pyir.ir import BF16, F16, F32, I1, ScalarType, UsageError
 from pyir.kernels.flash.blocks import Blocks, default_blocks
 from pyir.kernels.flash.program import attend, merge
-from pyir.runtime.tensors import address_of, is_torch_tensor, outside_torch_compile
+from pyir.runtime.tensors import address_of, is_torch_tensor, outside_torch_compile, require_eager
 from pyir.targets import Target
 
 _MOST_DEPTH = 256
 _DEPTH_STEP = 16
 _MOST_PACKED_QUERIES = 32
 _LEAST_FOLDED_SCALE = 2.0**-100  # well clear of the subnormals, which a target may take for zero
+_PLANS_KEPT = 1024
+_plans: dict[Hashable, _Plan] = {}
 
 
 @outside_torch_compile
@@ -44,55 +49,99 @@ def attention(
     A query that attends to nothing gives zeros.
     """
     given = [q, k, v] if mask is None else [q, k, v, mask]
-    place, model = Place.of(given, device, target), arrays.model_of(given)
-    dtype = _check_arrays(q, k, v)
+    require_eager(given)
     if not isinstance(causal, bool | np.bool_):
         raise UsageError(f"causal must be True or False, got {causal!r:.80}; a mask goes as mask=")
-    if not isinstance(blocks, Blocks | None):
-        raise UsageError(f"blocks must be a Blocks, got {blocks!r:.80}")
-    (batch, heads, length, depth), (_, shared_heads, keys, value_depth) = q.shape, v.shape
-    scale = _checked_scale(scale, depth)
-    is_added = mask is not None and _check_mask(mask, (batch, heads, length, keys)) is not I1
-    result = out = arrays.empty((batch, heads, length, value_depth), dtype, model)
-    if 0 in out.shape:
-        return result
+    try:
+        key: Hashable = (
+            causal,
+            scale,
+            device,
+            target,
+            blocks,
+            *map(arrays.kind_of, given),
+            *map(arrays.steps_of, given),
+        )
+        plan = _plans.get(key)
+    except (AttributeError, TypeError, RuntimeError):  # no array, or not hashable: the long way knows what to say
+        key = plan = None
+    if plan is None:
+        plan = _Plan.of(q, k, v, bool(causal), scale, mask, Place.of(given, device, target), blocks)
+        if key is not None:
+            keep(_plans, key, plan, _PLANS_KEPT)
+    return plan.run(q, k, v, mask, arrays.model_of(given))
 
-    if mask is not None:
-        mask = _broadcast(mask, (batch, heads, length, keys))
-    # A few queries would leave most of a tile empty, so the heads that share keys become its rows, and load them once.
-    is_packed = heads > shared_heads and length <= _MOST_PACKED_QUERIES and _heads_adjoin(q) and _heads_adjoin(mask)
-    if is_packed:
-        heads, rows = shared_heads, heads // shared_heads * length
-        q, mask, out = (x if x is None else x.reshape(batch, heads, rows, x.shape[3]) for x in (q, mask, out))
-    rows = q.shape[2]
-    DK, DV = (-(-size // _DEPTH_STEP) * _DEPTH_STEP for size in (depth, value_depth))
-    blocks = blocks or default_blocks(place.target, heads=batch * heads, queries=rows, keys=keys, depth=max(DK, DV))
 
-    # Every loop is bounded by an array's size, so the simulator needs no limit.
-    shared: dict[str, Any] = {"device": device, "target": target, "max_steps": sys.maxsize, "DV": DV}
-    shared["scales_first"] = is_added or scale < _LEAST_FOLDED_SCALE
-    causal = bool(causal) and length > 1
-    run = functools.partial(
-        attend,
-        grid=(-(-rows // blocks.queries) * blocks.splits, heads, batch),
-        waves=blocks.waves,
-        BM=blocks.queries,
-        BN=blocks.keys,
-        DK=DK,
-        stages=blocks.stages,
-        causal=causal,
-        is_packed=is_packed and causal,
-        **shared,
-    )
-    if blocks.splits == 1:
-        run(q, k, v, mask, out, None, scale, length)
+@attrs.frozen
+class _Plan:
+    """What the shapes and options of a call decide. `rows` are the batch, heads and rows that the kernels see."""
+
+    dtype: ScalarType
+    shape: tuple[int, ...]
+    rows: tuple[int, int, int]
+    splits: int
+    attend: Callable[..., None]
+    merge: Callable[..., None]
+
+    @staticmethod
+    def of(
+        q: Any, k: Any, v: Any, causal: bool, scale: float | None, mask: Any, place: Place, blocks: Blocks | None
+    ) -> _Plan:
+        dtype = _check_arrays(q, k, v)
+        if not isinstance(blocks, Blocks | None):
+            raise UsageError(f"blocks must be a Blocks, got {blocks!r:.80}")
+        (batch, heads, length, depth), (_, shared_heads, keys, value_depth) = q.shape, v.shape
+        scale, shape, rows = _checked_scale(scale, depth), (batch, heads, length, value_depth), length
+        is_added = mask is not None and _check_mask(mask, (batch, heads, length, keys)) is not I1
+        causal = causal and length > 1
+
+        # A few queries would leave most of a tile empty, so the heads that share keys become its rows.
+        by_query = [q] if mask is None else [q, _broadcast(mask, (batch, heads, length, keys))]
+        is_packed = heads > shared_heads and length <= _MOST_PACKED_QUERIES and all(map(_heads_adjoin, by_query))
+        if is_packed:
+            heads, rows = shared_heads, heads // shared_heads * length
+        DK, DV = (-(-size // _DEPTH_STEP) * _DEPTH_STEP for size in (depth, value_depth))
+        if blocks is None:
+            sizes = {"heads": max(batch * heads, 1), "queries": max(rows, 1), "keys": keys, "depth": max(DK, DV)}
+            blocks = default_blocks(place.target, **sizes)
+
+        # Every loop is bounded by an array's size, so the simulator needs no limit.
+        shared: dict[str, Any] = {"device": place.device, "target": place.target, "max_steps": sys.maxsize, "DV": DV}
+        shared["scales_first"] = is_added or scale < _LEAST_FOLDED_SCALE
+        first = functools.partial(
+            attend,
+            scale=scale,
+            length=length,
+            grid=(-(-rows // blocks.queries) * blocks.splits, heads, batch),
+            waves=blocks.waves,
+            BM=blocks.queries,
+            BN=blocks.keys,
+            DK=DK,
+            stages=blocks.stages,
+            causal=causal,
+            is_packed=is_packed and causal,
+            **shared,
+        )
+        splits = 1 << (blocks.splits - 1).bit_length()
+        second = functools.partial(merge, grid=(rows, heads, batch), SPLITS=splits, **shared)
+        return _Plan(dtype, shape, (batch, heads, rows), blocks.splits, first, second)
+
+    def run(self, q: Any, k: Any, v: Any, mask: Any, model: Any) -> Any:
+        result = out = arrays.empty(self.shape, self.dtype, model)
+        if 0 in self.shape:
+            return result
+        if mask is not None:
+            mask = _broadcast(mask, (*self.shape[:3], k.shape[2]))
+        if self.rows != self.shape[:3]:
+            q, mask, out = (x if x is None else x.reshape(*self.rows, x.shape[3]) for x in (q, mask, out))
+        if self.splits == 1:
+            self.attend(q, k, v, mask, out, None)
+            return result
+        (batch, heads, rows), depth = self.rows, self.shape[3]
+        totals, norms = (arrays.empty((batch, heads, self.splits, rows, size), F32, model) for size in (depth, 2))
+        self.attend(q, k, v, mask, totals, norms)
+        self.merge(totals, norms, out)
         return result
-    totals, norms = (arrays.empty((blocks.splits, batch, heads, rows, size), F32, model) for size in (value_depth, 2))
-    run(q, k, v, mask, totals, norms, scale, length)
-    count = batch * heads * rows
-    totals, norms = (x.reshape(blocks.splits, count, -1).swapaxes(0, 1) for x in (totals, norms))
-    merge(totals, norms, out.reshape(count, -1), grid=count, SPLITS=1 << (blocks.splits - 1).bit_length(), **shared)
-    return result
 
 
 def _check_arrays(q: Any, k: Any, v: Any) -> ScalarType:
@@ -148,7 +197,7 @@ def _broadcast(array: Any, shape: tuple[int, ...]) -> Any:
 
 def _heads_adjoin(array: Any) -> bool:
     """Whether one stride steps through the rows of all heads."""
-    if array is None or array.shape[2] == 1:
+    if array.shape[2] == 1:
         return True
-    strides = array.stride() if is_torch_tensor(array) else array.strides
+    strides = arrays.steps_of(array)
     return bool(strides[1] == strides[2] * array.shape[2])

@@ -47,12 +47,12 @@ def attend(
     A head has `length` queries. With `is_packed`, the rows of `q` are those of several heads, one after the other.
     `scales_first` is slower, but takes a scale of any sign, and a mask that is added.
 
-    With `norms`, the keys are split. `out` and `norms` then have an axis for the splits in front, and get each
-    one's `total`, and its `top` and `weight`, for `merge`.
+    With `norms`, the keys are split. `out` and `norms` then have an axis for the splits after the heads, and
+    get each one's `total`, and its `top` and `weight`, for `merge`.
     """
     head, batch = tile.block_id(1), tile.block_id(2)
     shared_head, keys = head // (q.shape[1] // k.shape[1]), k.shape[2]
-    block, split = (tile.block_id(0), 0) if norms is None else divmod(tile.block_id(0), norms.shape[0])
+    block, split = (tile.block_id(0), 0) if norms is None else divmod(tile.block_id(0), norms.shape[2])
     first = ((q.shape[2] - 1) // BM - block) * BM  # the last queries see the most keys, so they start first
 
     # All of the block's queries see the keys before `seen_by_all`, and none sees those from `end` on.
@@ -63,7 +63,7 @@ def attend(
         seen_by_all, end = (before + 1, keys) if is_packed else (before + first + 1, min(before + first + BM, keys))
     start = 0
     if norms is not None:
-        stretch = ((keys - 1) // (BN * norms.shape[0]) + 1) * BN
+        stretch = ((keys - 1) // (BN * norms.shape[2]) + 1) * BN
         start, end = split * stretch, min(end, (split + 1) * stretch)
 
     queries = tile.load(q, (batch, head, first, 0), (BM, DK))
@@ -94,23 +94,20 @@ def attend(
     if norms is None:
         tile.store(out, (batch, head, first, 0), _mean(total, weight))
     else:
-        tile.store(out, (split, batch, head, first, 0), total)
-        tile.store(norms, (split, batch, head, first, 0), top)
-        tile.store(norms, (split, batch, head, first, 1), weight)
+        tile.store(out, (batch, head, split, first, 0), total)
+        tile.store(norms, (batch, head, split, first, 0), top)
+        tile.store(norms, (batch, head, split, first, 1), weight)
 
 
 @kernel(waves=1)
 def merge(totals: Array, norms: Array, out: Array, *, SPLITS: int, DV: int, scales_first: bool = False) -> None:
-    """Join the splits of one query in each block, in a fixed order.
-
-    `totals` is (queries, splits, depth), `norms` is (queries, splits, 2), and `out` is (queries, depth).
-    """
-    query = tile.block_id(0)
-    tops = tile.load(norms, (query, 0, 0), (SPLITS, 1), other=_LOWEST)
-    decay = _power(tops - tile.nanmax(tops, axis=0, keepdims=True), scales_first)
-    weight = (tile.load(norms, (query, 0, 1), (SPLITS, 1)) * decay).sum(axis=0)
-    total = (tile.load(totals, (query, 0, 0), (SPLITS, DV)) * decay).sum(axis=0)
-    tile.store(out, (query, 0), _mean(total, weight))
+    """Join the splits that `attend` wrote, in a fixed order. The grid is (rows, heads, batch)."""
+    row, head, batch = tile.block_id(0), tile.block_id(1), tile.block_id(2)
+    tops = tile.load(norms, (batch, head, 0, row, 0), (SPLITS, 1, 1), other=_LOWEST)
+    decay = _power(tops - tile.nanmax(tops, axis=0), scales_first)
+    weight = (tile.load(norms, (batch, head, 0, row, 1), (SPLITS, 1, 1)) * decay).sum(axis=0)
+    total = (tile.load(totals, (batch, head, 0, row, 0), (SPLITS, 1, DV)) * decay).sum(axis=0)
+    tile.store(out, (batch, head, row, 0), _mean(total, weight))
 
 
 def _power(exponent: Tile, is_natural: bool) -> Tile:

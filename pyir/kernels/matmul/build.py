@@ -29,6 +29,7 @@ from pyir.tile import Tile as Sums
 MAX_SIZE = 2**31 - 2**16  # leaves room to round up to a tile
 PARTS = "C_parts"
 _ACCESS_BYTES = 16
+_LEAST_TRIP_BYTES = 64
 _PARTS_TILE = Tile(16, 64, 16)
 _PARTS_WAVES = 4
 
@@ -79,7 +80,11 @@ class Problem:
         """It takes a preshuffled block at a time, where that is not too little."""
         tile = default_tile(target, m=m, n=self.n, k=self.k, dtype=self.a.dtype, batch=batch)
         depth = math.gcd(self.block_k or tile.k, tile.k)
-        return attrs.evolve(tile, k=depth) if depth * self.a.dtype.nbytes >= 64 else tile
+        if self.block_k is None or depth * self.a.dtype.nbytes >= _LEAST_TRIP_BYTES:
+            return attrs.evolve(tile, k=depth)
+        # With such a B, fewer rows would take another matrix instruction, and give a row of C other bits.
+        least = target.tuning.rows_of_four_waves or 0
+        return tile if tile.m >= least else attrs.evolve(tile, m=least, stages=None)
 
 
 @attrs.frozen(eq=False)
@@ -155,19 +160,21 @@ def generate(problem: Problem, target: Target, chain: FusedEpilogue | None, tile
     n, k, arranged = problem.n, problem.k, arrange(tile, target, problem.a.dtype)
     tile, suffix = arranged.tile, "id" if chain is None else chain.kernel_name_suffix()
     stem = f"gemm_{problem.a.dtype}_n{n}_k{k}_{tile}"
+    is_split = splits > 1
+    own_chain = None if is_split else chain
 
-    own = _Kernel(f"{stem}_{suffix if splits == 1 else 'parts'}", arranged.waves, target, problem)
-    factors = own.input("A", problem.a.dtype), own.input("B", problem.b.dtype)
-    c = own.output(
-        "C" if splits == 1 else PARTS, chain if splits == 1 else None, has_batch=problem.is_batched or splits > 1
-    )
-    a = own.array("A", factors[0], problem.a.strides, own.m, k)
-    b = own.array("B", factors[1], problem.b.strides, n, problem.block_k or k, is_whole=not problem.block_k)
-    epilogue = own.epilogue(chain if splits == 1 else None, tile, target.tuning.gemm_slice)
+    own = _Kernel(f"{stem}_{'parts' if is_split else suffix}", arranged.waves, target, problem)
+    left, right = own.input("A", problem.a.dtype), own.input("B", problem.b.dtype)
+    c = own.output(PARTS if is_split else "C", own_chain, has_batch=problem.is_batched or is_split)
+    a = own.array("A", left, problem.a.strides, (own.batches, own.m, k))
+    b_shape = (own.batches, n, k) if problem.block_k is None else (k // problem.block_k, n, problem.block_k)
+    b = own.array("B", right, problem.b.strides, b_shape)
+    epilogue = own.epilogue(own_chain, tile, target.tuning.gemm_slice)
     sizes = {"BM": tile.m, "BN": tile.n, "BK": tile.k, "stages": tile.stages, "block_k": problem.block_k}
     own.run(program.matmul, a, b, c, **sizes, splits=splits, layout=arranged.sums, epilogue=epilogue)
-    if splits == 1:
-        return [Gemm(own.b.kernel, target, tile, n)]
+    product = Gemm(own.b.kernel, target, tile, n)
+    if not is_split:
+        return [product]
 
     last, small = _Kernel(f"{stem}_add{splits}_{suffix}", _PARTS_WAVES, target, problem), _PARTS_TILE
     pointer = last.input(PARTS, problem.sum_type)
@@ -175,7 +182,7 @@ def generate(problem: Problem, target: Target, chain: FusedEpilogue | None, tile
     epilogue = last.epilogue(chain, small, _ACCESS_BYTES // F32.nbytes)
     parts = last.dense(pointer, has_batch=True)
     last.run(program.add_parts, parts, c, BM=small.m, BN=small.n, splits=splits, epilogue=epilogue)
-    return [Gemm(own.b.kernel, target, tile, n), Gemm(last.b.kernel, target, small, n)]
+    return [product, Gemm(last.b.kernel, target, small, n)]
 
 
 class _Kernel:
@@ -184,6 +191,7 @@ class _Kernel:
     def __init__(self, name: str, waves: int, target: Target, problem: Problem) -> None:
         self.b = IRBuilder(name[:MAX_NAME_LENGTH], block_size=waves * target.wave_size)
         self._target, self._problem = target, problem
+        self.batches = target.max_grid[1]  # no block has a batch outside an array, so that axis needs no true size
 
     def input(self, name: str, dtype: ScalarType) -> Value:
         return self.b.param(name, PtrType(dtype), noalias=True, readonly=True, align=_ACCESS_BYTES)
@@ -198,21 +206,13 @@ class _Kernel:
     def dense(self, pointer: Value, *, has_batch: bool) -> Array:
         n = self._problem.n
         batch = [self.b.mul(self.b.cast(self.m, I64), n, no_overflow=True)] if has_batch else []
-        return self.array("C", pointer, (*batch, n, 1), self.m, n)
+        return self.array("C", pointer, (*batch, n, 1), (self.batches, self.m, n))
 
     def array(
-        self,
-        name: str,
-        pointer: Value,
-        strides: Sequence[int | Varying | Value],
-        rows: Value | int,
-        columns: int,
-        is_whole: bool = True,
+        self, name: str, pointer: Value, strides: Sequence[int | Varying | Value], sizes: Sequence[int | Value]
     ) -> Array:
-        """No block has a batch outside the array, so that axis is as long as a grid allows."""
-        b = self.b
-        leading = self._target.max_grid[1] if is_whole else self._problem.k // columns
-        shape = tuple(map(b.value_of, (leading, rows, columns)[-len(strides) :]))
+        """It has the last of `sizes`, as many as it has strides."""
+        shape = tuple(map(self.b.value_of, sizes[-len(strides) :]))
         declared = [self._stride(f"{name}_stride{axis}", stride) for axis, stride in enumerate(strides)]
         return Array(pointer, pointer.type.element, shape, tuple(declared))
 

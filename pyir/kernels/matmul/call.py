@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec
 
 import attrs
-import numpy as np
 
 from pyir.codegen import Binary, compile
 from pyir.frontend import arrays
@@ -33,7 +31,6 @@ _POSITIONAL = ("a", "b", "epilogue", "preshuffle")
 _Parameters = ParamSpec("_Parameters")
 _KERNELS_KEPT, _CALLS_KEPT = 128, 4096
 _routines: dict[Hashable, Routine] = {}
-_kind = operator.attrgetter("__class__", "dtype", "shape", "device")  # all that a routine assumes of a dense input
 
 
 def _checking_keywords(function: Callable[_Parameters, Any]) -> Callable[_Parameters, Any]:
@@ -41,7 +38,7 @@ def _checking_keywords(function: Callable[_Parameters, Any]) -> Callable[_Parame
 
     @functools.wraps(function)
     def call(*args: _Parameters.args, **named: _Parameters.kwargs) -> Any:
-        if clashes := named.keys() & _POSITIONAL[: len(args)]:
+        if named and (clashes := named.keys() & _POSITIONAL[: len(args)]):
             _check_names(sorted(clashes))
         return function(*args, **named)
 
@@ -73,7 +70,7 @@ def gemm(
     arguments = [a, b, *operands.values()]
     try:
         options = _as_tuple(epilogue), preshuffle, device, target, _as_tuple(tile), split_k, fast_math
-        key: Hashable = (*options, _strides(a), _strides(b), *operands, *map(_kind, arguments))
+        key: Hashable = (options, arrays.steps_of(a), arrays.steps_of(b), *operands, *map(arrays.kind_of, arguments))
         routine = _routines.get(key)
     except (AttributeError, TypeError, RuntimeError):  # no array, or not hashable: the long way knows what to say
         key = routine = None
@@ -185,11 +182,6 @@ class _Call:
 
 def _as_tuple(option: Any) -> Any:
     return tuple(option) if type(option) is list else option
-
-
-def _strides(array: Any) -> Hashable:
-    strides: Hashable = array.strides if isinstance(array, np.ndarray) else array.stride()
-    return strides
 
 
 _cached_kernels = functools.lru_cache(_KERNELS_KEPT)(generate)

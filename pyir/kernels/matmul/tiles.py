@@ -209,7 +209,8 @@ def arrange(tile: Tile, target: Target, dtype: ScalarType) -> Arrangement:
         wished = attrs.evolve(chosen, waves=tile.waves if isinstance(tile.waves, tuple) else chosen.waves)
         if (wished := attrs.evolve(wished, atom=tile.atom or chosen.atom)) != chosen:
             assert wished.atom is not None and isinstance(wished.waves, tuple)
-            chosen, layout = wished, layout_for(wished.atom, shape, wished.waves, block)
+            layout = layout_for(wished.atom, shape, wished.waves, block)
+            chosen = attrs.evolve(wished, atom=_atom_of(layout, tile, multiplied, target))
     return Arrangement(chosen, waves, None if layout is usual else layout)
 
 
