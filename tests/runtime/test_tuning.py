@@ -40,7 +40,7 @@ def seen(monkeypatch):
     return found
 
 
-def test_the_fastest_runs_once_on_the_callers_arrays(mock, mock_torch, seen):
+def test_the_fastest_runs_once_on_the_callers_arrays(mock, mock_torch, seen, monkeypatch):
     tuned, p = pyir.autotune(CHOICES)(pyir.kernel(step)), mock_torch.tensor([1.0, 2.0])
     tuned(p, p, grid=blocks)
     assert p.tolist() == [3, 5]
@@ -51,6 +51,9 @@ def test_the_fastest_runs_once_on_the_callers_arrays(mock, mock_torch, seen):
     assert [trial.seconds for trial in tuning.trials] == pytest.approx([8e-6 * wave, 2e-6 * wave, 16e-6 * wave])
     assert tuning.best == CHOICES[1] and str(tuning).splitlines()[1] == f"* N=8, waves=2: {2 * wave}.0 µs"
     assert tuned.lower(p, p).kernels[0].waves == 2
+    monkeypatch.setattr("pyir.frontend.kernel.autotune.Call", None)  # a repeated call binds no arguments
+    tuned(p, p, grid=blocks)
+    assert (p.tolist(), mock.last_launch()[0][3]) == ([7, 11], 2 * wave)
 
 
 def test_copies_overlap_as_the_arrays_do(mock_torch, seen):
@@ -80,7 +83,7 @@ def test_what_is_remembered(key, expected, mock_torch, seen):
 def test_a_choice_that_this_gpu_has_no_room_for(mock, seen):
     mock["lds_bytes"] = 1024
     p = np.array([1, 2], np.float32)
-    with pytest.warns(pyir.TuningWarning, match="WORDS=512: skipped, step needs 2048 bytes of LDS"):
+    with pytest.warns(pyir.TuningWarning, match="WORDS=512: skipped, .* needs 2048 bytes of LDS"):
         pyir.autotune([{"WORDS": 512}, {"WORDS": 256}])(pyir.kernel(step))(p, p, grid=1, N=1, device=mock.kind)
     assert p.tolist() == [3, 5]
 

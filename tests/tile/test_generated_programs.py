@@ -9,6 +9,7 @@ import pyir
 from pyir.testing import assert_round_trips
 from tests.targets import KINDS_OF_TARGET
 from tests.testing.effort import MANY
+from tests.tile.functions import Function
 from tests.tile.programs import Program
 
 PASSES = [
@@ -25,6 +26,13 @@ PASSES = [
 def test_agrees_with_numpy(each_target, number):
     seed = zlib.crc32(f"{each_target.target} {number}".encode())
     Program(seed, each_target.target, steps=4).check(each_target.launch)
+
+
+@pytest.mark.filterwarnings("ignore::pyir.SpillWarning")
+@pytest.mark.parametrize("number", range(MANY // len(KINDS_OF_TARGET) or 1))
+def test_products_in_loops_agree_with_numpy(each_target, number):
+    seed = zlib.crc32(f"{each_target.target} {number}".encode())
+    Function(seed).check(**each_target.options, pipeline=each_target.pipeline)
 
 
 @pytest.mark.parametrize("step", [name for name in dir(Program) if name.startswith("step_")])

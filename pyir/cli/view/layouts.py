@@ -13,6 +13,7 @@ import attrs
 from pyir.index.layout import Layout, Point, lowest_bit
 from pyir.index.swizzle import Swizzle
 from pyir.ir import Kernel, Op, SmemType
+from pyir.ops.tile.group import group_dot, panels_of
 from pyir.ops.tile.types import TileType
 from pyir.targets import Target
 
@@ -140,6 +141,15 @@ def _spelt(shape: Point) -> str:
     return " × ".join(map(str, shape))
 
 
+def _swizzles_of(op: Op) -> list[tuple[Swizzle, int]]:
+    """How the tiles that `op` finds or leaves in LDS lie there, and the bytes of their elements."""
+    buffers = [operand.type for operand in op.operands if isinstance(operand.type, SmemType)]
+    if op.definition is group_dot:
+        return [(panels_of(buffer).swizzle, buffer.elem.nbytes) for buffer in buffers]
+    swizzles = [value for value in op.attrs.values() if isinstance(value, Swizzle) and value.size > 1]
+    return [(swizzle, buffer.elem.nbytes) for swizzle, buffer in zip(swizzles, buffers, strict=False)]
+
+
 def draw_layouts(kernel: Kernel, target: Target) -> str:
     """A card for each layout of a tile with axes, and for each swizzle of LDS, in the order of the program."""
     layouts: dict[tuple[Layout, Point], list[tuple[Op, TileType]]] = {}
@@ -148,10 +158,8 @@ def draw_layouts(kernel: Kernel, target: Target) -> str:
         for type in (result.type for result in op.results):
             if isinstance(type, TileType) and type.layout is not None and type.size > 1:
                 layouts.setdefault((type.layout, type.shape), []).append((op, type))
-        buffers = [operand.type for operand in op.operands if isinstance(operand.type, SmemType)]
-        for swizzle in (attribute for attribute in op.attrs.values() if isinstance(attribute, Swizzle)):
-            if buffers and swizzle.size > 1:
-                swizzles.setdefault((swizzle, buffers[0].elem.nbytes), []).append(op)
+        for key in _swizzles_of(op):
+            swizzles.setdefault(key, []).append(op)
     cards = [_layout_card(*key, makers) for key, makers in itertools.islice(layouts.items(), _MOST_CARDS)]
     cards += [_swizzle_card(*key, ops, target) for key, ops in itertools.islice(swizzles.items(), _MOST_CARDS)]
     count = len(layouts) + len(swizzles)

@@ -20,8 +20,7 @@ from pyir.ops.tile.types import touches_tiles
 from pyir.passes import DEFAULT_PIPELINE, Observer, Pass, PassStats, Pipeline, expand, verify
 from pyir.passes.observers import History, Snapshot
 from pyir.passes.tensor.lower import lower_tensors, stages_of
-from pyir.passes.tile.accesses import tile_accesses
-from pyir.passes.tile.decompose import tile_decompose
+from pyir.passes.tile.layouts import FIRST_STEPS
 from pyir.passes.tile.lower import STEPS, tile_lower
 from pyir.targets import Target
 
@@ -63,9 +62,7 @@ def _by_name(pipeline: Pipeline, kernel: Kernel) -> Pipeline:
     lowering = next((i for i, step in enumerate(pipeline.steps) if str(step).startswith("expand")), None)
     if lowering is None or not any(map(touches_tiles, kernel.walk())):
         return pipeline
-    return Pipeline(
-        pipeline.steps[:lowering], tile_decompose, tile_accesses, STEPS, tile_lower, pipeline.steps[lowering:]
-    )
+    return Pipeline(pipeline.steps[:lowering], FIRST_STEPS, STEPS, tile_lower, pipeline.steps[lowering:])
 
 
 def _lines(lines: Iterable[str], tag: str = "span", sign: str = " ") -> str:

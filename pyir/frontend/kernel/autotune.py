@@ -94,7 +94,7 @@ class TunedKernel:
         functools.update_wrapper(self, kernel, updated=())
         self.kernel, self.choices, self._key = kernel, [types.MappingProxyType(dict(each)) for each in listed], key
         self._tunings: dict[Hashable, Tuning] = {}
-        self._recent: dict[Hashable, Choice] = {}  # by a key that is quicker to make, for torch's GPU tensors
+        self._recent: dict[Hashable, tuple[Choice, Hashable]] = {}  # from quick key to the best, and the kernel's key
 
     @outside_torch_compile
     def __call__(
@@ -112,14 +112,17 @@ class TunedKernel:
         """Run the best choice once. `grid` may be a function of a dict of the keyword-only arguments."""
         steps = pipeline if pipeline is None or isinstance(pipeline, str) else Pipeline(pipeline)
         options = self._users_key(args, named), fast_math, device, target, steps
-        choice = self._recent.get(self.kernel.quick_key(options, args, named)) if self._recent else None
-        if choice is None:
-            request = _Request(args, named, grid, fast_math, steps)
-            call = self._bound(request, self.choices[0])
-            tuning, is_final = self._tuning(request, Place.of(list(call.positional.values()), device, target))
-            choice = tuning.best
-            if is_final and is_repeatable(call) and (quick := self.kernel.quick_key(options, args, named)):
-                keep(self._recent, quick, choice, _KEPT)
+        if self._recent and (recent := self._recent.get(self.kernel.quick_key(options, args, named))):
+            choice, key = recent
+            if LEVEL.get() is None and self.kernel.repeated(key, self._grid(grid, named, choice), args, named):
+                return
+        request = _Request(args, named, grid, fast_math, steps)
+        call = self._bound(request, self.choices[0])
+        tuning, is_final = self._tuning(request, Place.of(list(call.positional.values()), device, target))
+        choice = tuning.best
+        if is_final and is_repeatable(call) and (quick := self.kernel.quick_key(options, args, named)):
+            key = self.kernel.quick_key((choice.get("waves"), *options[1:]), args, named | _keywords(choice))
+            keep(self._recent, quick, (choice, key), _KEPT)
         rest: Choice = {"fast_math": fast_math, "device": device, "target": target, **named, **choice}
         self.kernel(*args, grid=self._grid(grid, named, choice), pipeline=steps, max_steps=max_steps, **rest)
 
@@ -157,7 +160,7 @@ class TunedKernel:
         steps = pipeline if pipeline is None or isinstance(pipeline, str) else Pipeline(pipeline)
         request = _Request(args, named, grid, fast_math, steps)
         place = Place.of(list(self._bound(request, self.choices[0]).positional.values()), device, None)
-        if target is not None and get_target(target) != place.target:
+        if target is not None and get_target(target).name != place.target.name:
             place = Place(None, None, get_target(target))
         tuning = self._tunings.get(self._key_of(request, place)) or self._tried(request, place, is_timed=False)
         keywords: Choice = {**named, **tuning.best}
@@ -190,8 +193,7 @@ class TunedKernel:
     def _bound(self, request: _Request, choice: Choice) -> Call:
         if given := self._chosen & request.named.keys():
             raise UsageError(f"autotune chooses {min(given)}; to give it yourself, call this function's .kernel")
-        keywords = {name: value for name, value in choice.items() if name != "waves"}
-        return Call(self.kernel.__wrapped__, request.args, request.named | keywords)
+        return Call(self.kernel.__wrapped__, request.args, request.named | _keywords(choice))
 
     def _grid(self, grid: GridOfChoice, named: Mapping[str, object], choice: Choice) -> Grid:
         return grid({**(self.kernel.__wrapped__.__kwdefaults__ or {}), **named, **choice}) if callable(grid) else grid
@@ -241,6 +243,10 @@ class TunedKernel:
 
     def __repr__(self) -> str:
         return f"<kernel function {self.kernel.__wrapped__.__name__}, tuned over {len(self.choices)} choices>"
+
+
+def _keywords(choice: Choice) -> dict[str, Any]:
+    return {name: value for name, value in choice.items() if name != "waves"}
 
 
 def _spelt(choice: Choice) -> str:

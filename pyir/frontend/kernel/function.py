@@ -96,10 +96,8 @@ class KernelFunction:
             raise UsageError("a kernel cannot be launched inside a jit function or a kernel; a helper takes no grid=")
         steps = pipeline if pipeline is None or isinstance(pipeline, str) else Pipeline(pipeline)
         options = waves, fast_math, device, target, steps
-        if self._repeats:
-            for repeat in self._repeats.get(self.quick_key(options, args, named), ()):
-                if repeat.run(grid, (*args, *(function.__defaults__ or ()), *named.values())):
-                    return None
+        if self._repeats and self.repeated(self.quick_key(options, args, named), grid, args, named):
+            return None
 
         fast_math = self.uses_fast_math(fast_math)
         call = Call(function, args, named)
@@ -115,6 +113,16 @@ class KernelFunction:
             others = [other for other in self._repeats.get(key, ()) if other.holds()]
             keep(self._repeats, key, [repeat, *others][:_KEPT_FOR_A_KEY], _KEPT)
         return None
+
+    def repeated(
+        self, key: Hashable, grid: int | Sequence[int], args: Sequence[object], named: dict[str, object]
+    ) -> bool:
+        """Whether a launch that is kept under `key` could queue this call."""
+        given = (*args, *(self.__wrapped__.__defaults__ or ()), *named.values())
+        for repeat in self._repeats.get(key, ()):  # noqa: SIM110  (a generator costs a microsecond)
+            if repeat.run(grid, given):
+                return True
+        return False
 
     def quick_key(self, options: tuple[Hashable, ...], args: Sequence[object], named: dict[str, object]) -> Hashable:
         """Equal for two calls on torch's GPU tensors only if just addresses and numbers differ; None if bad."""

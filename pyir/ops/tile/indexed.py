@@ -108,7 +108,7 @@ def _from_first_copy(b: IRBuilder, values: Sequence[Value], copy_bits: int) -> l
     first = thread & ~copy_bits
     if copy_bits < b.target.wave_size:
         return [b.warp_shuffle(value, first & (b.target.wave_size - 1)) for value in values]
-    cells = b.smem_alloc(values[0].type, [len(values) * threads])
+    cells = b.smem_alloc(values[0].type.element, [len(values) * threads])
     for i, value in enumerate(values):
         b.memref.store(cells, i * threads + thread, value)
     b.sync()

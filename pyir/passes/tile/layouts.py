@@ -19,6 +19,7 @@ from pyir.registry.builder import blamed
 from pyir.targets import Target
 
 MOST_REGISTERS = 1024
+FIRST_STEPS = (tile_decompose, tile_accesses, tile_group_dots)
 
 
 class _Assignment:
@@ -140,6 +141,6 @@ def tile_layouts(kernel: Kernel, *, target: Target) -> int:
     """
     if not any(map(touches_tiles, kernel.walk())):
         return 0
-    changes = sum(step().run(kernel, target) or 0 for step in (inline, tile_decompose, tile_accesses, tile_group_dots))
+    changes = sum(step().run(kernel, target) or 0 for step in (inline, *FIRST_STEPS))
     with IRBuilder.editing(kernel, target) as b:
         return changes + _Assignment(b, Choice(kernel, target)).run()
