@@ -1,6 +1,7 @@
 """What the benchmarks that run on a GPU share. torch calls a HIP device "cuda" too."""
 
 import math
+import random
 import statistics
 
 import torch
@@ -8,7 +9,7 @@ import torch
 DEVICE = "cuda"
 # Several times the largest cache: 50 MB on Hopper, and 256 MB on an MI300X.
 ROTATED_BYTES = (768 if torch.version.hip else 256) << 20
-_LEAST_CALLS, _ROUNDS = 4, 5
+_LEAST_CALLS, _ROUNDS = 4, 11
 
 
 def describe():
@@ -28,7 +29,8 @@ def rotation(*tensors):
 def seconds(functions, turns):
     """By name, the median time of a call, with each of `turns` as the arguments.
 
-    Graphs are replayed, which leaves out the host's share. They take turns, so that a hot GPU slows all alike.
+    Graphs are replayed, which leaves out the host's share. They take turns, in a new order each round, since a
+    GPU that is short of power slows whatever follows a hungry kernel.
     """
     turns = turns * math.ceil(_LEAST_CALLS / len(turns))
     graphs, stream = {name: torch.cuda.CUDAGraph() for name in functions}, torch.cuda.Stream()
@@ -43,8 +45,8 @@ def seconds(functions, turns):
             for arguments in turns:
                 function(*arguments)
             graphs[name].capture_end()
-        for _ in range(_ROUNDS):
-            for name, graph in graphs.items():
+        for round_ in range(_ROUNDS):
+            for name, graph in random.Random(round_).sample(list(graphs.items()), len(graphs)):
                 graph.replay()  # keeps the GPU busy while the host queues the replay that counts
                 start.record()
                 graph.replay()
@@ -57,7 +59,9 @@ def seconds(functions, turns):
 def copy_bandwidth():
     """The bytes that a large copy reads and writes in a second."""
     source, destination = normal(ROTATED_BYTES), normal(ROTATED_BYTES)
-    return 2 * source.nbytes / seconds({"copy": destination.copy_}, [(source,)])["copy"]
+    # In a graph, copy_ goes to a copy engine, which is slower than a kernel.
+    copies = {"engine": destination.copy_, "kernel": lambda x: torch.neg(x, out=destination)}
+    return 2 * source.nbytes / min(seconds(copies, [(source,)]).values())
 
 
 def check(name, result, exact, tolerance):

@@ -76,9 +76,9 @@ class Problem:
     def sum_type(self) -> ScalarType:
         return I32 if self.a.dtype is I8 else F32
 
-    def default_tile(self, target: Target, m: int | None = None, batch: int = 1) -> Tile:
+    def default_tile(self, target: Target, m: int | None = None, batch: int = 1, *, may_split: bool = False) -> Tile:
         """It takes a preshuffled block at a time, where that is not too little."""
-        tile = default_tile(target, m=m, n=self.n, k=self.k, dtype=self.a.dtype, batch=batch)
+        tile = default_tile(target, m=m, n=self.n, k=self.k, dtype=self.a.dtype, batch=batch, may_split=may_split)
         depth = math.gcd(self.block_k or tile.k, tile.k)
         if self.block_k is None or depth * self.a.dtype.nbytes >= _LEAST_TRIP_BYTES:
             return attrs.evolve(tile, k=depth)

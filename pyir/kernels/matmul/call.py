@@ -83,7 +83,8 @@ def gemm(
         shapes = {name: shape for op in ops for name, shape in op.operand_shapes(batch * m, factors.shape[-1]).items()}
         _check_names(shapes)  # before such an operand is read as an option
         place = Place.of(arguments, device, target)
-        tile = problem.default_tile(place.target, m, batch) if tile is None else as_tile(tile)
+        may_split = fast_math and split_k is None
+        tile = problem.default_tile(place.target, m, batch, may_split=may_split) if tile is None else as_tile(tile)
         if split_k is None:
             split_k = default_splits(place.target, tile, m=m, n=problem.n, k=problem.k, batch=batch) if fast_math else 1
         splits = whole_number(split_k, "split_k", 1, MOST_SPLITS)

@@ -11,11 +11,12 @@ import attrs
 
 from pyir.targets.facts import Rates
 
-_NBYTES = 2
-_FEW_ROWS = (16, 32)  # with these the product is transposed, and its columns go to the groups
+_NBYTES, _SUM_BYTES = 2, 4
+_FEW_ROWS = (16, 32, 48, 80, 96, 112)  # with these the product is transposed, and its columns go to the groups
 _TILES = [(rows, columns) for rows in _FEW_ROWS for columns in (64, 128, 256)]
 _TILES += [(rows, columns) for rows in (128, 64) for columns in (128, 256, 64, 32, 192, 96, 160, 224, 144, 112, 80)]
 _ODD_WIDTH = 1.04  # its rows pass through LDS with padding
+_SPLITS, _LEAST_SPLIT = (1, 2, 4, 8, 16), 256
 _DEPTH, _NARROW, _LEAST_STAGES = 64, 192, 3
 
 
@@ -56,11 +57,13 @@ class Estimate:
         idle = rates.block_cycles * (1 if self.run_in_pairs(rows, columns) else rounds)
         own = rounds * work * (1 if columns.bit_count() == 1 else _ODD_WIDTH) + idle
         streaming = self.batch * (self.m + self.n) * self.k * _NBYTES / rates.memory_bytes + rates.block_cycles
-        adding = 0 if splits == 1 else rates.launch_cycles + splits * self.m * self.n * 4 / rates.memory_bytes
+        parts = 2 * splits * self.batch * self.m * self.n * _SUM_BYTES  # written, and read again
+        adding = 0 if splits == 1 else rates.launch_cycles + parts / rates.memory_bytes
         return max(own, streaming) + adding, own
 
-    def quickest_tile(self) -> tuple[int, int]:
-        return min(_TILES, key=lambda tile: self.cycles(*tile))
+    def quickest_tile(self, may_split: bool) -> tuple[int, int]:
+        return min(_TILES, key=lambda tile: self.cycles(*tile, self.quickest_splits(*tile) if may_split else 1))
 
-    def quickest_splits(self, rows: int, columns: int, most: int) -> int:
-        return min([1 << bit for bit in range(most.bit_length())], key=lambda s: self.cycles(rows, columns, s)[0])
+    def quickest_splits(self, rows: int, columns: int) -> int:
+        choices = [count for count in _SPLITS if count == 1 or self.k >= count * _LEAST_SPLIT]
+        return min(choices, key=lambda count: self.cycles(rows, columns, count)[0])

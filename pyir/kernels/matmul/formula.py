@@ -16,7 +16,7 @@ from pyir.helpers.rows.operands import ACCESS_BYTES, Parameters, Stage, stored_t
 from pyir.ir import F32, I64, Value, VectorType
 from pyir.ir.limits import MAX_NAME_LENGTH
 from pyir.kernels.matmul.build import Gemm, Problem, generate
-from pyir.kernels.matmul.tiles import Tile, default_splits
+from pyir.kernels.matmul.tiles import Tile, default_splits, rounded_rows
 from pyir.ops import tensor
 from pyir.ops.tensor import TensorType, shape_of
 from pyir.passes.tensor.lower import LibraryKernel
@@ -65,12 +65,12 @@ class _Product(LibraryKernel):
         return Problem.dense(max(n, 1), k, left.type.element, right.type.element)
 
     def choose(self, target: Target, sizes: Mapping[str, int] | None, fast_math: bool) -> tuple[Tile, int]:
-        """The tile and the splits. M counts as the next power of two, so that few kernels serve all of them."""
+        """The tile and the splits."""
         problem, rows = self._problem, shape_of(self.op.operands[0].type)[:-1]
         if sizes is None:
             return problem.default_tile(target), 1
-        m = 1 << max(0, math.prod(sizes[size] if isinstance(size, str) else size for size in rows) - 1).bit_length()
-        tile = problem.default_tile(target, m)
+        m = rounded_rows(math.prod(sizes[size] if isinstance(size, str) else size for size in rows))
+        tile = problem.default_tile(target, m, may_split=fast_math)
         return tile, default_splits(target, tile, m=m, n=problem.n, k=problem.k) if fast_math else 1
 
     def stages(self, name: str, group: Group, target: Target, choice: tuple[Tile, int]) -> list[Stage]:

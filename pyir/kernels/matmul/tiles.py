@@ -101,6 +101,7 @@ def default_tile(
     k: int | None = None,
     dtype: ScalarType = F16,
     batch: int = 1,
+    may_split: bool = False,
 ) -> Tile:
     """A tile for large problems, shrunk to whichever sizes are given, and until there are blocks to fill a GPU.
 
@@ -109,7 +110,7 @@ def default_tile(
     target = get_target(target)
     tuning = target.tuning
     if estimate := _estimate(target, dtype, m, n, k, batch):
-        rows, columns = estimate.quickest_tile()
+        rows, columns = estimate.quickest_tile(may_split)
         depth = _fitted(estimate.depth(rows, columns), k, "k", _SHORTEST)
         waves = 4 if rows < 2 * (tuning.rows_of_four_waves or 0) or estimate.run_in_pairs(rows, columns) else 8
         return Tile(rows, columns, depth, waves, min(estimate.stages(rows, columns), tuning.gemm_stages))
@@ -145,11 +146,18 @@ def _fitted(most: int, size: int | None, name: str, least: int) -> int:
     return min(most, max(least, 1 << (whole_number(size, name, 0, 2**63) - 1).bit_length()))
 
 
+def rounded_rows(m: int) -> int:
+    """The M for which a tile is chosen, so that few kernels serve all. Few rows are rounded little: padding is slow."""
+    power = 1 << max(0, m - 1).bit_length()
+    step = power if m > 256 else max(power // 8, _SIZE_STEP)
+    return min(power, m + -m % step)
+
+
 def default_splits(target: Target, tile: Tile, *, m: int, n: int, k: int, batch: int = 1) -> int:
     """Into how many parts K should be split, where that is allowed: as many as the GPU has room for at once."""
-    most = max(1, min(k // (tile.k * _LEAST_TRIPS_A_SPLIT), MOST_SPLITS))
     if estimate := _estimate(target, F16, m, n, k, batch):
-        return estimate.quickest_splits(tile.m, tile.n, most)
+        return estimate.quickest_splits(tile.m, tile.n)
+    most = min(k // (tile.k * _LEAST_TRIPS_A_SPLIT), MOST_SPLITS)
     splits = max(1, min(target.tuning.blocks_to_fill // max(1, batch * tile.count(m, n)), most))
     return 1 << (splits.bit_length() - 1)  # few choices make few kernels
 
