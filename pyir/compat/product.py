@@ -2,14 +2,14 @@
 
 import pyir.helpers.rows
 from pyir.helpers.rows import Group, Stage
-from pyir.passes.tensor.lower import LibraryKernel
+from pyir.kernels.matmul.formula import _Product
 from pyir.targets import Target
 
 
 def product_kernel(name: str, group: Group, target: Target) -> Stage:
-    library = LibraryKernel.of(group.product)
-    assert library is not None
-    (stage,) = library.stages(name, group, target, library.choose(target, None, False))
+    assert group.product is not None
+    library = _Product(group.product)
+    (stage,) = library.group_stages(name, group, target, library.choose(target, None, False))
     return stage
 
 

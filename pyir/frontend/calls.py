@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pyir.frontend import arrays
 from pyir.frontend.formula import Formula
 from pyir.frontend.routine import Input, Layout, Place, Routine, Step
-from pyir.helpers.rows import Stage
 from pyir.ir import Value
 from pyir.ops.tensor import Shape, shape_of
 from pyir.passes.tensor.lower import results_of
+from pyir.passes.tensor.stage import Stage
 from pyir.runtime.arguments import Grid, check_grid
 from pyir.targets import Target
 
@@ -22,7 +21,7 @@ def actual(shape: Shape, sizes: Mapping[str, int]) -> tuple[int, ...]:
 
 
 def grid_of(stage: Stage, sizes: Mapping[str, int], target: Target) -> Grid:
-    return check_grid(stage.grid(math.prod(actual(stage.rows, sizes))), target, stage.kernel.threads(target))
+    return check_grid([blocks.evaluate(sizes) for blocks in stage.grid], target, stage.kernel.threads(target))
 
 
 class Call:
@@ -39,7 +38,8 @@ class Call:
         self._formula = formula
         self._last: tuple[list[tuple[int, Any]], list[int]] | None = None
         stages = formula.stages(place.target, sizes, fast_math)
-        made = [value for stage in stages for value in stage.made]
+        named = dict.fromkeys(x for stage in stages for x in stage.arguments if isinstance(x, Value))
+        made = [value for value in named if value not in formula.graph.body.args]
         counts = list(dict.fromkeys(x for stage in stages for x in stage.arguments if not isinstance(x, Value)))
         numbers = {source: i for i, source in enumerate([*formula.arrays, *made, *formula.scalars, *counts])}
         self._routine = Routine(
@@ -49,7 +49,7 @@ class Call:
             [layout(value) for value in made],
             [Step(s.kernel, grid_of(s, sizes, place.target), [numbers[x] for x in s.arguments]) for s in stages],
             scalars=[value.type.element for value in formula.scalars],
-            counts=[math.prod(actual(shape, sizes)) for shape in counts],
+            counts=[count.evaluate(sizes) for count in counts],
             fast_math=fast_math,
         )
         results = [made.index(value) for value in results_of(formula.graph)]

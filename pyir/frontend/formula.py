@@ -14,13 +14,13 @@ from pyir.frontend.scalars import Replay, fixed
 from pyir.frontend.tensor_level import TensorLevel
 from pyir.frontend.trace import Trace
 from pyir.frontend.traced import Tensor, as_tensor, copied
-from pyir.helpers.rows import Stage
 from pyir.ir import Kernel, UsageError, Value
 from pyir.ir.constant import NUMBER_CLASSES
 from pyir.ops import tensor
 from pyir.ops.tensor import shape_of
 from pyir.passes import Pipeline
 from pyir.passes.tensor.lower import choices_for, stages_of
+from pyir.passes.tensor.stage import Stage
 from pyir.targets import Target
 
 _TIDY = "fold,cse,dce"

@@ -10,11 +10,12 @@ import attrs
 
 from pyir.codegen import Binary, compile
 from pyir.frontend.calls import actual, grid_of
-from pyir.helpers.rows import Group, Stage
+from pyir.helpers.rows import Group
 from pyir.ir import Kernel, Op
 from pyir.ir.errors import Diagnostic
 from pyir.ops.tensor import TensorType
 from pyir.passes.tensor.fuse import Partition
+from pyir.passes.tensor.stage import Stage
 from pyir.targets import Target
 
 
@@ -52,7 +53,7 @@ class Lowered:
     @property
     def _groups(self) -> list[Group]:
         """A product that is split has two kernels."""
-        return list(dict.fromkeys(stage.group for stage in self._stages))
+        return [Group.of(ops) for ops in dict.fromkeys(tuple(stage.ops) for stage in self._stages)]
 
     def _bytes(self, groups: Iterable[Group]) -> int:
         types = [value.type for group in groups for value in (*group.inputs, *group.outputs)]
@@ -74,9 +75,9 @@ class Lowered:
         ops = sum(len(group.ops) for group in self._groups)
         lines = [f"{self.graph.name} on {self.target}: {ops} ops fused into {_kernels(len(self._stages))}"]
         for number, stage in enumerate(self._stages):
-            counts = Counter(map(_label, stage.group.ops))
+            counts = Counter(map(_label, stage.ops))
             listed = ", ".join(name if count == 1 else f"{name} ×{count}" for name, count in counts.items())
-            shape = actual(stage.group.shape, self._sizes)
+            shape = actual(Group.of(stage.ops).shape, self._sizes)
             lines += [f"kernel {number} over {shape}: {listed}", f"  {stage.description}"]
         lines += self._refusals()
         lines.append(f"bytes moved: {self.bytes_unfused:,} before fusion, {self.bytes_moved:,} after")
@@ -87,7 +88,7 @@ class Lowered:
 
     def _refusals(self) -> list[str]:
         partition = Partition.recorded(self._traced)
-        numbers = {op: number for number, stage in enumerate(self._stages) for op in stage.group.ops}
+        numbers = {op: number for number, stage in enumerate(self._stages) for op in stage.ops}
         lines: dict[frozenset[int], str] = {}
         for first, second in partition.neighbours():
             pair = frozenset((numbers[first], numbers[second]))

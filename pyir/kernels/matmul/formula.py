@@ -12,14 +12,16 @@ from pyir.helpers.builder import IRBuilder
 from pyir.helpers.fuse import FusedEpilogue, Slice, SliceOp
 from pyir.helpers.rows.formula import Scope, spread
 from pyir.helpers.rows.group import Group, Operand
-from pyir.helpers.rows.operands import ACCESS_BYTES, Parameters, Stage, stored_type
+from pyir.helpers.rows.operands import ACCESS_BYTES, Parameters, stored_type
+from pyir.helpers.rows.operands import Stage as GroupStage
 from pyir.ir import F32, I64, Value, VectorType
 from pyir.ir.limits import MAX_NAME_LENGTH
 from pyir.kernels.matmul.build import Gemm, Problem, generate
 from pyir.kernels.matmul.tiles import Tile, default_splits, rounded_rows
 from pyir.ops import tensor
 from pyir.ops.tensor import TensorType, shape_of
-from pyir.passes.tensor.lower import LibraryKernel
+from pyir.passes.tensor.lower import adapted
+from pyir.passes.tensor.stage import LibraryKernel, Stage
 from pyir.targets import Target
 
 
@@ -58,6 +60,8 @@ class _Formula(SliceOp):
 
 @tensor.matmul.implements
 class _Product(LibraryKernel):
+    takes_epilogue = True
+
     @property
     def _problem(self) -> Problem:
         left, right = self.op.operands
@@ -73,7 +77,10 @@ class _Product(LibraryKernel):
         tile = problem.default_tile(target, m, may_split=fast_math)
         return tile, default_splits(target, tile, m=m, n=problem.n, k=problem.k) if fast_math else 1
 
-    def stages(self, name: str, group: Group, target: Target, choice: tuple[Tile, int]) -> list[Stage]:
+    def stages(self, name: str, nest: Group, target: Target, choice: tuple[Tile, int]) -> list[Stage]:
+        return [adapted(stage) for stage in self.group_stages(name, nest, target, choice)]
+
+    def group_stages(self, name: str, group: Group, target: Target, choice: tuple[Tile, int]) -> list[GroupStage]:
         (left, right), (output,), (tile, splits) = self.op.operands, group.outputs, choice
         formula, rows = _Formula(group), group.shape[:-1]
         first, *others = generate(self._problem, target, FusedEpilogue([formula], output.type.element), tile, splits)
@@ -81,18 +88,20 @@ class _Product(LibraryKernel):
         product = f"a matrix product, tile {tile}"
 
         def grid(built: Gemm, parts: int, count: int) -> tuple[int, int, int]:
-            return built.grid(count if group.length else 0)[0], parts, 1
+            return built.tile.count(count if group.length else 0, built.n), parts, 1
 
         first_grid = functools.partial(grid, first, splits)
         if not others:
             description = f"{product}, with its epilogue"
-            return [Stage(group, first.kernel, [left, right, *last_arguments], rows, first_grid, description)]
+            return [GroupStage(group, first.kernel, [left, right, *last_arguments], rows, first_grid, description)]
         (last,), parts = others, Value(TensorType(F32, (splits, *group.shape)))
         first.kernel.name, last.kernel.name = f"{name[: MAX_NAME_LENGTH - 6]}_parts", name
         last_grid = functools.partial(grid, last, 1)
         return [
-            Stage(group, first.kernel, [left, right, parts, rows], rows, first_grid, f"{product}, in parts", [parts]),
-            Stage(
+            GroupStage(
+                group, first.kernel, [left, right, parts, rows], rows, first_grid, f"{product}, in parts", [parts]
+            ),
+            GroupStage(
                 group,
                 last.kernel,
                 [parts, *last_arguments],

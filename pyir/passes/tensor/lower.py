@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-import abc
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from pyir.helpers.rows import Group, NotOneKernel, Stage, is_computation, row_kernel
+import attrs
+
+from pyir.helpers import rows
+from pyir.helpers.rows import Group, NotOneKernel, is_computation, row_kernel
 from pyir.ir import Kernel, Op, PassError, Region, Value
 from pyir.ir.graph import clone_region
-from pyir.ir.interfaces import ConstantLike, Interface
+from pyir.ir.interfaces import ConstantLike
 from pyir.ir.limits import MAX_NAME_LENGTH
 from pyir.ops import tensor
 from pyir.passes.definition import REGISTER_PASS
 from pyir.passes.tensor.fuse import Partition, fuse
+from pyir.passes.tensor.stage import LibraryKernel, Stage, count_of
 from pyir.targets import Target
 
 
-class LibraryKernel(Interface):
-    """A tensor op whose group becomes the kernels that a library writes for it."""
-
-    @abc.abstractmethod
-    def choose(self, target: Target, sizes: Mapping[str, int] | None, fast_math: bool) -> Hashable:
-        """Which of a few forms suits these named sizes. Without them, one that is a single kernel."""
-
-    @abc.abstractmethod
-    def stages(self, name: str, group: Group, target: Target, choice: Any) -> list[Stage]:
-        """The kernels of that form, which are right for any sizes."""
+def adapted(old: rows.Stage) -> Stage:
+    arguments = [x if isinstance(x, Value) else count_of(x) for x in old.arguments]
+    count: Any = count_of(old.rows)
+    return Stage(old.kernel, arguments, old.grid(count), old.description)
 
 
 def choices_for(
@@ -60,9 +57,10 @@ def stages_of(formula: Kernel, target: Target, choices: Mapping[Op, Hashable] | 
         if not group.outputs:
             continue
         if (library := LibraryKernel.of(group.product)) is None:
-            stages.append(row_kernel(name, group, target))
+            own = [adapted(row_kernel(name, group, target))]
         else:
-            stages += library.stages(name, group, target, choices[library.op])
+            own = library.stages(name, group, target, choices[library.op])
+        stages += [attrs.evolve(stage, ops=ops) for stage in own]
     return stages
 
 

@@ -1,0 +1,89 @@
+"""A stage: one generated kernel, and how a formula launches it."""
+
+from __future__ import annotations
+
+import abc
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import attrs
+
+from pyir.index.expr import Expr, Like
+from pyir.ir import I1, U8, Kernel, Op, ScalarType, UsageError, Value
+from pyir.ir.interfaces import Interface
+from pyir.ops.tensor.shapes import Size, TensorType, as_expr, as_size
+from pyir.targets import Target
+
+ALIGN = 16
+"""Every array that a stage is given starts at a multiple of so many bytes."""
+
+_GRID_AXES = 3
+
+
+def _expr(size: Like | Size) -> Expr:
+    return size if isinstance(size, Expr) else as_expr(size)
+
+
+def _arguments(given: Iterable[Value | Like]) -> tuple[Value | Expr, ...]:
+    return tuple(argument if isinstance(argument, Value) else _expr(argument) for argument in given)
+
+
+def _grid(given: Like | Sequence[Like]) -> tuple[Expr, ...]:
+    blocks = list(given) if isinstance(given, Sequence) else [given]
+    if not 1 <= len(blocks) <= _GRID_AXES:
+        raise UsageError(f"a grid has one to three axes, got {len(blocks)}")
+    return tuple(map(_expr, blocks + [1] * (_GRID_AXES - len(blocks))))
+
+
+@attrs.frozen(eq=False)
+class Stage:
+    """There is an argument for each of the kernel's parameters.
+
+    A tensor of the formula, or a `temporary`, goes as a pointer to a dense array; a scalar of the formula as itself;
+    an expression in the formula's sizes as the parameter's integer type, which it must fit. An array holds nothing
+    before the first stage that names it, unless it is a parameter. A grid with no blocks launches nothing.
+    """
+
+    kernel: Kernel
+    arguments: tuple[Value | Expr, ...] = attrs.field(converter=_arguments)
+    grid: tuple[Expr, ...] = attrs.field(converter=_grid)
+    description: str = ""
+    ops: Sequence[Op] = attrs.field(default=(), kw_only=True)  # those of its group; lowering fills them in
+
+
+def temporary(element: ScalarType, shape: Sequence[Like | Size]) -> Value:
+    """An array that one stage leaves for another."""
+    return Value(TensorType(element, [as_size(_expr(size)) for size in shape]))
+
+
+def stored_type(element: ScalarType) -> ScalarType:
+    """What a pointer to such elements points to."""
+    return U8 if element is I1 else element
+
+
+def count_of(shape: Iterable[Like | Size]) -> Expr:
+    return Expr.of(math.prod(map(_expr, shape)))
+
+
+class LibraryKernel(Interface):
+    """A tensor op that brings its own kernels. Ops with equal keys and choices share them."""
+
+    takes_epilogue: ClassVar[bool] = False
+    """Whether its kernels also compute the element-wise ops that follow it, which the nest then holds."""
+
+    def inputs(self) -> Sequence[Value]:
+        """The tensors and scalars that its kernels read. An op that reads through views names their sources."""
+        return self.op.operands
+
+    def key(self) -> Hashable:
+        """What its kernels depend on, besides the op's name, its attributes and the types of inputs and results."""
+        return None
+
+    def choose(self, target: Target, sizes: Mapping[str, int] | None, fast_math: bool) -> Hashable:
+        """Which of a few forms suits these named sizes. Without them, one that is a single kernel."""
+        return None
+
+    @abc.abstractmethod
+    def stages(self, name: str, nest: Any, target: Target, choice: Any) -> list[Stage]:
+        """The kernels of that form, in order. They are right for any sizes."""
