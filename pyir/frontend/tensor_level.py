@@ -11,7 +11,7 @@ from pyir.frontend.level import Level
 from pyir.frontend.scalars import Scalar
 from pyir.frontend.trace import Trace
 from pyir.frontend.traced import Tensor, Transposed, value_of
-from pyir.ir import ScalarType, UsageError, Value
+from pyir.ir import BF16, F16, ScalarType, UsageError, Value
 from pyir.ops import tensor
 from pyir.ops.tensor import shape_of
 
@@ -51,4 +51,8 @@ class TensorLevel(Level):
     def product(self, x: Value, right: Any) -> Value:
         if not isinstance(right, Transposed):
             raise UsageError("a matrix product is written x @ w.T, with w of shape (N, K); transpose w before the call")
+        if right.T.ndim != 2 or right.T.dtype not in (F16, BF16):
+            raise UsageError(f"in x @ w.T both operands must be f16, or both bf16, and w needs two axes; got {right.T}")
+        for axis in (0, 1):
+            self._trace._fix(shape_of(right.T.value.type)[axis])
         return self._trace.emit(tensor.matmul, [x, value_of(right.T)])

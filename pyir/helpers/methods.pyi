@@ -1295,6 +1295,17 @@ class _TensorOps:
         value: Of the same type
         group: The kernel that computes it, as the fuse pass decided
         """
+    def attention(self, q: Operand, k: Operand, v: Operand, mask: Operand | None = ..., *, causal: bool = ..., scale: float | None = ..., group: int | None = ...) -> Value:
+        """softmax(q · kᵀ * scale + mask) · v, given in f32. A query that attends to nothing gives zeros.
+
+        q: (batch, heads, queries, depth) of f16, bf16 or f32. A depth is a number up to 256
+        k: (batch, shared heads, keys, depth). Each head serves a run of q's
+        v: As k, but its depth may differ
+        mask: It broadcasts to the scores: bools, where True attends, or floats to add
+        causal: A query sees no later key. The last query is aligned with the last key
+        scale: By default 1 / √depth
+        group: The kernel that computes it, as the fuse pass decided
+        """
     def expand_dims(self, x: Operand, *, axes: Sequence[Any], group: int | None = ...) -> Value:
         """The same elements, with new axes of size 1.
 
@@ -1332,10 +1343,10 @@ class _TensorOps:
         group: The kernel that computes it, as the fuse pass decided
         """
     def matmul(self, a: Operand, b: Operand, *, group: int | None = ...) -> Value:
-        """a · bᵀ of f16 or bf16, summed and given in f32.
+        """a · bᵀ. Factors of f16, bf16, f32 or fp8 are summed and given in f32, and those of i8 in i32, which wraps.
 
-        a: Of shape (..., K)
-        b: Of shape (N, K)
+        a: Of shape (..., M, K), or (K,)
+        b: Of shape (..., N, K). The axes before the last two broadcast with a's
         group: The kernel that computes it, as the fuse pass decided
         """
     def reduce(self, x: Operand, *, kind: str, keepdims: bool = ..., group: int | None = ...) -> Value:

@@ -6,9 +6,9 @@ import functools
 from typing import Any
 
 from pyir import registry
-from pyir.ir import BF16, F16, F32, I64, DeduceError, Op, ScalarType, Type
+from pyir.ir import I64, DeduceError, Op, ScalarType, Type
 from pyir.ir.graph import Attributes
-from pyir.ops.tensor.shapes import ShapeError, TensorType, broadcast, known, shape_of, shape_text
+from pyir.ops.tensor.shapes import TensorType, broadcast, known, shape_of
 from pyir.registry import REGISTER_OP, Arg, Attr, Constraint, OpDef
 from pyir.targets import Target
 
@@ -78,25 +78,6 @@ def reduce(x: TensorType, *, kind: str, keepdims: bool, group: int | None) -> Te
         raise DeduceError(f"an empty row has no {kind.removeprefix('nan')}")
     is_integer = kind.startswith("arg") or (accumulates and not x.elem.is_float)
     return TensorType(I64 if is_integer else x.elem, x.shape[:-1] + (1,) * keepdims)
-
-
-@define(
-    "tensor.matmul",
-    args=[Arg("a", "Of shape (..., K)", TENSOR), Arg("b", "Of shape (N, K)", TENSOR)],
-    attrs=[GROUP],
-    pure=True,
-)
-def matmul(a: TensorType, b: TensorType, *, group: int | None) -> TensorType:
-    """a · bᵀ of f16 or bf16, summed and given in f32."""
-    if a.elem is not b.elem or a.elem not in (F16, BF16):
-        raise DeduceError(f"both operands must be f16, or both bf16, got {a.elem} and {b.elem}")
-    if not a.shape or len(b.shape) != 2:
-        raise DeduceError(f"x @ w.T needs x with an axis and w with two, got {len(a.shape)} and {len(b.shape)}")
-    if a.shape[-1] != b.shape[1]:
-        shapes = f"{shape_text(a.shape)} and {shape_text(b.shape)}"
-        raise ShapeError(f"x @ w.T needs rows of one length, got {shapes}", a.shape[-1], b.shape[1])
-    known(b.shape[1], "the length of a multiplied row")
-    return TensorType(F32, (*a.shape[:-1], known(b.shape[0], "the number of rows of w")))
 
 
 @define("tensor.return", args=[Arg("values", "The results", TENSOR, variadic=True)])
