@@ -16,13 +16,14 @@ from pyir.ops.tile.window import Known
 from typing import Any
 
 class _AmdgcnOps:
-    def buffer_load(self, ptr: Operand, base: Operand, offset: Operand, mask: Operand | None = ..., *, type: Type) -> Value:
-        """Read at `base + offset`, which count scalars of `type`. A lane spends one register and no 64-bit arithmetic.
+    def buffer_load(self, ptr: Operand, base: Operand, offset: Operand, mask: Operand | None = ..., shift: Operand | None = ..., *, type: Type) -> Value:
+        """Read at `base + shift + offset`, in scalars of `type`. A lane spends one register and no 64-bit arithmetic.
 
         ptr: The array
         base: An index that is the same in every lane of the wave
         offset: This lane's distance from it: not negative, and under 2 GiB
         mask: Threads where it is false read nothing and get zero, with no branch
+        shift: Adds to every lane's offset, and unlike the base needs no new descriptor
         type: What to read: 4, 8 or 16 aligned bytes
         """
     def buffer_load_lds(self, dst: Operand, dst_index: Operand, ptr: Operand, base: Operand, offset: Operand, mask: Operand | None = ..., num_bytes: Operand | None = ..., *, nbytes: int = ..., streaming: bool = ...) -> None:

@@ -84,6 +84,7 @@ def defaults(wave_size: int, features: frozenset[str]) -> Defaults:
         attention_prefetch_depth=256 if cdna else 64 if gfx11 else 128,
         blocks_to_fill=256 if "cdna3" in features else 128,
         fewest_sums_a_wave=32 * 32 if cdna else 16 * 16,
+        sums_in_lds_wait=64 if cdna else 0,
         lds_bank_bytes=256 if cdna4 else 128,
         lds_wide_read_lanes=(1, 2, 12, 20) if cdna4 else (1, 2, 20) if cdna else (),
         lds_pairs_chunks=cdna4,

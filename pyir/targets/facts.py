@@ -126,6 +126,8 @@ class Tuning:
     """Of such products. They choose the GEMM's tile."""
     most_sums_a_thread: int = 64
     fewest_sums_a_wave: int = 16 * 16
+    sums_in_lds_wait: int = 0
+    """How many of a lane's sums matrix instructions update during a wait for LDS; 0 for no scheduling groups."""
     lds_bank_bytes: int = 128
     """The bytes that all banks hold side by side."""
     lds_wide_read_lanes: tuple[int, ...] = ()

@@ -1,5 +1,7 @@
 """Loads that are issued a trip ahead, through registers."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -78,3 +80,25 @@ def test_factors_go_ahead_unasked_unless_there_is_one_trip():
 def test_the_next_tiles_are_asked_for_before_the_first_product():
     asm = pyir.compile(gemm(4096, 4096, 4096), "gfx942").asm
     assert asm.rindex("ds_write") < asm.rindex("buffer_load") < asm.index("v_mfma")
+
+
+def main_loop(asm):
+    return re.findall(r"^\t([a-z].*)", re.search(r"Loop Header.*?\ts_cbranch\w+", asm, re.DOTALL)[0], re.MULTILINE)
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx950"])
+def test_only_the_last_round_of_products_waits_for_all_reads(target):
+    loop = main_loop(pyir.compile(gemm(4096, 4096, 4096), target).asm)
+    reads = [i for i, line in enumerate(loop) if line.startswith("ds_read")]
+    assert len(reads) == 16 and not any("lgkmcnt(0)" in line for line in loop[reads[0] : reads[-1]])
+
+
+def test_the_gemms_counts_on_gfx942():
+    binary = pyir.compile(gemm(4096, 4096, 4096), "gfx942")
+    assert binary.report.vgprs <= 156 and len(main_loop(binary.asm)) <= 95
+
+
+@pytest.mark.parametrize(("k", "is_shifted"), [(4096, True), (2**30, False)])
+def test_a_loop_moves_the_buffer_itself_only_where_its_rows_are_too_long_for_a_shift(k, is_shifted):
+    kernel = pyir.compile(gemm(1, 1, k + 4096, (1, 1, 128), waves=1), "gfx942").kernel
+    assert {op.operand("shift") is not None for op in kernel.walk() if op.name == "amdgcn.buffer_load"} == {is_shifted}

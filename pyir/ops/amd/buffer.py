@@ -20,7 +20,7 @@ _NO_STRIDE, _ZERO = Constant.of(0, I16), Constant.of(0, I32)
 _DESCRIBE = Intrinsic("llvm.amdgcn.make.buffer.rsrc.p8.p1", DESCRIPTOR, GLOBAL_POINTER, _NO_STRIDE, I64, I32)
 _CARRIERS = {type.nbytes: type for type in (I8, I16, I32, VectorType(I32, 2), VectorType(I32, 4))}
 _LOADS = {
-    size: Intrinsic(f"llvm.amdgcn.raw.ptr.buffer.load.{llvm_suffix(type)}", type, DESCRIPTOR, I32, _ZERO, I32)
+    size: Intrinsic(f"llvm.amdgcn.raw.ptr.buffer.load.{llvm_suffix(type)}", type, DESCRIPTOR, I32, I32, I32)
     for size, type in _CARRIERS.items()
 }
 _STORES = {
@@ -52,7 +52,8 @@ def distance_of(llvm: Emitter, offset: LLVMValue, itemsize: int, mask: LLVMValue
 def lower_bounded_load(
     llvm: Emitter, ptr: LLVMValue, num_bytes: LLVMValue, offset: LLVMValue, *, type: DataType, streaming: bool
 ) -> LLVMValue:
-    carried = llvm.intrinsic(_LOADS[type.nbytes], describe(llvm, ptr, num_bytes), offset, cache_policy(llvm, streaming))
+    resource = describe(llvm, ptr, num_bytes)
+    carried = llvm.intrinsic(_LOADS[type.nbytes], resource, offset, 0, cache_policy(llvm, streaming))
     return llvm.convert("bitcast", carried, type)
 
 
@@ -72,24 +73,33 @@ def lower_bounded_store(
         Arg("base", "An index that is the same in every lane of the wave", I64),
         Arg("offset", "This lane's distance from it: not negative, and under 2 GiB", I32),
         Arg("mask", "Threads where it is false read nothing and get zero, with no branch", I1, optional=True),
+        Arg("shift", "Adds to every lane's offset, and unlike the base needs no new descriptor", I32, optional=True),
     ],
     attrs=[Attr("type", DataType, description="What to read: 4, 8 or 16 aligned bytes")],
     reads="ptr",
     traits=[Trait.MAY_FAULT],
     targets="amd",
 )
-def buffer_load(ptr: Type, base: Type, offset: Type, mask: Type | None, *, type: DataType) -> DataType:
-    """Read at `base + offset`, which count scalars of `type`. A lane spends one register and no 64-bit arithmetic."""
+def buffer_load(
+    ptr: Type, base: Type, offset: Type, mask: Type | None, shift: Type | None, *, type: DataType
+) -> DataType:
+    """Read at `base + shift + offset`, in scalars of `type`. A lane spends one register and no 64-bit arithmetic."""
     if type.nbytes not in (4, 8, 16) or type.element is I1:
         raise DeduceError(f"it reads numbers of 4, 8 or 16 bytes in all, not {type}")
     return type
 
 
 @buffer_load.evaluate
-def _(sim: Machine, ptr: Any, base: Array, offset: Array, mask: Array | None, *, type: DataType) -> Array:
+def _(
+    sim: Machine, ptr: Any, base: Array, offset: Array, mask: Array | None, shift: Array | None, *, type: DataType
+) -> Array:
     require_wave_uniform(sim, base, "the base")
-    last = (BUFFER_BYTES - type.nbytes) // type.element.nbytes
-    is_outside = (offset < 0) | (offset > last)
+    last, is_negative = (BUFFER_BYTES - type.nbytes) // type.element.nbytes, offset < 0
+    if shift is not None:  # some GPUs count it against the bounds, and some do not
+        require_wave_uniform(sim, shift, "the shift")
+        sim.report((shift < 0) | (shift > last), f"the shift {{}} is outside 0 to {last}", shift)
+        offset = np.where(is_negative, offset, offset.astype(np.int64) + shift)
+    is_outside = is_negative | (offset > last)
     sim.report(is_outside if mask is None else is_outside & mask, f"the offset {{}} is outside 0 to {last}", offset)
     value = sim.load(ptr, base + offset, type, type.nbytes, mask)
     return value if mask is None else choose(mask, value, np.zeros_like(value[:1, :1]))
@@ -97,9 +107,17 @@ def _(sim: Machine, ptr: Any, base: Array, offset: Array, mask: Array | None, *,
 
 @buffer_load.lower
 def _(
-    llvm: Emitter, ptr: LLVMValue, base: LLVMValue, offset: LLVMValue, mask: LLVMValue | None, *, type: DataType
+    llvm: Emitter,
+    ptr: LLVMValue,
+    base: LLVMValue,
+    offset: LLVMValue,
+    mask: LLVMValue | None,
+    shift: LLVMValue | None,
+    *,
+    type: DataType,
 ) -> LLVMValue:
     start = llvm.emit(ptr.type, f"getelementptr {llvm_type(type.element)}, {ptr}, {base}")
     resource = describe(llvm, start, BUFFER_BYTES)
     distance = distance_of(llvm, offset, type.element.nbytes, mask)
-    return llvm.convert("bitcast", llvm.intrinsic(_LOADS[type.nbytes], resource, distance, 0), type)
+    shared = 0 if shift is None else distance_of(llvm, shift, type.element.nbytes, None)
+    return llvm.convert("bitcast", llvm.intrinsic(_LOADS[type.nbytes], resource, distance, shared, 0), type)

@@ -139,6 +139,7 @@ def _(
     elem, places = ptr.type.element, Window(b, result_type(b), window, known)
     outside = b.const(0, elem) if other is None else other
     has_buffer = places.known.is_near and isinstance(ptr.type, PtrType) and buffer_load.runs_on(b.target)
+    base, shift = places.base_and_shift() if has_buffer else (places.base, None)
 
     def all_outside(run: Sequence[Point]) -> Value:
         return gathered(b, [(outside, 0)] * len(run))
@@ -147,7 +148,7 @@ def _(
         return b.memref.load(ptr, places.index(first), type=run_of(elem, len(run)))
 
     def read_buffer(mask: Value | None, first: Point, run: Sequence[Point]) -> Any:
-        value = b.amdgcn.buffer_load(ptr, places.base, places.offset(first), mask, type=run_of(elem, len(run)))
+        value = b.amdgcn.buffer_load(ptr, base, places.offset(first), mask, shift, type=run_of(elem, len(run)))
         return value if mask is None or other is None else b.select(mask, value, all_outside(run))
 
     def access(mask: Value | None, runs: Runs) -> Sequence[Value]:

@@ -32,6 +32,8 @@ class Known:
     """For each axis of the array, a power of two that divides its size and the origin; None if no edge is crossed."""
     is_near: bool = False
     """No stride along the tile is negative, and it spans less than 2 GiB, so a 32-bit offset reaches all of it."""
+    starts_near: bool = False
+    """Moreover `axis` is dense, and such an offset reaches the tile from where the array begins along that axis."""
 
 
 def split_window(window: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value], Sequence[Value]]:
@@ -73,6 +75,7 @@ class Window:
         self.origin = [b.cast(at, I64) if size.type is I64 else at for at, size in zip(origin, self.sizes, strict=True)]
         self.known = known or Known(0, 1, (1,) * len(strides))
         self.leading = len(strides) - type.rank  # the array's axes that the tile lacks
+        self._array_strides = strides
         self.base = self._sum(self._terms(origin, strides, I64), I64)
         self._strides, self._offset_type = strides[self.leading :], I32 if self.known.is_near else I64
         self._own = self._sum(self._terms(self.share.offsets, self._strides, self._offset_type), self._offset_type)
@@ -92,6 +95,14 @@ class Window:
 
     def _sum(self, terms: Sequence[Value], type: ScalarType) -> Value:
         return functools.reduce(operator.add, terms) if terms else self.b.const(0, type)
+
+    def base_and_shift(self) -> tuple[Value, Value | None]:
+        """Their sum is `base`. A loop along the dense axis then changes only the shift, which has 32 bits."""
+        if not self.known.starts_near:
+            return self.base, None
+        axis = self.leading + self.known.axis
+        others = [0 if i == axis else at for i, at in enumerate(self.origin)]
+        return self._sum(self._terms(others, self._array_strides, I64), I64), self.b.cast(self.origin[axis], I32)
 
     def offset(self, register: Point) -> Value:
         """From `base`."""

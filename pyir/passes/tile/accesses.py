@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from pyir.index import Interval
 from pyir.index.layout import Point
 from pyir.index.swizzle import WIDEST_ACCESS
 from pyir.ir import Kernel, Op, SmemType, Value
@@ -54,7 +55,9 @@ def _known(kernel: Kernel, op: Op, shape: Point, ranges: RangeAnalysis) -> Known
     reaches = [reach * (extents[axis] - 1) for axis in spanned if (reach := ranges.of(strides[axis]))]
     span = nbytes * (1 + sum(reach.high for reach in reaches))
     is_near = all(reach.low >= 0 for reach in reaches) and span <= BUFFER_BYTES - WIDEST_ACCESS
-    return Known(nearest - leading, width, tuple(map(granule, origin, sizes, extents)), is_near)
+    starts = ranges.of(origin[nearest]) if is_near and dense and origin[nearest].constant is None else None
+    starts_near = starts is not None and starts in Interval(0, (BUFFER_BYTES - WIDEST_ACCESS - span) // nbytes)
+    return Known(nearest - leading, width, tuple(map(granule, origin, sizes, extents)), is_near, starts_near)
 
 
 @REGISTER_PASS("tile-accesses")

@@ -12,6 +12,7 @@ from pyir.passes.tile.barriers import tile_barriers
 from pyir.passes.tile.layouts import tile_layouts
 from pyir.passes.tile.lds import tile_lds
 from pyir.passes.tile.pipeline import tile_pipeline
+from pyir.passes.tile.read_ahead import read_ahead
 from pyir.targets import Target
 
 STEPS = (tile_layouts, tile_pipeline, tile_lds, tile_barriers)
@@ -35,4 +36,4 @@ def tile_lower(kernel: Kernel, *, target: Target) -> int:
         step().run(kernel, target)
     if any(op.definition in COPIES for op in kernel.walk()):
         share_lds(min_bytes=_WORTH_SHARING).run(kernel, target)  # once expanded, a ring's end is out of sight
-    return expand_where(kernel, target, _is_own)
+    return expand_where(kernel, target, _is_own) + (read_ahead().run(kernel, target) or 0)

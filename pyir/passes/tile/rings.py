@@ -112,6 +112,7 @@ class SharedRing(Ring):
 
     def start(self, ahead: Op) -> None:
         b = self.b.at(ahead)
+        b.sync()  # so that the slots can take the place of earlier buffers
         with b.scf_for(0, self.stages - 1) as number:
             with self.early_trip(number) as index:
                 self._fill(number, index)
