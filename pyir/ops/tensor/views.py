@@ -9,6 +9,7 @@ import attrs
 
 from pyir.index.expr import Expr, Like
 from pyir.index.expr_text import point_in
+from pyir.index.views import View
 from pyir.ir import I64, DeduceError, Kernel, Type, Value
 from pyir.ir.interfaces import Interface
 from pyir.ops.tensor.ops import GROUP, TENSOR, TENSOR_OR_SCALAR, define
@@ -31,6 +32,11 @@ class IndexMap(Interface):
     def other(self) -> Value | None:
         """The scalar that stands for what lies outside the source. With none, no index may lie there."""
         return None
+
+
+def attributes_of(view: View) -> dict[str, Shape]:
+    """Those of a `tensor.view`, or with one index of a `tensor.iota`."""
+    return {"shape": tuple(map(as_size, view.shape)), "index": tuple(map(as_size, view.index))}
 
 
 def _point(shape: Shape) -> tuple[Expr, ...]:
