@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
 
 from pyir.frontend import arrays
+from pyir.frontend.runner import Runner, Source
 from pyir.frontend.scalars import Replay, fixed
 from pyir.frontend.tensor_level import TensorLevel
 from pyir.frontend.trace import Trace
@@ -19,16 +20,20 @@ from pyir.ir.constant import NUMBER_CLASSES
 from pyir.ops import tensor
 from pyir.ops.tensor import shape_of
 from pyir.passes import Pipeline
-from pyir.passes.tensor.lower import choices_for, stages_of
-from pyir.passes.tensor.stage import Stage
-from pyir.targets import Target
-
-_TIDY = "fold,cse,dce"
 
 
 def is_number(argument: Any) -> bool:
     """Whether it is passed at run time. A bool or an enum is a switch, so it is compiled in."""
     return isinstance(argument, NUMBER_CLASSES) and not isinstance(argument, bool | enum.Enum)
+
+
+@attrs.frozen
+class Options:
+    """How a function's formulas are compiled."""
+
+    fuse: bool = True
+    fast_math: bool = False
+    pipeline: Pipeline | None = None
 
 
 @attrs.frozen(eq=False)
@@ -45,7 +50,7 @@ class Formula:
     scalars: list[Value]
     replay: Replay
     wrap: Callable[[list[Any]], Any]
-    _stages: dict[Hashable, list[Stage]] = attrs.Factory(dict)
+    runner: Runner
 
     def sizes_for(self, arguments: Sequence[Any]) -> dict[str, int] | None:
         """The graph's named sizes for arguments of the traced dtypes and ranks; None if it does not hold for them."""
@@ -56,15 +61,6 @@ class Formula:
                     return None
         return None if self.replay(arguments) is None else sizes
 
-    def stages(self, target: Target, sizes: Mapping[str, int], fast_math: bool) -> list[Stage]:
-        choices = choices_for(self.graph, target, sizes, fast_math)
-        if (key := (target, *choices.values())) not in self._stages:
-            stages = stages_of(self.graph, target, choices)
-            for stage in stages:
-                Pipeline(_TIDY).run(stage.kernel, target)
-            self._stages[key] = stages
-        return self._stages[key]
-
 
 @attrs.frozen
 class Recording:
@@ -73,15 +69,17 @@ class Recording:
     trace: Trace
     wrap: Callable[[list[Any]], Any]
 
-    def formula(self, *, fuse: bool, like: Formula | None = None) -> Formula:
+    def formula(self, options: Options, *, like: Formula | None = None) -> Formula:
         """`like` has the same graph, and lends its kernels."""
         trace = self.trace
         numbers = [scalar.order for scalar in trace.recorder.arguments if is_number(scalar.value)]
         replay = trace.recorder.replay(trace.scalars.values())
         if like is not None:
             return attrs.evolve(like, numbers=numbers, replay=replay, wrap=self.wrap)
-        Pipeline("cse,dce,fuse" if fuse else "cse,dce").run(trace.b.kernel)
-        return Formula(trace.b.kernel, trace.arrays, numbers, list(trace.scalars), replay, self.wrap)
+        Pipeline("cse,dce,fuse" if options.fuse else "cse,dce").run(trace.b.kernel)
+        sources = [Source(position) for position in trace.arrays.values()]
+        runner = Runner(trace.b.kernel, sources, pipeline=options.pipeline, fast_math=options.fast_math)
+        return Formula(trace.b.kernel, trace.arrays, numbers, list(trace.scalars), replay, self.wrap, runner)
 
 
 def record(

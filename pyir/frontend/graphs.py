@@ -7,7 +7,7 @@ from collections.abc import Hashable
 import attrs
 
 from pyir.frontend.caches import keep
-from pyir.frontend.formula import Formula, Recording
+from pyir.frontend.formula import Formula, Options, Recording
 from pyir.frontend.trace import Trace
 from pyir.ops import tensor
 from pyir.registry import OpDef
@@ -46,8 +46,8 @@ class _Graph:
 class Graphs:
     """A constant that has differed between two traces is passed at run time from then on, and so compiles no more."""
 
-    def __init__(self, *, fuse: bool) -> None:
-        self._fuse = fuse
+    def __init__(self, options: Options) -> None:
+        self._options = options
         self._known: dict[Hashable, _Graph] = {}
 
     def formula(self, recording: Recording) -> Formula:
@@ -62,7 +62,7 @@ class Graphs:
             if bits is None:
                 trace.pass_at_run_time(value)
         if known is not None and known.constants == constants:
-            return recording.formula(fuse=self._fuse, like=known.formula)
-        formula = recording.formula(fuse=self._fuse)
+            return recording.formula(self._options, like=known.formula)
+        formula = recording.formula(self._options)
         keep(self._known, outline, _Graph(constants, formula), _GRAPHS_KEPT)
         return formula

@@ -14,6 +14,7 @@ from pyir.frontend.binding import CALL_OPTIONS, KEY_OF, Spelling
 from pyir.frontend.bytecode import defined_at
 from pyir.frontend.caches import keep
 from pyir.frontend.calls import Call
+from pyir.frontend.formula import Options
 from pyir.frontend.level import LEVEL
 from pyir.frontend.lowered import Lowered
 from pyir.frontend.routine import Place
@@ -43,7 +44,7 @@ class JitFunction:
         functools.update_wrapper(self, function, updated=())
         self._name = getattr(function, "__name__", "formula").strip("<>")[:MAX_NAME_LENGTH] or "formula"
         self._takes_self, self._fast_math = "self" in parameters, bool(fast_math)
-        self._tracer = Tracer(self._name, function, _known, fuse=bool(fuse))
+        self._tracer = Tracer(self._name, function, _known, Options(bool(fuse), bool(fast_math)))
         self._proven_calls: dict[Hashable, tuple[Callable[[], bool], Spelling, Call]] = {}  # by how they are written
         self._graph_calls: dict[Hashable, Call] = {}  # for new traces, by graph and arrays
 
@@ -78,7 +79,7 @@ class JitFunction:
         place = Place.of(inputs, device, target)
         if found.holds is None:
             return self._run_once(found, arguments, inputs, place)
-        call = Call(found.formula, found.sizes, inputs, place, self._fast_math)
+        call = Call(found.formula, found.sizes, arguments, place)
         holds = _with_defaults(found.holds, spelling.defaults)
         keep(self._proven_calls, (device, target, *keywords, *_keys(given)), (holds, spelling, call), _CALLS_KEPT)
         return call.run(arguments, call.scalars(arguments) or [])
@@ -89,7 +90,7 @@ class JitFunction:
         key = (formula.graph, place.device, place.target, *_keys(inputs))
         call = self._graph_calls.get(key)
         if call is None:
-            call = Call(attrs.evolve(formula, wrap=list), found.sizes, inputs, place, self._fast_math)
+            call = Call(attrs.evolve(formula, wrap=list), found.sizes, arguments, place)
             keep(self._graph_calls, key, call, _CALLS_KEPT)
         return formula.wrap(call.run(arguments, formula.replay(arguments) or []))
 
@@ -104,7 +105,7 @@ class JitFunction:
         graph = found.formula.graph
         inputs = [arguments[position] for position in found.formula.arrays.values()]
         place = Place.of(inputs, device, None) if target is None else Place(None, None, get_target(target))
-        stages = found.formula.stages(place.target, found.sizes, self._fast_math)
+        stages = found.formula.runner.stages(place.target, found.sizes)
         kernels = [stage.kernel for stage in stages]
         return Lowered(graph.clone(), kernels, place.target, graph, stages, found.sizes, self._fast_math, doubt)
 

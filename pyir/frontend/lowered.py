@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import attrs
 
 from pyir.codegen import Binary, compile
-from pyir.frontend.calls import actual, grid_of
+from pyir.frontend.runner import actual, grid_of
 from pyir.helpers.rows import Group
 from pyir.ir import Kernel, Op
 from pyir.ir.errors import Diagnostic

@@ -13,7 +13,7 @@ import attrs
 from pyir.frontend import arrays
 from pyir.frontend.binding import Spelling, kind_of
 from pyir.frontend.caches import keep
-from pyir.frontend.formula import Formula, Recording, record
+from pyir.frontend.formula import Formula, Options, Recording, record
 from pyir.frontend.graphs import Graphs, mapped_ops
 from pyir.frontend.proof import Known, Proof, prove
 from pyir.ir import UsageError
@@ -36,9 +36,9 @@ class Found:
 class Tracer:
     """The traces of one function."""
 
-    def __init__(self, name: str, function: Callable[..., Any], known: Known, *, fuse: bool) -> None:
-        self._name, self._function, self._known, self._fuse = name, function, known, fuse
-        self._graphs = Graphs(fuse=fuse)
+    def __init__(self, name: str, function: Callable[..., Any], known: Known, options: Options) -> None:
+        self._name, self._function, self._known, self._options = name, function, known, options
+        self._graphs = Graphs(options)
         self._locks: dict[int, threading.RLock] = {}  # by process: a fork does not copy the thread that holds one
         self._proven: list[tuple[Hashable, Callable[[], bool], Formula]] = []
         self._doubted: dict[Hashable, Proof] = {}
@@ -63,7 +63,7 @@ class Tracer:
             kind_of(argument, name)
         proof = self._prove(spelling, arguments)
         recording = self._record(proof, spelling, arguments)
-        return Found(recording.formula(fuse=self._fuse), recording.trace.sizes, None), proof.doubt or proof.change()
+        return Found(recording.formula(self._options), recording.trace.sizes, None), proof.doubt or proof.change()
 
     def _reuse(self, kinds: Hashable, arguments: Sequence[Any]) -> Found | None:
         self._proven = [(traced, holds, f) for traced, holds, f in self._proven if traced != kinds or holds()]

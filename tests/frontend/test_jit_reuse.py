@@ -14,7 +14,7 @@ import pytest
 
 import pyir
 from pyir import F32, kernels, tensor
-from pyir.frontend import bytecode, formula, tracer
+from pyir.frontend import bytecode, runner, tracer
 
 X = np.float32([1, 2])
 GAIN = 2.0
@@ -33,7 +33,7 @@ def counts(monkeypatch):
         monkeypatch.setattr(module, name, counting)
 
     count(tracer, "record")
-    count(formula, "stages_of")
+    count(runner, "stages_of")
     return counts
 
 

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from pyir.ir import I1, DeduceError, Op, Trait, Type
+from pyir.ir.constant import Array
+from pyir.ops.tensor.machine import TensorMachine
 from pyir.ops.tensor.ops import GROUP, TENSOR, TENSOR_OR_SCALAR, define
 from pyir.ops.tensor.shapes import Shape, ShapeError, TensorType, broadcast, shape_of, shape_text
 from pyir.registry import Arg, Attr
@@ -25,10 +29,22 @@ def _shape_of_indices(x: TensorType, indices: tuple[Type, ...]) -> Shape:
     return broadcast(*map(shape_of, indices))
 
 
+def _checked(sim: TensorMachine, x: Array, indices: tuple[Array, ...]) -> tuple[Array, ...]:
+    spread = np.broadcast_arrays(*indices)
+    for at, size in zip(spread, x.shape, strict=True):
+        sim.report((at < -size) | (at >= size), f"index {{}} is outside an axis of {size}", at)
+    return tuple(at.astype(np.int64) for at in spread)
+
+
 @define("tensor.gather", args=[X, INDICES], attrs=[GROUP], pure=True)
 def gather(x: TensorType, *indices: Type, group: int | None) -> TensorType:
     """result[i] = x[indices[0][i], indices[1][i], ...]."""
     return TensorType(x.elem, _shape_of_indices(x, indices))
+
+
+@gather.evaluate
+def _(sim: TensorMachine, x: Array, *indices: Array, group: int | None) -> Array:
+    return x[_checked(sim, x, indices)]
 
 
 @define(
@@ -43,6 +59,17 @@ def scatter(x: TensorType, value: Type, *indices: Type, combine: str, group: int
     if value.element is not x.elem:
         raise DeduceError(f"value must be of {x.elem}, got {value}")
     return x
+
+
+@scatter.evaluate
+def _(sim: TensorMachine, x: Array, value: Array, *indices: Array, combine: str, group: int | None) -> Array:
+    value, *spread = np.broadcast_arrays(value, *indices)
+    result, at = x.copy(), _checked(sim, x, tuple(spread))
+    if combine == "set":
+        result[at] = value
+    else:
+        {"add": np.add, "max": np.maximum, "min": np.minimum}[combine].at(result, at, value)
+    return result
 
 
 @define(
@@ -61,6 +88,11 @@ def assign(argument: TensorType, value: TensorType, *, group: int | None) -> Non
             raise ShapeError(
                 f"an array of {shape_text(argument.shape)} cannot hold {shape_text(value.shape)}", own, given
             )
+
+
+@assign.evaluate
+def _(sim: TensorMachine, argument: Array, value: Array, *, group: int | None) -> None:
+    sim.assign(sim.op.operands[0], value)
 
 
 @assign.verify

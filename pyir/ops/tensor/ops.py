@@ -5,9 +5,13 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import numpy as np
+
 from pyir import registry
 from pyir.ir import I64, DeduceError, Op, ScalarType, Type
+from pyir.ir.constant import Array
 from pyir.ir.graph import Attributes
+from pyir.ops.tensor.machine import TensorMachine
 from pyir.ops.tensor.shapes import TensorType, broadcast, known, shape_of
 from pyir.registry import REGISTER_OP, Arg, Attr, Constraint, OpDef
 from pyir.targets import Target
@@ -59,6 +63,11 @@ def map_(*operands: Type, op: str, options: tuple[Any, ...], group: int | None) 
     return TensorType(results[0], broadcast(*shapes))
 
 
+@map_.evaluate
+def _(sim: TensorMachine, *operands: Array, op: str, options: tuple[Any, ...], group: int | None) -> Array:
+    return sim.apply(*scalar_call(op, options), operands)
+
+
 @define(
     "tensor.reduce",
     args=[Arg("x", "Its last size must be a number", TENSOR)],
@@ -78,6 +87,14 @@ def reduce(x: TensorType, *, kind: str, keepdims: bool, group: int | None) -> Te
         raise DeduceError(f"an empty row has no {kind.removeprefix('nan')}")
     is_integer = kind.startswith("arg") or (accumulates and not x.elem.is_float)
     return TensorType(I64 if is_integer else x.elem, x.shape[:-1] + (1,) * keepdims)
+
+
+@reduce.evaluate
+def _(sim: TensorMachine, x: Array, *, kind: str, keepdims: bool, group: int | None) -> Any:
+    sim.report(np.asarray(not x.shape[-1] and kind not in ("sum", "prod")), f"an empty row has no {kind}")
+    wide = x.astype(np.float64) if sim.op.operands[0].type.element.is_float else x
+    skipping_nan = {"nanmax": np.fmax.reduce, "nanmin": np.fmin.reduce}
+    return (skipping_nan.get(kind) or getattr(np, kind))(wide, axis=-1, keepdims=keepdims)
 
 
 @define("tensor.return", args=[Arg("values", "The results", TENSOR, variadic=True)])

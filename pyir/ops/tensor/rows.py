@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
-from pyir.ir import I64, DeduceError, Type
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyir.ir import I64, Array, DeduceError, Type
+from pyir.ops.tensor.machine import TensorMachine
 from pyir.ops.tensor.ops import GROUP, TENSOR, define
 from pyir.ops.tensor.shapes import Shape, ShapeError, TensorType, shape_text
 from pyir.registry import Arg, Attr, Body
+from pyir.registry.definition import as_tuple
 
 STATES = Arg("states", "Tensors of one shape, whose elements at one place are a state", TENSOR, variadic=True)
 COMBINE = Body(
@@ -35,11 +42,30 @@ def fold(*states: TensorType, group: int | None) -> tuple[Type, ...]:
     return tuple(TensorType(state.elem, rows) for state in states)
 
 
+@fold.evaluate
+def _(sim: TensorMachine, *states: Array, group: int | None, combine: Callable[..., Any]) -> list[Array]:
+    sim.report(np.asarray(not states[0].shape[-1]), "an empty row cannot be folded")
+    left: Sequence[Array] = states
+    while half := left[0].shape[-1] // 2:
+        pairs = as_tuple(combine(*[x[..., :half] for x in left], *[x[..., half : 2 * half] for x in left]))
+        left = [np.concatenate([pair, x[..., 2 * half :]], axis=-1) for pair, x in zip(pairs, left, strict=True)]
+    return [x[..., 0] for x in left]
+
+
 @define("tensor.scan", args=[STATES], attrs=[GROUP], regions=[COMBINE], pure=True)
 def scan(*states: TensorType, group: int | None) -> tuple[Type, ...]:
     """Along the last axis, each state combined with all before it."""
     _common_shape(states)
     return states
+
+
+@scan.evaluate
+def _(sim: TensorMachine, *states: Array, group: int | None, combine: Callable[..., Any]) -> Sequence[Array]:
+    done: Sequence[Array] = states
+    for step in (1 << level for level in range(max(states[0].shape[-1] - 1, 0).bit_length())):
+        later = as_tuple(combine(*[x[..., :-step] for x in done], *[x[..., step:] for x in done]))
+        done = [np.concatenate([x[..., :step], rest], axis=-1) for x, rest in zip(done, later, strict=True)]
+    return done
 
 
 @define(
@@ -59,3 +85,14 @@ def sort(x: TensorType, *, descending: bool, count: int | None, group: int | Non
         raise DeduceError(f"a row of {length} has no first {count}")
     shape = (*rows, length if count is None else count)
     return TensorType(x.elem, shape), TensorType(I64, shape)
+
+
+@sort.evaluate
+def _(sim: TensorMachine, x: Array, *, descending: bool, count: int | None, group: int | None) -> tuple[Array, Array]:
+    sim.report(np.asarray((count or 0) > x.shape[-1]), f"a row of {x.shape[-1]} has no first {count}")
+    keys = x.astype(np.float64) if sim.op.operands[0].type.element.is_float else x
+    if descending:  # reversed before and after, so that equal ones keep their order
+        order = x.shape[-1] - 1 - np.argsort(keys[..., ::-1], kind="stable")[..., ::-1]
+    else:
+        order = np.argsort(keys, kind="stable")
+    return np.take_along_axis(x, order[..., :count], axis=-1), order[..., :count]

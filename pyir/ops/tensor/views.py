@@ -11,7 +11,9 @@ from pyir.index.expr import Expr, Like
 from pyir.index.expr_text import point_in
 from pyir.index.views import View
 from pyir.ir import I64, DeduceError, Kernel, Type, Value
+from pyir.ir.constant import Array
 from pyir.ir.interfaces import Interface
+from pyir.ops.tensor.machine import TensorMachine
 from pyir.ops.tensor.ops import GROUP, TENSOR, TENSOR_OR_SCALAR, define
 from pyir.ops.tensor.shapes import Shape, Size, TensorType, as_expr, as_size, shape_of
 from pyir.registry import SCALAR, Arg, Attr
@@ -109,6 +111,11 @@ def iota(*, shape: Shape, index: Shape, group: int | None) -> TensorType:
         raise DeduceError(f"index must hold one expression, got {index}")
     as_expr(index[0], _point(result.shape))
     return result
+
+
+@iota.evaluate
+def _(sim: TensorMachine, *, shape: Shape, index: Shape, group: int | None) -> Array:
+    return sim.indices(index[0], shape)
 
 
 def give_sizes(formula: Kernel, sizes: Mapping[str, Size]) -> None:

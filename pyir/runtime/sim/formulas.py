@@ -1,0 +1,193 @@
+"""Simulates a formula op by op, on whole NumPy arrays. No kernel is generated."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyir.index.expr import Atom, Expr, Like, Symbol
+from pyir.index.expr_text import point_in
+from pyir.ir import Array, Constant, Kernel, LaunchError, Op, Region, SimulationError, Value
+from pyir.ir.graph import Attributes
+from pyir.ops.tensor.shapes import Shape, Size, TensorType, as_expr, shape_of
+from pyir.ops.tensor.views import IndexMap
+from pyir.passes.tensor.lower import results_of
+from pyir.passes.verifier import verify
+from pyir.registry import OpDef
+from pyir.registry.definition import as_tuple, users_hook
+from pyir.runtime.sim.elements import Elements, captured_by, function_of_op, function_of_region
+from pyir.targets import DEFAULT_TARGET, Target, get_target
+
+_OPERATORS = {"//": np.floor_divide, "%": np.remainder, "min": np.minimum, "max": np.maximum}
+
+
+def sizes_of(formula: Kernel, arguments: Sequence[Any], given: Mapping[str, int] | None = None) -> dict[str, int]:
+    """`given`, and each name that an argument's shape shows: as a size of its own, or in one such as `8*n`."""
+    sizes = dict(given or {})
+    axes = [
+        (param.name, as_expr(size), actual)
+        for param, argument in zip(formula.params, arguments, strict=True)
+        for size, actual in zip(shape_of(param.type), np.shape(argument), strict=False)
+    ]
+    for name, size, actual in sorted(axes, key=lambda axis: len(axis[1].symbols)):
+        unknown = [symbol for symbol in size.symbols if symbol.text not in sizes]
+        line = size.replaced(sizes).split(as_expr(unknown[0].text)) if len(unknown) == 1 else None
+        if line and line[0].constant and line[1].constant is not None:
+            sizes[unknown[0].text] = max((actual - line[1].constant) // line[0].constant, 0)
+        elif unknown:
+            raise LaunchError(f"the shape of {name!r} does not show the size {unknown[0].text!r}; give it by name")
+    return sizes
+
+
+class _Evaluation:
+    """Implements `TensorMachine`."""
+
+    op: Op
+
+    def __init__(self, sizes: Mapping[str, int], target: Target) -> None:
+        self._sizes, self._target = sizes, target
+        self._values: dict[Value, Array] = {}
+        self._functions: dict[Hashable, Elements] = {}
+        self._assigned: list[tuple[Value, Array, Array]] = []
+
+    def actual(self, shape: Shape) -> tuple[int, ...]:
+        return tuple(int(self._at(as_expr(size), {})) for size in shape)
+
+    def indices(self, index: Size, shape: Shape) -> Array:
+        return self._at_each(as_expr(index, tuple(point_in([*map(as_expr, shape)]))), shape)
+
+    def _at_each(self, index: Like, shape: Shape) -> Array:
+        axes = np.indices(self.actual(shape), np.int64, sparse=True)
+        return np.asarray(self._at(Expr.of(index), {f"i[{axis}]": own for axis, own in enumerate(axes)}), np.int64)
+
+    def _at(self, expr: Expr, point: Mapping[str, Array]) -> Any:
+        def atom(own: Atom) -> Any:
+            if not isinstance(own, Symbol):
+                return _OPERATORS[own.operator](self._at(own.left, point), self._at(own.right, point))
+            if own.extent is None and own.text not in self._sizes:
+                raise LaunchError(f"no argument's shape shows the size {own.text!r}; give it by name")
+            return self._sizes[own.text] if own.extent is None else point[own.text]
+
+        return sum(math.prod(map(atom, atoms), start=factor) for atoms, factor in expr.terms)
+
+    def apply(self, definition: OpDef, attributes: Attributes, operands: Sequence[Array]) -> Array:
+        key = (definition, attributes.key, self.op.location, *[operand.dtype for operand in operands])
+        if key not in self._functions:
+            self._functions[key] = Elements(function_of_op(definition, attributes, self.op), self._target)
+        return self._functions[key](operands)[0]
+
+    def report(self, where: Array, message: str, *values: Array) -> None:
+        if np.any(where):
+            where, *spread = np.broadcast_arrays(where, *values)
+            shown = [value.flat[where.argmax()] for value in spread]
+            raise SimulationError(f"{self.op.name}: {message.format(*shown) if shown else message}", self.op.location)
+
+    def assign(self, destination: Value, value: Array) -> None:
+        views = []
+        while view := IndexMap.of(destination.op):
+            views.append(view)
+            destination = view.source()
+        shape = self.actual(shape_of(destination.type))
+        places = np.arange(math.prod(shape)).reshape(shape)
+        for view in reversed(views):
+            places = self._through(view, places, np.asarray(-1))
+        self._assigned.append((destination, places[places >= 0], value[places >= 0]))
+
+    def _through(self, view: IndexMap, source: Array, other: Array) -> Array:
+        shape = shape_of(view.op.result.type)
+        actual = self.actual(shape)
+        if 0 in actual:
+            return np.empty(actual, source.dtype)
+        point = [self._at_each(at, shape) for at in view.index(point_in([*map(as_expr, shape)]))]
+        is_inside = np.asarray(True)
+        for at, size in zip(point, source.shape, strict=True):
+            outside = (at < 0) | (at >= size)
+            self.report(outside & (view.other() is None), f"it reads index {{}} of an axis of {size}", at)
+            is_inside = is_inside & ~outside
+        if not source.size:
+            return np.broadcast_to(other, actual)
+        found = source[tuple(at.clip(0, size - 1) for at, size in zip(point, source.shape, strict=True))]
+        return np.broadcast_to(found if is_inside.all() else np.where(is_inside, found, other), actual)
+
+    def _as_function(self, region: Region) -> Callable[..., Any]:
+        function = Elements(function_of_region(region), self._target)
+        captured = [self._values[value] for value in captured_by(region)]
+
+        def run(*arrays: Array) -> Any:
+            results = function([*arrays, *captured])
+            return results[0] if len(results) == 1 else tuple(results)
+
+        return run
+
+    def _results(self, op: Op) -> Sequence[Any]:
+        definition, values = op.definition, self._values
+        if op.results and (constant := op.results[0].constant) is not None:
+            return [constant.array()[0, 0]]
+        if view := IndexMap.of(op):
+            return [
+                self._through(
+                    view, values[view.source()], values[view.source() if (other := view.other()) is None else other]
+                )
+            ]
+        hook = definition.hooks.get("evaluate")
+        if hook is None or not any(isinstance(value.type, TensorType) for value in (*op.operands, *op.results)):
+            raise SimulationError(f"{op.name} has no evaluate hook for whole arrays", op.location)
+        regions = dict(zip(definition.regions, op.regions, strict=True))
+        bodies = {name: self._as_function(regions[name]) for name in definition.bodies_for(hook)}
+        return as_tuple(hook(self, *op.spread([values[value] for value in op.operands]), **op.attrs, **bodies))
+
+    def _step(self, op: Op) -> None:
+        self.op = op
+        with users_hook(f"{op.name}: its evaluation", SimulationError):
+            for result, given in zip(op.results, self._results(op), strict=True):
+                array = np.asarray(given).astype(result.type.element.dtype, copy=False)
+                self._values[result] = np.broadcast_to(array, self.actual(shape_of(result.type)))
+
+    def _bind(self, value: Value, argument: Any) -> Array:
+        type = value.type
+        if not isinstance(type, TensorType):
+            return (argument if isinstance(argument, Constant) else Constant.of(argument, type)).array().reshape(())
+        wanted = type.elem.dtype, self.actual(type.shape)
+        if not isinstance(argument, np.ndarray) or (argument.dtype, argument.shape) != wanted:
+            got = f"{argument.dtype} of {argument.shape}" if isinstance(argument, np.ndarray) else f"{argument!r:.80}"
+            raise LaunchError(f"{value.name!r} must be a NumPy array, {wanted[0]} of shape {wanted[1]}, got {got}")
+        return argument
+
+    def run(self, formula: Kernel, arguments: Sequence[Any]) -> list[Array]:
+        results, values = results_of(formula), self._values
+        given = {value: self._bind(value, own) for value, own in zip(formula.body.args, arguments, strict=True)}
+        values.update(given)
+        ops = formula.body.ops
+        last_reader = {value: op for op in ops for inner in op.walk() for value in inner.operands}
+        for op in ops[:-1]:
+            self._step(op)
+            for value in op.operands:
+                if last_reader[value] is op:
+                    values.pop(value, None)
+        found = [np.array(values[result], order="C") for result in results]
+        for argument, places, value in self._assigned:
+            if not given[argument].flags.writeable:
+                raise LaunchError(f"the formula assigns to {argument.name!r}, which is read-only")
+            given[argument].flat[places] = value
+        return found
+
+
+def evaluate(
+    formula: Kernel,
+    arguments: Sequence[Any],
+    sizes: Mapping[str, int] | None = None,
+    *,
+    target: str | Target = DEFAULT_TARGET,
+) -> list[Array]:
+    """The results of a formula, for a NumPy array or a number for each parameter. It writes the arrays that it assigns.
+
+    `sizes` are those that no argument's shape shows.
+    """
+    verify(formula)
+    if len(arguments) != len(formula.params):
+        raise LaunchError(f"{formula.name} takes {len(formula.params)} arguments, got {len(arguments)}")
+    with np.errstate(all="ignore"):
+        return _Evaluation(sizes_of(formula, arguments, sizes), get_target(target)).run(formula, arguments)
