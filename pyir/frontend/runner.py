@@ -55,6 +55,7 @@ class Runner:
         sources: Sequence[Source] | None = None,
         *,
         pipeline: Steps | None = None,
+        fuse: bool = True,
         fast_math: bool = False,
     ) -> None:
         self.formula, self._fast_math = formula, fast_math
