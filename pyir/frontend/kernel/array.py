@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import attrs
@@ -31,6 +32,10 @@ class Array:
     def size(self) -> Value | int:
         """The number of elements, as an i64."""
         return math.prod(traced().cast(size, I64) for size in self.shape)
+
+    def window(self, origin: Sequence[Value]) -> dict[str, Sequence[Value | int]]:
+        """The operands with which the ops `tile.load` and `tile.store` reach a tile at `origin`."""
+        return {"origin": origin, "sizes": self.shape, "strides": self.strides}
 
     def __getitem__(self, index: Any) -> Any:
         """With an index for each axis, this thread's load of one element. With fewer, the array that lies there."""

@@ -21,7 +21,7 @@ from pyir.ops.tile.types import tile_type
 from pyir.ops.tile.window import split_window
 from pyir.passes.analysis import known_multiple
 
-_SHORT_STRIDE_BYTES = 1 << 21  # with strides under this, a tile of 1024 rows lies within 2 GiB
+SHORT_STRIDE_BYTES = 1 << 21  # with strides under this, a tile of 1024 rows lies within 2 GiB
 
 
 @attrs.frozen
@@ -81,7 +81,7 @@ class Needs:
                 continue
             granules = self._granules.get(i, set())
             multiple = max(each for each in (1, ALIGN // kind.dtype.nbytes, *granules) if count % each == 0)
-            short = _SHORT_STRIDE_BYTES // kind.dtype.nbytes
+            short = SHORT_STRIDE_BYTES // kind.dtype.nbytes
             limit = short if i in self._spanning and count < short else 1 << (kind.index_type.bits - 1)
             is_positive = count > 0 and multiple in granules and multiple > 1
             # An axis that a tile covers exactly is a constant, and so is the stride of such rows side by side.

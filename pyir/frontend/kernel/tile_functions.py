@@ -208,7 +208,7 @@ def _window(array: Array, origin: Sequence[Index] | Index) -> dict[str, Sequence
         raise UsageError(f"the origin must hold integer scalars, got {origin!r:.200}; tile.gather takes tiles")
     values = [b.value_of(index) for index in listed]
     widened = [b.cast(value, I32 if value.type is I32 or value.type.element.bits < 32 else I64) for value in values]
-    return {"origin": widened, "sizes": array.shape, "strides": array.strides}
+    return array.window(widened)
 
 
 def _one_for_each_axis(array: Array, given: Any, what: str) -> Sequence[Any]:

@@ -9,7 +9,10 @@ the values summed with those weights. When `top` grows, both sums decay.
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,6 +20,9 @@ from pyir import tile
 from pyir.frontend.kernel.function import kernel
 from pyir.ir import F32, I1, Value
 from pyir.tile import Array, Tile
+
+Finish: TypeAlias = Callable[[Sequence[Value | int], Tile], None]
+"""Stores a tile of the result, given its origin."""
 
 _LOG2_E = math.log2(math.e)
 _LOWEST = float(np.finfo(np.float32).min)  # under -inf, a query that has seen nothing would compute inf - inf
@@ -28,7 +34,7 @@ def attend(
     k: Array,
     v: Array,
     mask: Array | None,
-    out: Array,
+    out: Array | None,
     norms: Array | None,
     scale: Value,
     length: Value,
@@ -41,6 +47,7 @@ def attend(
     causal: bool = False,
     is_packed: bool = False,
     scales_first: bool = False,
+    finish: Finish | None = None,
 ) -> None:
     """Arrays are (batch, heads, rows, depth), and the grid is (blocks of queries * splits, heads, batch).
 
@@ -49,6 +56,8 @@ def attend(
 
     With `norms`, the keys are split. `out` and `norms` then have an axis for the splits after the heads, and
     get each one's `total`, and its `top` and `weight`, for `merge`.
+
+    `finish` takes the result in the place of `out`, also where `norms` turn out to have only one split.
     """
     head, batch = tile.block_id(1), tile.block_id(2)
     shared_head, keys = head // (q.shape[1] // k.shape[1]), k.shape[2]
@@ -91,7 +100,9 @@ def attend(
         values = tile.load(v, (batch, shared_head, n, 0), (BN, DV), stages=stages)
         total = tile.dot(weights.astype(v.dtype), values, total * decay)
 
-    if norms is None:
+    if finish is not None and (norms is None or norms.shape[2] == 1):
+        finish((batch, head, first, 0), _mean(total, weight))
+    elif norms is None:
         tile.store(out, (batch, head, first, 0), _mean(total, weight))
     else:
         tile.store(out, (batch, head, split, first, 0), total)
@@ -100,14 +111,23 @@ def attend(
 
 
 @kernel(waves=1)
-def merge(totals: Array, norms: Array, out: Array, *, SPLITS: int, DV: int, scales_first: bool = False) -> None:
+def merge(
+    totals: Array,
+    norms: Array,
+    out: Array | None,
+    *,
+    SPLITS: int,
+    DV: int,
+    scales_first: bool = False,
+    finish: Finish | None = None,
+) -> None:
     """Join the splits that `attend` wrote, in a fixed order. The grid is (rows, heads, batch)."""
     row, head, batch = tile.block_id(0), tile.block_id(1), tile.block_id(2)
     tops = tile.load(norms, (batch, head, 0, row, 0), (SPLITS, 1, 1), other=_LOWEST)
     decay = _power(tops - tile.nanmax(tops, axis=0), scales_first)
     weight = (tile.load(norms, (batch, head, 0, row, 1), (SPLITS, 1, 1)) * decay).sum(axis=0)
     total = (tile.load(totals, (batch, head, 0, row, 0), (SPLITS, 1, DV)) * decay).sum(axis=0)
-    tile.store(out, (batch, head, row, 0), _mean(total, weight))
+    (finish or functools.partial(tile.store, out))((batch, head, row, 0), _mean(total, weight))
 
 
 def _power(exponent: Tile, is_natural: bool) -> Tile:

@@ -9,13 +9,12 @@ import attrs
 
 from pyir.frontend import arrays
 from pyir.frontend.kernel.elements import Elements, elements_of, span_of
+from pyir.frontend.kernel.facts import SHORT_STRIDE_BYTES
 from pyir.frontend.routine import Input
 from pyir.helpers.preshuffle import PreshuffleBSpec, check_spec, unshuffled_shape
 from pyir.ir import BF16, F16, I8, UsageError
 from pyir.ir.types import whole_number
 from pyir.kernels.matmul.build import MAX_SIZE, Factor, Problem, Varying
-
-_SHORT_STRIDE_BYTES = 1 << 21  # under it, the offsets in a tile have 32 bits
 
 
 @attrs.frozen
@@ -98,7 +97,7 @@ def _in_place(array: Elements, name: str, position: int) -> tuple[list[int], Inp
 
 
 def _factor(array: Elements, name: str, strides: Sequence[int], parameters: dict[str, int]) -> Factor:
-    run, short = arrays.ALIGN // array.dtype.nbytes, _SHORT_STRIDE_BYTES // array.dtype.nbytes
+    run, short = arrays.ALIGN // array.dtype.nbytes, SHORT_STRIDE_BYTES // array.dtype.nbytes
 
     def known(axis: int, stride: int) -> int | Varying:
         if f"{name}_stride{axis}" not in parameters:

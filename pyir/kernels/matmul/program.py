@@ -5,7 +5,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from pyir import tile
@@ -40,35 +41,57 @@ def matmul(
     The grid is (tiles of C, batch * splits). With `splits`, that second number counts the parts in `c`, each of
     which gets the sums over a stretch of K. With `block_k`, `b` is preshuffled: (K / block_k, N, block_k).
     """
-    m, n = _corner(c.shape[-2], c.shape[-1], BM, BN)
-    batch = part = tile.block_id(1)
-    first = 0
-    end = a.shape[-1]
-    if splits > 1:
-        stretch = _count(end, splits * BK) * BK
-        batch, first = part // splits, part % splits * stretch
-        end = min(end, first + stretch)
-
-    sums = tile.zeros((BM, BN), I32 if a.dtype is I8 else F32, layout=layout)
-    for k in range(first, end, BK):
-        left = tile.load(a, (batch, m, k)[-a.ndim :], (BM, BK), stages=stages)
-        if block_k is None:
-            right = tile.load(b, (batch, n, k)[-b.ndim :], (BN, BK), stages=stages)
-        else:
-            right = _load_preshuffled(b, n, k, BN, BK, block_k, stages)
-        sums = tile.dot(left, right.T, sums)
+    m, n = corner(tile.block_id(0), c.shape[-2], c.shape[-1], BM, BN)
+    part = tile.block_id(1)
+    batch, split = divmod(part, splits) if splits > 1 else (part, 0)
+    (sums,) = multiply(a, [b], (batch, m, n), (BM, BN, BK), split, splits, stages, block_k, layout)
     tile.store(c, (part, m, n)[-c.ndim :], sums if epilogue is None else epilogue(sums, batch, m, n))
 
 
 @kernel(waves=4)
+def multiply(
+    a: Array,
+    rights: Sequence[Array],
+    origin: tuple[Value, Value, Value],
+    sizes: tuple[int, int, int],
+    split: Value | int,
+    splits: int,
+    stages: int | None,
+    block_k: int | None = None,
+    layout: Layout | None = None,
+) -> list[Tile]:
+    """A block's sums of `a` with each of `rights`, over one of `splits` stretches of K."""
+    (batch, m, n), (BM, BN, BK) = origin, sizes
+    first, end = 0, a.shape[-1]
+    if splits > 1:
+        stretch = _count(end, splits * BK) * BK
+        first = split * stretch
+        end = min(end, first + stretch)
+
+    sums = [tile.zeros((BM, BN), I32 if a.dtype is I8 else F32, layout=layout)] * len(rights)
+    for k in range(first, end, BK):
+        left = tile.load(a, (batch, m, k)[-a.ndim :], (BM, BK), stages=stages)
+        if block_k is None:
+            loaded = [tile.load(b, (batch, n, k)[-b.ndim :], (BN, BK), stages=stages) for b in rights]
+        else:
+            loaded = [_load_preshuffled(b, n, k, BN, BK, block_k, stages) for b in rights]
+        sums = [tile.dot(left, right.T, own) for right, own in zip(loaded, sums, strict=True)]
+    return sums
+
+
+@kernel(waves=4)
 def add_parts(parts: Array, c: Array, *, BM: int, BN: int, splits: int, epilogue: Epilogue | None = None) -> None:
-    """Finish a split `matmul`. Its parts are added first to last, so every run gives the same bits."""
-    m, n = _corner(c.shape[-2], c.shape[-1], BM, BN)
+    """Finish a split `matmul`."""
+    m, n = corner(tile.block_id(0), c.shape[-2], c.shape[-1], BM, BN)
     batch = tile.block_id(1)
-    sums = tile.load(parts, (batch * splits, m, n), (BM, BN))
-    for split in range(1, splits):
-        sums = sums + tile.load(parts, (batch * splits + split, m, n), (BM, BN))
+    sums = sum_of_parts(parts, (batch, m, n), (BM, BN), splits)
     tile.store(c, (batch, m, n)[-c.ndim :], sums if epilogue is None else epilogue(sums, batch, m, n))
+
+
+def sum_of_parts(parts: Array, origin: tuple[Value, Value, Value], shape: tuple[int, int], splits: int) -> Tile:
+    """They are added first to last, so every run gives the same bits."""
+    batch, m, n = origin
+    return functools.reduce(tile.add, [tile.load(parts, (batch * splits + i, m, n), shape) for i in range(splits)])
 
 
 def _count(size: Value, step: int) -> Value:
@@ -77,9 +100,10 @@ def _count(size: Value, step: int) -> Value:
     return steps
 
 
-def _corner(rows: Value, columns: Value, BM: int, BN: int) -> tuple[Value, Value]:
+@kernel(waves=4)
+def corner(block: Value, rows: Value, columns: Value, BM: int, BN: int) -> tuple[Value, Value]:
     """Consecutive blocks go down a few rows of tiles before they move right, so they share A and B in cache."""
-    band, place = divmod(tile.block_id(0), _ROWS_OF_TILES_TOGETHER * _count(columns, BN))
+    band, place = divmod(block, _ROWS_OF_TILES_TOGETHER * _count(columns, BN))
     top = band * _ROWS_OF_TILES_TOGETHER
     right, down = divmod(place, min(_count(rows, BM) - top, _ROWS_OF_TILES_TOGETHER))
     return (top + down) * BM, right * BN

@@ -8,7 +8,7 @@ from pyir.helpers import IRBuilder
 from pyir.ir import Kernel, Op, SmemType, Value
 from pyir.ir.types import aligned
 from pyir.ops.tile.dot import dot
-from pyir.ops.tile.group import buffer_for, group_dot, group_layout, has_instruction
+from pyir.ops.tile.group import buffer_for, group_dot, group_layout, has_instruction, stage
 from pyir.ops.tile.memory import load
 from pyir.ops.tile.rules import block_of
 from pyir.ops.tile.shapes import transpose
@@ -56,9 +56,12 @@ class _Factor:
 
 
 def _staged(b: IRBuilder, factor: _Factor, user: Op) -> Value:
-    """As late as can be, but outside the loops and branches that the tile comes into."""
+    """As late as can be, but outside the loops and branches that the tile comes into. Products share the buffer."""
     while user.region is not factor.source.region and user.parent is not None:
         user = user.parent
+    for op in factor.source.users:
+        if op.definition is stage and op.region is user.region and user in op.following():
+            return op.operands[0]
     assert b.kernel.body.first is not None
     buffer: Value = b.at(b.kernel.body.first).memref.alloc(type=factor.buffer)
     buffer.name = "factor"

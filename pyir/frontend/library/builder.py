@@ -1,0 +1,182 @@
+"""Builds a stage's kernel from tile programs. Its parameters are declared as they are needed."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from pyir.frontend.kernel.array import Array
+from pyir.frontend.kernel.builder import KernelBuilder
+from pyir.frontend.kernel.facts import SHORT_STRIDE_BYTES
+from pyir.frontend.kernel.regions import remove_unread
+from pyir.frontend.kernel.tile_level import TileLevel
+from pyir.frontend.library.strided import Strided, extents_of, has_indices
+from pyir.index.expr import ZERO, Atom, Call, Expr, Like, Monomial, Symbol, is_never_negative
+from pyir.ir import I32, I64, PtrType, ScalarType, Value
+from pyir.ir.limits import MAX_NAME_LENGTH
+from pyir.ops.nvidia.tensor_map import LARGEST_SIZE
+from pyir.passes.tensor.stage import ALIGN, Stage, stored_type
+from pyir.targets import Target
+
+_I32_LIMIT = 2**31
+_OPS = {"//": "arith.div", "%": "arith.mod", "min": "arith.smin", "max": "arith.smax"}
+
+
+@attrs.frozen(eq=False, repr=False)
+class Shifted(Array):
+    """It starts some way behind its pointer, for `tile.load` and `tile.store` alone.
+
+    The way is an outer axis of its windows, and no sum on the pointer, so that a copy engine can still address it.
+    """
+
+    outer: tuple[Value, Value, Value]
+    """That axis's origin, size and stride."""
+
+    def window(self, origin: Sequence[Value]) -> dict[str, Sequence[Value | int]]:
+        parts = zip(super().window(origin).items(), self.outer, strict=True)
+        return {name: [first, *others] for (name, others), first in parts}
+
+
+def is_near(arrays: Iterable[Strided], sizes: Mapping[str, int] | None) -> bool:
+    """Whether their starts, and the offsets within a tile of them, can have 32 bits."""
+
+    def is_under(count: Expr, limit: int) -> bool:
+        return (sizes is not None or count.constant is not None) and count.evaluate(sizes or {}) < limit
+
+    return all(
+        is_under(_steps_in(own), LARGEST_SIZE)
+        and all(stride.constant is not None or is_under(stride, _short_stride(own)) for stride in own.strides[-2:])
+        for own in arrays
+    )
+
+
+def _steps_in(own: Strided) -> Expr:
+    """A bound on its start, in steps of what is known to divide that."""
+    return ZERO if own.start == ZERO else Expr.of(math.prod(extents_of(own.array))) // own.start.multiple + 1
+
+
+def _short_stride(own: Strided) -> int:
+    return SHORT_STRIDE_BYTES // stored_type(own.array.type.element).nbytes
+
+
+class StageBuilder:
+    """`indices` holds the scalar or the tile that each index of an expression stands for."""
+
+    def __init__(self, name: str, waves: int, target: Target) -> None:
+        self.b = KernelBuilder(name[:MAX_NAME_LENGTH], waves * target.wave_size)
+        self.b.known_target = target
+        self.indices: dict[str, Value] = {}
+        self._level = TileLevel(self.b)
+        self._arguments: list[Value | Expr] = []
+        self._params: dict[Value | tuple[Expr, ScalarType], Value] = {}
+
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        with self.b.tracing(), self._level.emitting():
+            yield
+
+    def stage(self, grid: Sequence[Like], description: str) -> Stage:
+        remove_unread(self.b.kernel.body)
+        self.b.known_target = None
+        return Stage(self.b.kernel, self._arguments, grid, description)
+
+    def declare(self, *, reads: Iterable[Value] = (), writes: Iterable[Value] = ()) -> None:
+        """Parameters for tensors and scalars of the formula."""
+        read, written = list(reads), list(writes)
+        for value in (value for value in dict.fromkeys([*read, *written]) if value not in self._params):
+            name = self.b.kernel.unused_name(value.name or "array")
+            if isinstance(value.type, ScalarType):
+                param = self.b.param(name, value.type)
+            else:
+                type = PtrType(stored_type(value.type.element))
+                param = self.b.param(name, type, True, value not in written, value not in read, ALIGN)
+            self._params[value] = param
+            self._arguments.append(value)
+
+    def param_of(self, value: Value) -> Value:
+        return self._params[value]
+
+    def _passed(self, count: Expr, type: ScalarType) -> Value:
+        if (count, type) not in self._params:
+            self._params[count, type] = self.b.param(self.b.kernel.unused_name("size"), type)
+            self._arguments.append(count)
+        return self._params[count, type]
+
+    def count(self, count: Like, type: ScalarType = I32) -> Value:
+        """An expression in sizes that is not negative. The host computes it, and checks that it fits."""
+        count = Expr.of(count)
+        if count.constant is not None:
+            return self.b.const(count.constant, type)
+        return self._shown(self._passed(count, type), count, 1 << (type.bits - 1))
+
+    def _shown(self, value: Value, count: Expr, limit: int) -> Value:
+        """Clearing the bits that are zero shows them to every analysis."""
+        multiple = min(count.multiple & -count.multiple, limit // 2)
+        if multiple == 1:
+            return value & (limit - 1)
+        return self.b.mul((value & (limit - 1)) >> (multiple.bit_length() - 1), multiple, no_overflow=True)
+
+    def factor(self, factor: Expr, limit: int | None = None) -> Value:
+        """An expression in sizes of either sign. With a `limit`, a power of two, the host checks that it is under."""
+        if factor.constant is not None:
+            return self.b.const(factor.constant, I32 if abs(factor.constant) < _I32_LIMIT else I64)
+        if not is_never_negative(factor):
+            return self.b.mul(self._passed(factor // factor.multiple, I64), factor.multiple, no_overflow=True)
+        if limit is None:
+            return self.count(factor, I64)
+        scale = _I32_LIMIT // limit
+        return self._shown(self._passed(factor * scale, I32) >> (scale.bit_length() - 1), factor, limit)
+
+    def apply(self, op: str, /, *operands: Value, **options: Any) -> Value:
+        """A scalar op, on scalars or tiles."""
+        return self._level.map(op, operands, tuple(options.items()))
+
+    def cast(self, value: Value, to: ScalarType) -> Value:
+        return value if value.type.element is to else self.apply("arith.cast", value, to=to)
+
+    def index(self, expr: Expr) -> Value:
+        """As an i64. The host computes what has no index."""
+        factors: dict[Monomial, Expr] = {}
+        for atoms, factor in expr.terms:
+            moving = tuple(atom for atom in atoms if has_indices(Expr((((atom,), 1),))))
+            still = tuple(atom for atom in atoms if atom not in moving)
+            factors[moving] = factors.get(moving, ZERO) + Expr(((still, factor),))
+        terms = []
+        for atoms, scale in factors.items():
+            values = [*map(self._atom, atoms)]
+            values += [] if values and scale.constant == 1 else [self.cast(self.factor(scale), I64)]
+            terms.append(functools.reduce(functools.partial(self.apply, "arith.mul"), values))
+        return self.sum(terms) if terms else self.b.const(0, I64)
+
+    def sum(self, terms: Iterable[Value]) -> Value:
+        """Scalars first, so that few sums are of tiles."""
+        ordered = sorted(terms, key=lambda term: math.prod(self._level.shape(term)))
+        return functools.reduce(functools.partial(self.apply, "arith.add"), ordered)
+
+    def _atom(self, atom: Atom) -> Value:
+        if isinstance(atom, Symbol):
+            return self.cast(self.indices[atom.text], I64)
+        left, right = self.index(atom.left), self.index(atom.right)
+        if atom.operator.isalpha() or is_never_negative(atom.left):
+            return self.apply(_OPS[atom.operator], left, right)
+        return self._floored(atom, left, right)
+
+    def _floored(self, atom: Call, left: Value, right: Value) -> Value:
+        rest = self.apply("arith.mod", self.sum([self.apply("arith.mod", left, right), right]), right)
+        return rest if atom.operator == "%" else self.apply("arith.div", self.apply("arith.sub", left, rest), right)
+
+    def array(self, own: Strided, *, is_near: bool = False) -> Array:
+        """`is_near` is what the function of that name has said."""
+        limits = [None] * len(own.strides[:-2]) + [_short_stride(own) if is_near else None] * len(own.strides[-2:])
+        strides = tuple(map(self.factor, own.strides, limits))
+        described = self.param_of(own.array), own.array.type.element, tuple(map(self.count, own.shape)), strides
+        if own.start == ZERO:
+            return Array(*described)
+        step, type = own.start.multiple, I32 if is_near else I64
+        origin = self.cast(self.index(own.start // step), type)
+        return Shifted(*described, (origin, self.count(_steps_in(own), type), self.factor(Expr.of(step))))
