@@ -11,14 +11,12 @@ import numpy as np
 
 from pyir import registry
 from pyir.frontend.level import level
-from pyir.frontend.precision import computed_from, in_type, is_long, selecting_type, working_type
-from pyir.frontend.promotion import float_for, named_type, narrowed
+from pyir.frontend.precision import computed_from, function_type, in_type, tensor_in, is_long, selecting_type, working_type
+from pyir.frontend.promotion import named_type, narrowed, widened
 from pyir.frontend.scalars import Scalar
-from pyir.frontend.traced import Tensor, as_tensor, common_type, converted, mapped, named, public, tensor_of
+from pyir.frontend.traced import Tensor, as_tensor, common_type, converted, mapped, named, precise_value, public, tensor_of
 from pyir.ir import F16, F32, F64, I1, I8, I64, ScalarType, UsageError
 
-_LARGEST_POWER = 64
-_POWERS_IN_F32 = range(-2, 5)  # these round at most three times
 
 
 def _binary(
@@ -90,105 +88,45 @@ def _logical(name: str, op: str) -> Callable[..., Tensor]:
 
 logical_and = _logical("logical_and", "arith.land")
 logical_or = _logical("logical_or", "arith.lor")
+logical_xor = _logical("logical_xor", "arith.xor")
 logical_not = named("logical_not", "True where x is zero.", lambda x: in_type(I1, "arith.lnot", x))
 
 
-def _function_type(x: Any) -> ScalarType:
-    """What a function such as `exp` computes in."""
-    return float_for(working_type(x))
+def of_floats(name: str, op: str | None = None, *, keeps_integers: bool = False) -> Callable[..., Tensor]:
+    """The function `name`, which is the op `math.<op>`."""
+    definition = registry.get(f"math.{op or name}")
 
-
-def _of_floats(name: str, *, keeps_integers: bool = False) -> Callable[..., Tensor]:
     def function(x: Any) -> Tensor:
         if keeps_integers and not common_type(x).is_float:
             return as_tensor(x)
-        return in_type(_function_type(x), f"math.{name}", x)
+        return in_type(function_type(x), definition.name, x)
 
-    return named(name, registry.get(f"math.{name}").description, function)
+    return named(name, definition.description, function)
 
 
 exp, exp2, log, log2, sqrt, rsqrt, tanh = (
-    _of_floats(name) for name in ("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "tanh")
+    of_floats(name) for name in ("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "tanh")
 )
 floor, ceil, rint = (
-    _of_floats("floor", keeps_integers=True),
-    _of_floats("ceil", keeps_integers=True),
-    _of_floats("rint"),
+    of_floats("floor", keeps_integers=True),
+    of_floats("ceil", keeps_integers=True),
+    of_floats("rint"),
 )
-
-
-def _in(type: ScalarType, x: Any) -> Tensor:
-    """x as a tensor of `type`, which may be F64."""
-    value = converted(x, type)
-    return tensor_of(value) if isinstance(x, Tensor) else mapped("arith.cast", value, to=type)
 
 
 @public()
 def astype(x: Any, dtype: Any) -> Tensor:
     """Convert to a pyir, NumPy or torch dtype. Floats become integers by rounding toward zero and saturating."""
-    return _in(named_type(dtype), x if isinstance(x, Tensor) else _in(working_type(x), x))
+    type, source = named_type(dtype), x if isinstance(x, Tensor) else tensor_in(working_type(x), x)
+    if type is not F64 or source.dtype is F64:
+        return tensor_in(type, source)
+    return level().stand_in(level().map("arith.cast", [precise_value(source)], (("to", F64),)))
 
 
 @public("true_divide")
 def divide(x1: Any, x2: Any) -> Tensor:
     """x1 / x2. Integers give f32."""
     return in_type(working_type(x1, x2, divides=True), "arith.fdiv", x1, x2)
-
-
-def _floored(name: str, x1: Any, x2: Any) -> tuple[Tensor, Tensor]:
-    """Python's divmod of integers, with NumPy's zeros where the divisor is zero."""
-    type = common_type(x1, x2)
-    if type.is_float:
-        raise UsageError(f"{name} applies only to integers; for floats use floor(x1 / x2)")
-    type = I8 if type is I1 else type
-    dividend, divisor = (in_type(type, "arith.cast", x, to=type) for x in (x1, x2))
-    by_zero, negates = divisor == 0, divisor == -1  # hardware may fault on these two
-    safe = where(by_zero | negates, 1, divisor)
-    quotient, rest = in_type(type, "arith.div", dividend, safe), in_type(type, "arith.mod", dividend, safe)
-    overshot = (rest != 0) & ((rest < 0) != (safe < 0))
-    quotient = where(by_zero, 0, where(negates, -dividend, quotient - overshot))
-    return quotient, where(overshot, rest + safe, rest)
-
-
-@public()
-def floor_divide(x1: Any, x2: Any) -> Tensor:
-    """x1 // x2 of integers."""
-    return _floored("floor_divide", x1, x2)[0]
-
-
-@public("mod")
-def remainder(x1: Any, x2: Any) -> Tensor:
-    """x1 % x2 of integers, with the sign of x2."""
-    return _floored("remainder", x1, x2)[1]
-
-
-@public("pow")
-def power(x1: Any, x2: Any) -> Tensor:
-    """x1 ** x2, for a whole x2 up to 64 in size, or ±0.5. Half types are multiplied in f32."""
-    type = common_type(x1, x2)
-    exponent = float(x2) if not isinstance(x2, Tensor) and -_LARGEST_POWER <= x2 <= _LARGEST_POWER else math.nan
-    if builtins.abs(exponent) == 0.5:
-        base = _in(F64 if is_long(x1) else type, x1)
-        # Unlike 1 / sqrt(x), a power is positive at -0 and zero at -inf.
-        return sqrt(base) if exponent > 0 else where(base == -math.inf, 0, abs(rsqrt(base)))
-    if not exponent.is_integer():
-        raise UsageError(f"an exponent must be ±0.5 or a whole number up to {_LARGEST_POWER}; else use exp(y * log(x))")
-    if exponent < 0 and not type.is_float:
-        raise UsageError("integers have no negative powers; convert with astype")
-    type = I8 if type is I1 else type
-    if type is F32 and (is_long(x1) or exponent not in _POWERS_IN_F32):
-        return computed_from(_whole_power(_in(F64, x1), int(exponent)), x1)
-    return _in(type, _whole_power(_in(F32 if type.is_float else type, _in(type, x1)), int(exponent)))
-
-
-def _whole_power(x: Tensor, exponent: int) -> Tensor:
-    """The reciprocal comes first, so that no step overflows unless the result does."""
-    if exponent == 0:
-        return where(astype(x, I1), *[astype(1, x.dtype)] * 2)
-    result = base = 1 / x if exponent < 0 else x
-    for digit in f"{builtins.abs(exponent):b}"[1:]:
-        result = result * result * base if digit == "1" else result * result
-    return result
 
 
 @public()
@@ -224,7 +162,7 @@ def abs(x: Any) -> Tensor:
 @public()
 def fabs(x: Any) -> Tensor:
     """The magnitude, as a float."""
-    return in_type(_function_type(x), "arith.fabs", x)
+    return in_type(function_type(x), "arith.fabs", x)
 
 
 @public()
@@ -239,12 +177,12 @@ def invert(x: Any) -> Tensor:
 @public()
 def sigmoid(x: Any) -> Tensor:
     """1 / (1 + exp(-x)), computed in f32 at least."""
-    type = _function_type(x)
-    wide = _in(F64 if type is F64 else F32, x)
+    type = function_type(x)
+    wide = tensor_in(widened(type), x)
     if type is F16:  # its results are zero long before the exponential overflows
-        return _in(type, 1 / (1 + exp(-wide)))
+        return tensor_in(type, 1 / (1 + exp(-wide)))
     small = exp(-abs(wide))
-    return computed_from(_in(type, where(wide < 0, small, 1) / (1 + small)), x)
+    return computed_from(tensor_in(type, where(wide < 0, small, 1) / (1 + small)), x)
 
 
 @public()
@@ -264,7 +202,7 @@ def where(condition: Any, x: Any, y: Any) -> Tensor:
 def clip(x: Any, min: Any = None, max: Any = None) -> Tensor:
     """x, kept from min to max. NaN wins. A bound that no integer of the type can cross does nothing."""
     type = selecting_type(x, *[bound for bound in (min, max) if bound is not None])
-    result = _in(type, x)
+    result = tensor_in(type, x)
     if min is not None and _side_of(type, min) >= 0:
         result = maximum(result, min)
     if max is not None and _side_of(type, max) <= 0:

@@ -1,4 +1,4 @@
-"""When an op computes in f64. Its tensor is still f32, but integers must not lose their digits on the way.
+"""When an op computes in f64 though no operand is f64. Its tensor is still f32, but integers must not lose their digits on the way.
 
 With x of i32 and pixels of u8:
 
@@ -14,17 +14,17 @@ from typing import Any
 import numpy as np
 
 from pyir.frontend.level import level
-from pyir.frontend.promotion import result_type
+from pyir.frontend.promotion import float_for, result_type
 from pyir.frontend.scalars import Scalar
-from pyir.frontend.traced import Tensor, common_type, converted, mapped, type_or_number
-from pyir.ir import F32, F64, Constant, ScalarType
+from pyir.frontend.traced import Tensor, common_type, converted, mapped, tensor_of, type_or_number
+from pyir.ir import F16, F32, F64, Constant, ScalarType
 
 
 def is_long(operand: Any) -> bool:
     """Whether it is a tensor with more digits than f32 has. A float that is computed from one stays unrounded."""
     if not isinstance(operand, Tensor):
         return False
-    return operand.unrounded is not None or (not operand.dtype.is_float and operand.dtype.bits >= 32)
+    return operand.unrounded is not None or operand.dtype.bits >= (64 if operand.dtype.is_float else 32)
 
 
 def _fits_f32(operand: Any) -> bool:
@@ -41,6 +41,12 @@ def working_type(*operands: Any, divides: bool = False) -> ScalarType:
     return F32 if type is F64 and all(map(_fits_f32, operands)) else type
 
 
+def function_type(*operands: Any) -> ScalarType:
+    """What a function such as `exp` computes in."""
+    type = working_type(*operands)
+    return type if type.is_float else result_type([*map(type_or_number, operands), F16])
+
+
 def selecting_type(*operands: Any) -> ScalarType:
     """What an op that picks one operand computes in. Rounding before it is the same as rounding after."""
     return (working_type if any(map(is_long, operands)) else common_type)(*operands)
@@ -52,5 +58,14 @@ def computed_from(result: Tensor, *operands: Any) -> Tensor:
 
 
 def in_type(type: ScalarType, op: str, /, *operands: Any, **options: Any) -> Tensor:
-    """The scalar op `op`, on operands converted to `type`."""
+    """The scalar op `op`, on operands converted to `type`. fp8 has no arithmetic, so it computes in f32."""
+    if type.is_storage_only:
+        result = in_type(F32, op, *[tensor_in(type, operand) for operand in operands], **options)
+        return tensor_in(type, result) if result.dtype is F32 else result
     return computed_from(mapped(op, *[converted(operand, type) for operand in operands], **options), *operands)
+
+
+def tensor_in(type: ScalarType, x: Any) -> Tensor:
+    """x as a tensor of `type`. F64 gives an f32 that stays unrounded, unless x is f64."""
+    value = converted(x, type)
+    return tensor_of(value) if isinstance(x, Tensor) else mapped("arith.cast", value, to=type)

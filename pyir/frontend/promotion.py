@@ -54,9 +54,9 @@ def narrowed(type: ScalarType) -> ScalarType:
     return F32 if type is F64 else type
 
 
-def float_for(type: ScalarType) -> ScalarType:
-    """The type in which NumPy applies a function such as `exp`."""
-    return type if type.is_float else _promote({type, F16})
+def widened(type: ScalarType) -> ScalarType:
+    """The float type for a function of several steps, which then rounds once."""
+    return F64 if type is F64 else F32
 
 
 def bits_in(type: ScalarType, number: Any) -> int:
