@@ -1,5 +1,6 @@
 """Functions on the tensors of a `@pyir.jit` function, with NumPy's names and rules."""
 
+from pyir.frontend.division import divmod, floor_divide, fmod, left_shift, remainder, right_shift
 from pyir.frontend.elementwise import (
     abs,
     add,
@@ -14,7 +15,6 @@ from pyir.frontend.elementwise import (
     exp,
     exp2,
     floor,
-    floor_divide,
     fmax,
     fmin,
     greater,
@@ -28,6 +28,7 @@ from pyir.frontend.elementwise import (
     logical_and,
     logical_not,
     logical_or,
+    logical_xor,
     map,
     maximum,
     minimum,
@@ -35,8 +36,6 @@ from pyir.frontend.elementwise import (
     negative,
     not_equal,
     positive,
-    power,
-    remainder,
     rint,
     rsqrt,
     sigmoid,
@@ -46,6 +45,39 @@ from pyir.frontend.elementwise import (
     tanh,
     where,
 )
+from pyir.frontend.functions import (
+    arccos,
+    arccosh,
+    arcsin,
+    arcsinh,
+    arctan,
+    arctan2,
+    arctanh,
+    cbrt,
+    copysign,
+    cos,
+    cosh,
+    deg2rad,
+    erf,
+    erfc,
+    expm1,
+    hypot,
+    isfinite,
+    isinf,
+    log1p,
+    log10,
+    logaddexp,
+    nan_to_num,
+    rad2deg,
+    round,
+    sign,
+    signbit,
+    sin,
+    sinh,
+    tan,
+    trunc,
+)
+from pyir.frontend.powers import power, reciprocal
 from pyir.frontend.reductions import (
     all,
     any,
@@ -67,12 +99,15 @@ from pyir.ir.errors import unknown_operation as _unknown_operation
 
 __all__ = [
     "Tensor",
-    "abs", "add", "all", "any", "argmax", "argmin", "astype", "bitwise_and", "bitwise_or", "bitwise_xor", "ceil",
-    "clip", "divide", "equal", "exp", "exp2", "floor", "floor_divide", "fmax", "fmin", "greater", "greater_equal",
-    "invert", "isnan", "less", "less_equal", "log", "log2", "logical_and", "logical_not", "logical_or", "map", "matmul",
-    "max", "maximum", "mean", "min", "minimum", "multiply", "nanmax", "nanmin", "negative", "not_equal", "positive",
-    "power", "prod", "remainder", "rint", "rsqrt", "sigmoid", "sqrt", "square", "std", "subtract", "sum", "tanh", "var",
-    "where",
+    "abs", "add", "all", "any", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argmax",
+    "argmin", "astype", "bitwise_and", "bitwise_or", "bitwise_xor", "cbrt", "ceil", "clip", "copysign", "cos", "cosh",
+    "deg2rad", "divide", "divmod", "equal", "erf", "erfc", "exp", "exp2", "expm1", "floor", "floor_divide", "fmax",
+    "fmin", "fmod", "greater", "greater_equal", "hypot", "invert", "isfinite", "isinf", "isnan", "left_shift", "less",
+    "less_equal", "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "map", "matmul", "max", "maximum", "mean", "min", "minimum", "multiply", "nan_to_num", "nanmax",
+    "nanmin", "negative", "not_equal", "positive", "power", "prod", "rad2deg", "reciprocal", "remainder", "right_shift",
+    "rint", "round", "rsqrt", "sigmoid", "sign", "signbit", "sin", "sinh", "sqrt", "square", "std", "subtract", "sum",
+    "tan", "tanh", "trunc", "var", "where",
 ]  # fmt: skip
 
 

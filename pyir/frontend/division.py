@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import builtins
-import math
-from collections.abc import Callable
 from typing import Any
 
-from pyir import registry
-from pyir.frontend import functions
-from pyir.frontend.elementwise import abs, astype, exp, floor, isnan, log, maximum, of_floats, rint, rsqrt, sqrt, where
+from pyir.frontend.elementwise import floor, where
 from pyir.frontend.functions import copysign
-from pyir.frontend.precision import computed_from, function_type, in_type, is_long, selecting_type, tensor_in, working_type
-from pyir.frontend.promotion import named_type, widened
-from pyir.frontend.scalars import fixed
-from pyir.frontend.traced import Tensor, as_tensor, common_type, named, public
-from pyir.ir import F16, F32, F64, I1, I8, I32, I64, U32, ScalarType, UsageError
-from pyir.ir.types import whole_number
-
+from pyir.frontend.precision import (
+    computed_from,
+    in_type,
+    tensor_in,
+    working_type,
+)
+from pyir.frontend.promotion import widened
+from pyir.frontend.traced import Tensor, common_type, public
+from pyir.ir import I1, I8, ScalarType, UsageError
 
 
 def _integers(type: ScalarType, x1: Any, x2: Any) -> tuple[Tensor, Tensor]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,12 +10,27 @@ import numpy as np
 
 from pyir import registry
 from pyir.frontend.level import level
-from pyir.frontend.precision import computed_from, function_type, in_type, tensor_in, is_long, selecting_type, working_type
+from pyir.frontend.precision import (
+    computed_from,
+    function_type,
+    in_type,
+    selecting_type,
+    tensor_in,
+    working_type,
+)
 from pyir.frontend.promotion import named_type, narrowed, widened
 from pyir.frontend.scalars import Scalar
-from pyir.frontend.traced import Tensor, as_tensor, common_type, converted, mapped, named, precise_value, public, tensor_of
+from pyir.frontend.traced import (
+    Tensor,
+    as_tensor,
+    common_type,
+    converted,
+    mapped,
+    named,
+    precise_value,
+    public,
+)
 from pyir.ir import F16, F32, F64, I1, I8, I64, ScalarType, UsageError
-
 
 
 def _binary(

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import builtins
-import math
-from collections.abc import Callable
 from typing import Any
 
-from pyir import registry
-from pyir.frontend import functions
-from pyir.frontend.elementwise import abs, astype, exp, floor, isnan, log, maximum, of_floats, rint, rsqrt, sqrt, where
+from pyir.frontend.elementwise import abs, astype, rsqrt, sqrt, where
 from pyir.frontend.functions import isinf
-from pyir.frontend.precision import computed_from, function_type, in_type, is_long, selecting_type, tensor_in, working_type
-from pyir.frontend.promotion import named_type, widened
-from pyir.frontend.scalars import fixed
-from pyir.frontend.traced import Tensor, as_tensor, common_type, named, public
-from pyir.ir import F16, F32, F64, I1, I8, I32, I64, U32, ScalarType, UsageError
-from pyir.ir.types import whole_number
-
+from pyir.frontend.precision import (
+    computed_from,
+    in_type,
+    is_long,
+    tensor_in,
+    working_type,
+)
+from pyir.frontend.promotion import widened
+from pyir.frontend.traced import Tensor, as_tensor, common_type, public
+from pyir.ir import F32, F64, I1, I8, UsageError
 
 _LARGEST_MULTIPLIED = 64
 _FEW_ROUNDINGS = range(-2, 5)  # these round at most three times
@@ -38,7 +37,9 @@ def power(x1: Any, x2: Any) -> Tensor:
         raise UsageError("integers have no negative powers; convert with astype")
     type = I8 if type is I1 else type
     if not _is_plain(x2):
-        return in_type(working_type(x1, x2), "math.pow", x1, x2) if type.is_float else in_type(type, "math.ipow", x1, x2)
+        return (
+            in_type(working_type(x1, x2), "math.pow", x1, x2) if type.is_float else in_type(type, "math.ipow", x1, x2)
+        )
     exponent = float(x2)
     if builtins.abs(exponent) == 0.5:
         base = tensor_in(F64 if is_long(x1) else type, x1)
@@ -48,7 +49,9 @@ def power(x1: Any, x2: Any) -> Tensor:
         return in_type(F64, "math.pow", x1, exponent)
     if type is F32 and (is_long(x1) or exponent not in _FEW_ROUNDINGS):
         return computed_from(_whole_power(tensor_in(F64, x1), int(exponent)), x1)
-    return tensor_in(type, _whole_power(tensor_in(widened(type) if type.is_float else type, tensor_in(type, x1)), int(exponent)))
+    return tensor_in(
+        type, _whole_power(tensor_in(widened(type) if type.is_float else type, tensor_in(type, x1)), int(exponent))
+    )
 
 
 def _whole_power(x: Tensor, exponent: int) -> Tensor:

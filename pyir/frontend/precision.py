@@ -1,4 +1,4 @@
-"""When an op computes in f64 though no operand is f64. Its tensor is still f32, but integers must not lose their digits on the way.
+"""When an op without an f64 operand computes in f64. Its tensor is f32, but integers must not lose their digits.
 
 With x of i32 and pixels of u8:
 
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from pyir.frontend.level import level
-from pyir.frontend.promotion import float_for, result_type
+from pyir.frontend.promotion import result_type
 from pyir.frontend.scalars import Scalar
 from pyir.frontend.traced import Tensor, common_type, converted, mapped, tensor_of, type_or_number
 from pyir.ir import F16, F32, F64, Constant, ScalarType

@@ -842,8 +842,69 @@ class _GpuOps:
         """
 
 class _MathOps:
+    def acos(self, x: Operand) -> Value:
+        """The inverse cosine.
+
+        x: The operand
+        """
+    def acosh(self, x: Operand) -> Value:
+        """The inverse hyperbolic cosine.
+
+        x: The operand
+        """
+    def asin(self, x: Operand) -> Value:
+        """The inverse sine.
+
+        x: The operand
+        """
+    def asinh(self, x: Operand) -> Value:
+        """The inverse hyperbolic sine.
+
+        x: The operand
+        """
+    def atan(self, x: Operand) -> Value:
+        """The inverse tangent.
+
+        x: The operand
+        """
+    def atan2(self, a: Operand, b: Operand) -> Value:
+        """The angle of the point (b, a), from -π to π.
+
+        a: Left operand
+        b: Right operand
+        """
+    def atanh(self, x: Operand) -> Value:
+        """The inverse hyperbolic tangent.
+
+        x: The operand
+        """
+    def cbrt(self, x: Operand) -> Value:
+        """The cube root. It is exact for a cube.
+
+        x: The operand
+        """
     def ceil(self, x: Operand) -> Value:
         """x rounded up to a whole number.
+
+        x: The operand
+        """
+    def cos(self, x: Operand) -> Value:
+        """The cosine, of any size of x.
+
+        x: The operand
+        """
+    def cosh(self, x: Operand) -> Value:
+        """The hyperbolic cosine.
+
+        x: The operand
+        """
+    def erf(self, x: Operand) -> Value:
+        """The error function.
+
+        x: The operand
+        """
+    def erfc(self, x: Operand) -> Value:
+        """1 - erf x, with all its digits for a large x.
 
         x: The operand
         """
@@ -867,18 +928,51 @@ class _MathOps:
 
         x: The operand
         """
+    def expm1(self, x: Operand) -> Value:
+        """e^x - 1, with all its digits near 0.
+
+        x: The operand
+        """
     def floor(self, x: Operand) -> Value:
         """x rounded down to a whole number.
 
         x: The operand
+        """
+    def fmod(self, a: Operand, b: Operand) -> Value:
+        """What is left of a after dividing it by b toward zero. It has the sign of a.
+
+        a: Left operand
+        b: Right operand
         """
     def ftrunc(self, x: Operand) -> Value:
         """x rounded toward zero to a whole number.
 
         x: The operand
         """
+    def hypot(self, a: Operand, b: Operand) -> Value:
+        """sqrt(a² + b²), whose squares neither overflow nor vanish. An infinity wins over NaN.
+
+        a: Left operand
+        b: Right operand
+        """
+    def ipow(self, a: Operand, b: Operand) -> Value:
+        """a^b, which wraps. A negative b gives the true power rounded toward zero, or 0 for a = 0.
+
+        a: Left operand
+        b: Right operand
+        """
     def log(self, x: Operand) -> Value:
         """The natural logarithm.
+
+        x: The operand
+        """
+    def log10(self, x: Operand) -> Value:
+        """The base-10 logarithm. It is exact at powers of ten.
+
+        x: The operand
+        """
+    def log1p(self, x: Operand) -> Value:
+        """ln(1 + x), with all its digits near 0.
 
         x: The operand
         """
@@ -886,6 +980,20 @@ class _MathOps:
         """The base-2 logarithm.
 
         x: The operand
+        """
+    def philox(self, key: Operand, low: Operand, high: Operand, *, upper: bool = ...) -> Value:
+        """64 random bits: half of what Philox4x32-10 gives for a key and a counter.
+
+        key: The two words of the key, the first in the low bits
+        low: Words 0 and 1 of the counter
+        high: Words 2 and 3 of the counter
+        upper: Give words 2 and 3 of the result, not 0 and 1
+        """
+    def pow(self, a: Operand, b: Operand) -> Value:
+        """a^b, with C's rules for zeros, infinities and a negative a. It is exact where a^b is a float.
+
+        a: Left operand
+        b: Right operand
         """
     def rcp(self, x: Operand) -> Value:
         """1 / x, correctly rounded.
@@ -917,8 +1025,23 @@ class _MathOps:
 
         x: The operand
         """
+    def sin(self, x: Operand) -> Value:
+        """The sine, of any size of x.
+
+        x: The operand
+        """
+    def sinh(self, x: Operand) -> Value:
+        """The hyperbolic sine.
+
+        x: The operand
+        """
     def sqrt(self, x: Operand) -> Value:
         """The square root, correctly rounded.
+
+        x: The operand
+        """
+    def tan(self, x: Operand) -> Value:
+        """The tangent, of any size of x.
 
         x: The operand
         """
@@ -2349,6 +2472,16 @@ class OpMethods:
     tile: _TileOps
     vector: _VectorOps
     vf: _VfOps
+    def acos(self, x: Operand) -> Value:
+        """The inverse cosine.
+
+        x: The operand
+        """
+    def acosh(self, x: Operand) -> Value:
+        """The inverse hyperbolic cosine.
+
+        x: The operand
+        """
     def add(self, a: Operand, b: Operand, *, no_overflow: bool = ...) -> Value:
         """a + b.
 
@@ -2361,6 +2494,32 @@ class OpMethods:
 
         a: Left operand
         b: Right operand
+        """
+    def asin(self, x: Operand) -> Value:
+        """The inverse sine.
+
+        x: The operand
+        """
+    def asinh(self, x: Operand) -> Value:
+        """The inverse hyperbolic sine.
+
+        x: The operand
+        """
+    def atan(self, x: Operand) -> Value:
+        """The inverse tangent.
+
+        x: The operand
+        """
+    def atan2(self, a: Operand, b: Operand) -> Value:
+        """The angle of the point (b, a), from -π to π.
+
+        a: Left operand
+        b: Right operand
+        """
+    def atanh(self, x: Operand) -> Value:
+        """The inverse hyperbolic tangent.
+
+        x: The operand
         """
     def atomic(self, ptr: Operand, index: Operand, value: Operand, mask: Operand | None = ..., *, kind: str = ..., ordering: str = ...) -> Value:
         """Change one element atomically and give its old value (zero where masked off).
@@ -2418,6 +2577,11 @@ class OpMethods:
         """
     def block_size(self) -> Value:
         """The number of threads in a block; a constant once the target is known."""
+    def cbrt(self, x: Operand) -> Value:
+        """The cube root. It is exact for a cube.
+
+        x: The operand
+        """
     def ceil(self, x: Operand) -> Value:
         """x rounded up to a whole number.
 
@@ -2436,6 +2600,16 @@ class OpMethods:
         a: Left operand
         b: Right operand
         """
+    def cos(self, x: Operand) -> Value:
+        """The cosine, of any size of x.
+
+        x: The operand
+        """
+    def cosh(self, x: Operand) -> Value:
+        """The hyperbolic cosine.
+
+        x: The operand
+        """
     def ctz(self, x: Operand) -> Value:
         """The number of trailing zero bits; the type's width for 0.
 
@@ -2446,6 +2620,16 @@ class OpMethods:
 
         a: Left operand
         b: Right operand
+        """
+    def erf(self, x: Operand) -> Value:
+        """The error function.
+
+        x: The operand
+        """
+    def erfc(self, x: Operand) -> Value:
+        """1 - erf x, with all its digits for a large x.
+
+        x: The operand
         """
     def exp(self, x: Operand) -> Value:
         """e^x.
@@ -2464,6 +2648,11 @@ class OpMethods:
         """
     def exp_fast(self, x: Operand) -> Value:
         """e^x in three instructions. The error grows with x: about 4 + 0.8 |x| ULP.
+
+        x: The operand
+        """
+    def expm1(self, x: Operand) -> Value:
+        """e^x - 1, with all its digits near 0.
 
         x: The operand
         """
@@ -2520,6 +2709,12 @@ class OpMethods:
         a: Left operand
         b: Right operand
         """
+    def fmod(self, a: Operand, b: Operand) -> Value:
+        """What is left of a after dividing it by b toward zero. It has the sign of a.
+
+        a: Left operand
+        b: Right operand
+        """
     def fmul(self, a: Operand, b: Operand) -> Value:
         """a * b.
 
@@ -2547,6 +2742,18 @@ class OpMethods:
 
         axis: The grid's axis
         """
+    def hypot(self, a: Operand, b: Operand) -> Value:
+        """sqrt(a² + b²), whose squares neither overflow nor vanish. An infinity wins over NaN.
+
+        a: Left operand
+        b: Right operand
+        """
+    def ipow(self, a: Operand, b: Operand) -> Value:
+        """a^b, which wraps. A negative b gives the true power rounded toward zero, or 0 for a = 0.
+
+        a: Left operand
+        b: Right operand
+        """
     def land(self, a: Operand, b: Operand) -> Value:
         """Bitwise and.
 
@@ -2562,6 +2769,16 @@ class OpMethods:
         """
     def log(self, x: Operand) -> Value:
         """The natural logarithm.
+
+        x: The operand
+        """
+    def log10(self, x: Operand) -> Value:
+        """The base-10 logarithm. It is exact at powers of ten.
+
+        x: The operand
+        """
+    def log1p(self, x: Operand) -> Value:
+        """ln(1 + x), with all its digits near 0.
 
         x: The operand
         """
@@ -2601,10 +2818,24 @@ class OpMethods:
         b: Right operand
         no_overflow: A promise that the result fits its type
         """
+    def philox(self, key: Operand, low: Operand, high: Operand, *, upper: bool = ...) -> Value:
+        """64 random bits: half of what Philox4x32-10 gives for a key and a counter.
+
+        key: The two words of the key, the first in the low bits
+        low: Words 0 and 1 of the counter
+        high: Words 2 and 3 of the counter
+        upper: Give words 2 and 3 of the result, not 0 and 1
+        """
     def popcount(self, x: Operand) -> Value:
         """The number of set bits.
 
         x: The operand
+        """
+    def pow(self, a: Operand, b: Operand) -> Value:
+        """a^b, with C's rules for zeros, infinities and a negative a. It is exact where a^b is a float.
+
+        a: Left operand
+        b: Right operand
         """
     def rcp(self, x: Operand) -> Value:
         """1 / x, correctly rounded.
@@ -2680,6 +2911,16 @@ class OpMethods:
         a: Left operand
         b: Right operand
         """
+    def sin(self, x: Operand) -> Value:
+        """The sine, of any size of x.
+
+        x: The operand
+        """
+    def sinh(self, x: Operand) -> Value:
+        """The hyperbolic sine.
+
+        x: The operand
+        """
     def smax(self, a: Operand, b: Operand) -> Value:
         """The larger of a and b.
 
@@ -2705,6 +2946,11 @@ class OpMethods:
         a: Left operand
         b: Right operand
         no_overflow: A promise that the result fits its type
+        """
+    def tan(self, x: Operand) -> Value:
+        """The tangent, of any size of x.
+
+        x: The operand
         """
     def tanh(self, x: Operand) -> Value:
         """The hyperbolic tangent.

@@ -17,8 +17,7 @@ from pyir.frontend.kernel.builder import traced
 from pyir.frontend.kernel.expressions import callee
 from pyir.frontend.kernel.tile_level import Tile, as_tile_value, element_type, tile_of, tile_value
 from pyir.frontend.level import level
-from pyir.frontend.precision import in_type, working_type
-from pyir.frontend.promotion import float_for
+from pyir.frontend.precision import function_type, in_type
 from pyir.frontend.traced import Tensor, converted
 from pyir.index.layout import Layout
 from pyir.ir import F32, F64, I1, I32, I64, U64, ScalarType, UsageError, Value
@@ -92,7 +91,7 @@ def fma(x: Tile | Scalar, y: Tile | Scalar, z: Tile | Scalar) -> Tile | Value:
 
 
 def _fma(*operands: Tensor | float) -> Tensor:
-    return in_type(float_for(working_type(*operands)), "arith.fma", *operands)
+    return in_type(function_type(*operands), "arith.fma", *operands)
 
 
 def dot(a: Tile, b: Tile, total: Tile | None = None) -> Tile:

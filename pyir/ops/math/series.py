@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 from pyir.ir import I32, Value
 from pyir.ops.math.fitted import LN2
-from pyir.ops.math.parts import by_width, pieces, polynomial, product_and_error, quotient, rounded_product, scaled, split, sum_and_error
+from pyir.ops.math.parts import (
+    by_width,
+    pieces,
+    polynomial,
+    product_and_error,
+    quotient,
+    rounded_product,
+    scaled,
+    split,
+    sum_and_error,
+)
 
 if TYPE_CHECKING:
     from pyir.helpers.builder import IRBuilder
