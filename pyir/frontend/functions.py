@@ -54,7 +54,7 @@ rad2deg = _scaling("rad2deg", "Radians as degrees.", 180 / math.pi, "degrees")
 
 @public()
 def logaddexp(x1: Any, x2: Any) -> Tensor:
-    """log(exp(x1) + exp(x2)), whose exponentials do not overflow."""
+    """log(exp(x1) + exp(x2)), whose exponentials do not overflow. Near 0 its error is that of a result of 1."""
     type = function_type(x1, x2)
     first, second = (tensor_in(widened(type), tensor_in(type, x)) for x in (x1, x2))
     gap = where(first == second, 0, abs(first - second))  # two equal infinities are no distance apart
@@ -70,7 +70,7 @@ def round(x: Any, decimals: int = 0) -> Tensor:
         return as_tensor(x)
     if places == 0:
         return rint(x)
-    number, scale = astype(x, F64) if is_integer else as_tensor(x), 10.0 ** builtins.abs(places)
+    number, scale = tensor_in(F64, x) if is_integer else as_tensor(x), 10.0 ** builtins.abs(places)
     rounded = rint(number * scale) / scale if places > 0 else rint(number / scale) * scale
     return astype(astype(rounded, I64), type) if is_integer else rounded
 

@@ -4,6 +4,7 @@ The two large tables are sampled; PYIR_EVERY_CASE=1 runs them whole.
 """
 
 import itertools
+import math
 import operator
 import os
 
@@ -34,11 +35,12 @@ BINARY = [
     *(np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.maximum, np.minimum),
     *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.logical_and, np.logical_or),
     *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
+    *(np.fmod, np.left_shift, np.right_shift, np.copysign, np.logical_xor, np.fmax, np.fmin),
 ]
 IN_PLACE = [getattr(operator, f"i{name.rstrip('_')}") for name in ARITHMETIC.split()]
 UNARY = [
     *(np.negative, np.positive, np.absolute, np.fabs, np.square, np.invert, np.logical_not, np.isnan),
-    *(np.sqrt, np.floor, np.ceil, np.rint),
+    *(np.sqrt, np.floor, np.ceil, np.rint, np.trunc, np.round, np.sign, np.signbit, np.isinf, np.isfinite),
 ]
 UNARY_OPERATORS = [operator.neg, operator.pos, operator.abs, operator.invert]
 APPROXIMATE = {  # the formula in float64, and the bound in steps of f32
@@ -49,7 +51,13 @@ APPROXIMATE = {  # the formula in float64, and the bound in steps of f32
     "tanh": (np.tanh, 6),
     "rsqrt": (lambda x: 1 / np.sqrt(x), 2),
     "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 8),
+    **{name: (getattr(np, name), 2) for name in ("expm1", "arccos", "log10", "cbrt", "deg2rad", "rad2deg")},
+    **{name: (getattr(np, name), 3) for name in ("sin", "cos", "arcsin", "arctan", "sinh", "cosh")},
+    **{name: (getattr(np, name), 6) for name in ("tan", "log1p", "arcsinh", "arccosh", "arctanh")},
+    "erf": (np.vectorize(math.erf), 2),
+    "erfc": (np.vectorize(math.erfc), 6),
 }
+APPROXIMATE_OF_TWO = {np.power: 2, np.arctan2: 3, np.hypot: 2, np.logaddexp: 8}
 SELECTIONS = [np.max, np.min, np.nanmax, np.nanmin, np.argmax, np.argmin, np.any, np.all]
 SUMS = [np.sum, np.prod, np.mean, np.var, np.std]
 
@@ -168,9 +176,10 @@ def assert_as_numpy(function, operands, result):
     expected = in_numpy(function, *operands)
     if isinstance(result, pyir.Error):
         would_wrap = function is where and "does not fit" in result.message
-        assert expected is None or would_wrap or "applies only to integers" in result.message, (what, result)
+        assert expected is None or would_wrap, (what, result)
     elif expected is not None:
-        picks_a_zero = function in (np.maximum, np.minimum, *CLIPS)  # NumPy's pick varies by CPU
+        picks_a_zero = function in (np.maximum, np.minimum, np.fmax, np.fmin, *CLIPS)  # NumPy's pick varies by CPU
+        picks_a_zero |= function is np.sign and "V" in kinds  # ml_dtypes keeps -0, unlike NumPy
         assert_equal(result, expected, what, signed_zeros=not picks_a_zero)
     elif function in IN_PLACE:  # it is then the plain operator
         plain = OPERATORS[IN_PLACE.index(function)]
@@ -185,7 +194,8 @@ def assert_as_numpy(function, operands, result):
 
 
 def test_the_tables_name_every_function():
-    functions = [*BINARY, *UNARY, *SELECTIONS, *SUMS, np.where, np.clip, np.power, np.astype]
+    functions = [*BINARY, *UNARY, *SELECTIONS, *SUMS, np.where, np.clip, np.astype]
+    functions += [*APPROXIMATE_OF_TWO, np.divmod, np.reciprocal, np.nan_to_num]
     tested = {FUNCTIONS[name] for name in (*[function.__name__ for function in functions], *APPROXIMATE)}
     assert set(FUNCTIONS.values()) - tested == {tensor.matmul}
 
@@ -276,10 +286,40 @@ def test_approximate_functions(one_device, dtype):
         assert_close(result, formula(x.astype(np.float64)), in_numpy(np.exp, x).dtype, bound, name)
 
 
+@pytest.mark.parametrize(("first", "second"), sampled(DTYPES, DTYPES, step=12), ids=str)
+def test_approximate_functions_of_two(one_device, first, second):
+    x, y = (np.ravel(grid) for grid in np.meshgrid(edges(first), edges(second)))
+    results = in_pyir(one_device, list(APPROXIMATE_OF_TWO), x, y)
+    for (function, bound), result in zip(APPROXIMATE_OF_TWO.items(), results, strict=True):
+        dtype = in_numpy(function, x[:0], y[:0]).dtype
+        if is_float(dtype):
+            exact = function(x.astype(np.float64), y.astype(np.float64))
+            cancels = (function is np.logaddexp) & (abs(exact) < 0.5) & (np.maximum(x, y) < 0)
+            assert_close(result[~cancels], exact[~cancels], dtype, bound, function)
+            np.testing.assert_allclose(result[cancels].astype(float), exact[cancels], atol=float(finfo(dtype).eps))
+        else:
+            assert_equal(result[y >= 0], function(x[y >= 0], y[y >= 0]), function)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "int64", "float16", "float32"])
+def test_functions_with_options_or_two_results(one_device, dtype):
+    x = edges(np.dtype(dtype))
+    functions = [
+        *[lambda x, places=places: np.round(x // 4 if x.dtype.kind[0] != "f" else x, places) for places in (-1, 2)],
+        *[lambda x, part=part: divmod(x, 3)[part] for part in (0, 1)],
+        lambda x: np.reciprocal(np.where(x == 0, 2, x)),
+        np.nan_to_num,
+        lambda x: np.nan_to_num(x, nan=1, posinf=2, neginf=-3.5),
+    ]
+    for number, (function, result) in enumerate(zip(functions, in_pyir(one_device, functions, x), strict=True)):
+        assert_equal(result, function(x), number)
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_powers(one_device, dtype):
     x = spread_over(dtype)
     exponents = [0, 1, 2, 3, 7, 64, -1, -2, -3, -64, 0.0, 4.0, 5.0, -2.0, -33.0, 0.5, -0.5, np.float32(3), np.int8(3)]
+    exponents += [2.5, -0.25, 65]
     calls = [lambda x, exponent=exponent: np.power(x, exponent) for exponent in exponents]
     for exponent, result in zip(exponents, in_pyir(one_device, calls, x), strict=True):
         expected = in_numpy(np.power, x, exponent)
@@ -422,7 +462,7 @@ def test_a_number_is_converted_without_passing_through_f32():
         (lambda x: x.mean(-1, dtype="i8"), "int8 to pyir but int64 to NumPy"),
         (lambda x: x.astype("f8"), "no f64"),
         (lambda x: np.emath.sqrt(x), r"unknown tensor function .*\.sqrt"),
-        (lambda x: x**10**400, "an exponent must be"),
+        (lambda x: x**10**400, "does not fit i32"),
         (lambda x: x + 10**5000, "does not fit i32"),
         (lambda x: x / 10**400, "does not fit"),
         (lambda x: np.clip(x, 2**40, None), "does not fit i32"),

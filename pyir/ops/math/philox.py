@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from pyir.ir import I64, U32, DataType, Trait, Type, Value
+from pyir.ir import I64, U32, U64, DataType, Trait, Type, Value
 from pyir.ops.math.parts import (
     wide_product,
 )
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 _MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 _KEY_STEPS = 0x9E3779B9, 0xBB67AE85
 _ROUNDS = 10
-_LONG = Constraint("i64 or a vector of i64", lambda type: isinstance(type, DataType) and type.element is I64)
+_LONG = Constraint(
+    "i64, u64 or a vector of them", lambda type: isinstance(type, DataType) and type.element in (I64, U64)
+)
 
 
 @REGISTER_OP(
@@ -50,4 +52,4 @@ def _(b: IRBuilder, key: Value, low: Value, high: Value, *, upper: bool) -> Any:
         words = [second_high ^ words[1] ^ keys[0], second_low, first_high ^ words[3] ^ keys[1], first_low]
         keys = [word + step for word, step in zip(keys, _KEY_STEPS, strict=True)]
     first, second = words[2:] if upper else words[:2]
-    return b.cast(first, I64) | (b.cast(second, I64) << 32)
+    return b.cast(first, key.type.element) | (b.cast(second, key.type.element) << 32)

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 @function(
-    "pow", "a^b, with C's rules for zeros, infinities and a negative a. It is exact where a^b is a float.", 1, arity=2
+    "pow", "a^b, with C's rules for zeros, infinities and a negative a. It is exact where a^b is a float.", 2, arity=2
 )
 def _pow(b: IRBuilder, x: Value, y: Value) -> Any:
     size = abs(x)
