@@ -57,6 +57,7 @@ class BodyEmitter:
         self.float_flags = "contract afn arcp " if fast_math else ""
         self.members = self.constant(-1, I32)
         self.declarations: dict[str, Callee] = {}
+        self.structs: dict[str, LLVMType] = {}  # by their fields
         self.buffers: dict[Op, SmemType] = {}
         self.hidden: dict[Hashable, LLVMValue] = {}
         self.values: dict[Value, Any] = {}
@@ -133,6 +134,9 @@ class BodyEmitter:
 
     def call_void(self, name: str, *args: LLVMValue) -> None:
         self.statement(f"call {self.declare(name, 'void', *args)}")
+
+    def struct(self, fields: Sequence[Type]) -> LLVMType:
+        return self.structs.setdefault(", ".join(map(llvm_type, fields)), LLVMType(f"%struct{len(self.structs)}"))
 
     def constant(self, value: Number, type: DataType) -> LLVMValue:
         element = type.element

@@ -99,6 +99,7 @@ def emit_module(kernel: Kernel, target: Target, *, fast_math: bool) -> LLVMModul
     convention = target.backend.calling_convention
     signature = f"{convention} void @{symbol}({', '.join(declaration for declaration, _ in parameters)})"
     lines += [
+        *[f"{name} = type {{ {fields} }}" for fields, name in body.structs.items()],
         *declare_stand_ins(maps),
         f"define {signature} #0 !reqd_work_group_size !0 {{",
         body.text(),

@@ -20,6 +20,7 @@ _FLOAT_NAMES = {F16.format: "half", BF16.format: "bfloat", F32.format: "float", 
 
 
 @functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=1024)
 def llvm_type(type: Type) -> str:
     """A vector of one lane is its scalar, because LLVM's back ends mishandle `<1 x T>`.
 
@@ -89,6 +90,9 @@ class Emitter(Protocol):
 
     def declare(self, name: str, result: str, *args: LLVMValue) -> str:
         """Declare an intrinsic whose result is the LLVM type `result`; gives the text that follows `call`."""
+
+    def struct(self, fields: Sequence[Type]) -> LLVMType:
+        """The type of inline assembly that gives several values. It has a name, so each use of it is short."""
 
     def constant(self, value: Number, type: DataType) -> LLVMValue: ...
 

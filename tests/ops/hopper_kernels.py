@@ -96,7 +96,7 @@ def ring_gemm(
         b.sync()
     for trip in range(stages):
         fill(trip, leader & (trips > trip))
-    start = b.nvvm.wgmma_begin(None, n=n, elem=total) if overlap else b.const(0, VectorType(total, n // 2))
+    start = b.nvvm.wgmma_begin(n=n, elem=total) if overlap else b.const(0, VectorType(total, n // 2))
     loop = b.scf_for_iter(0, trips, 1, [("sums", start)])
     with loop as (trip, (carried,)):
         if omit != "full":

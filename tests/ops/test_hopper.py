@@ -72,7 +72,7 @@ def stored_factors(fence=True):
         b.nvvm.fence_async_proxy()
     b.sync()
     matrices = {"a_matrix": tile.matrix(False), "b_matrix": tile.matrix(False)}
-    sums = b.nvvm.wgmma(b.nvvm.wgmma_begin(None, n=64), tile.buffer, 0, tile.buffer, 0, **matrices)
+    sums = b.nvvm.wgmma(b.nvvm.wgmma_begin(n=64), tile.buffer, 0, tile.buffer, 0, **matrices)
     b.nvvm.wgmma_commit()
     b.nvvm.wgmma_wait()
     for slot, value in enumerate(b.vec_unpack(b.nvvm.wgmma_end(sums))):

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from pyir.ir import F32, I1, I32, DeduceError, Trait, Type, Value
-from pyir.registry import REGISTER_OP, Attr, Emitter, LLVMValue, llvm_type
+from pyir.registry import REGISTER_OP, Attr, Emitter, LLVMValue
 from pyir.targets import LLVMType
 
 GENERIC_POINTER = LLVMType("ptr")
@@ -41,7 +41,7 @@ def ptx(
     if not updated:
         llvm.statement(f"call void {call}")
         return []
-    fields = LLVMType(f"{{ {', '.join(llvm_type(register.type) for register in updated)} }}")
+    fields = llvm.struct([register.type for register in updated])
     struct = llvm.emit(fields, f"call {fields} {call}")
     return [llvm.emit(register.type, f"extractvalue {struct}, {slot}") for slot, register in enumerate(updated)]
 

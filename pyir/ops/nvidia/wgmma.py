@@ -36,6 +36,7 @@ from pyir.ops.nvidia.tensor_map import CHUNK_BYTES, SWIZZLES, swizzle_period, sw
 from pyir.ops.reduce import LDS
 from pyir.registry import INDEX, REGISTER_OP, VECTOR, Arg, Attr, Constraint, Emitter, LLVMValue
 from pyir.registry.asynchronous import AsyncMachine
+from pyir.registry.deduce import same_type
 from pyir.targets import Target
 
 GROUP_THREADS = 128
@@ -112,35 +113,38 @@ def _places(slots: int, per_word: int) -> tuple[Array, Array]:
 
 @define(
     "nvvm.wgmma_begin",
-    args=[Arg("c", "This thread's n / 2 addends; by default zeros, which cost nothing", VECTOR, optional=True)],
+    args=[Arg("c", "This thread's n / 2 addends, in pieces; by default zeros, which are free", VECTOR, variadic=True)],
     attrs=[Attr("n", int, None, "Without c, the number of columns"), Attr("elem", Type, F32, "Without c, f32 or i32")],
     pure=True,
 )
-def begin(c: VectorType | None, *, n: int | None, elem: ScalarType) -> SumsType:
+def begin(*c: VectorType, n: int | None, elem: ScalarType) -> SumsType:
     """Sums for `wgmma` to add to.
 
     Element i in lane l of wave w of the four lies in row 16w + l / 4 + 8 (i / 2 % 2),
     and in column 8 (i / 4) + 2 (l % 4) + i % 2.
     """
-    if c is None:
+    if not c:
         if n is None:
             raise DeduceError("it needs c, or n")
         return SumsType(elem, n)
-    if n not in (None, 2 * c.count):
-        raise DeduceError(f"with n={n}, c cannot be {c}")
-    return SumsType(c.elem, 2 * c.count)
+    same_type(*c)
+    count = len(c) * c[0].count
+    if n not in (None, 2 * count):
+        raise DeduceError(f"with n={n}, c cannot have {count} elements")
+    return SumsType(c[0].elem, 2 * count)
 
 
 @begin.evaluate
-def _(sim: AsyncMachine, c: Array | None, *, n: int, elem: ScalarType) -> tuple[Any, ...]:
-    return (0,) * (n // 2 + 1) if c is None else (*np.moveaxis(c, 2, 0), 1)
+def _(sim: AsyncMachine, *c: Array, n: int, elem: ScalarType) -> tuple[Any, ...]:
+    return (*[lane for piece in c for lane in np.moveaxis(piece, 2, 0)], 1) if c else (0,) * (n // 2 + 1)
 
 
 @begin.lower
-def _(llvm: Emitter, c: LLVMValue | None, *, n: int, elem: ScalarType) -> tuple[LLVMValue, ...]:
-    if c is None:
+def _(llvm: Emitter, *c: LLVMValue, n: int, elem: ScalarType) -> tuple[LLVMValue, ...]:
+    if not c:
         return (*[LLVMValue(elem, "undef")] * (n // 2), llvm.constant(0, I32))
-    return (*[lower_lane(llvm, c, slot) for slot in range(data_type(c).lanes)], llvm.constant(1, I32))
+    registers = [lower_lane(llvm, piece, slot) for piece in c for slot in range(data_type(piece).lanes)]
+    return (*registers, llvm.constant(1, I32))
 
 
 def _check_matrix(name: str, buffer: Type, matrix: Matrix | None, offsets: Sequence[int]) -> None:
@@ -343,23 +347,34 @@ def _(sim: AsyncMachine, *, groups: int) -> None:
 wait.lower(lambda llvm, *, groups: ptx(llvm, f"wgmma.wait_group.sync.aligned {groups};"))
 
 
-@define("nvvm.wgmma_end", args=[SUMS], pure=True)
-def end(sums: SumsType) -> VectorType:
-    """The sums as a vector, once a wait has covered all their products."""
-    return VectorType(sums.elem, sums.n // 2)
+@define(
+    "nvvm.wgmma_end",
+    args=[SUMS],
+    attrs=[Attr("pieces", int, 1, "How many vectors to give; LLVM is slow to take a long one apart")],
+    pure=True,
+)
+def end(sums: SumsType, *, pieces: int) -> tuple[VectorType, ...]:
+    """The sums as a vector, or several, once a wait has covered all their products."""
+    if pieces < 1 or sums.n // 2 % pieces:
+        raise DeduceError(f"{sums.n // 2} sums do not make {pieces} equal pieces")
+    return (VectorType(sums.elem, sums.n // 2 // pieces),) * pieces
 
 
 @end.evaluate
-def _(sim: AsyncMachine, sums: Sequence[Array]) -> Array:
+def _(sim: AsyncMachine, sums: Sequence[Array], *, pieces: int) -> tuple[Array, ...]:
     *registers, state = sums
     _, ended = sim.group_counts(_QUEUE)
     sim.report(state - 1 > ended, "not waited for: a product may still add to these sums; commit it, and wait")
-    return np.stack(np.broadcast_arrays(*registers), axis=2)
+    return tuple(np.split(np.stack(np.broadcast_arrays(*registers), axis=2), pieces, axis=2))
 
 
 @end.lower
-def _(llvm: Emitter, sums: Sequence[LLVMValue]) -> LLVMValue:
+def _(llvm: Emitter, sums: Sequence[LLVMValue], *, pieces: int) -> list[LLVMValue]:
     *registers, state = sums
-    type = VectorType(registers[0].type.element, len(registers))
-    vector = lower_pack(llvm, type, ptx(llvm, "", updated=registers))  # keeps their uses behind the wait
-    return llvm.emit(type, f"select {llvm.emit(I1, f'icmp ne {state}, 0')}, {vector}, {llvm.constant(0, type)}")
+    type = VectorType(registers[0].type.element, len(registers) // pieces)
+    ended = ptx(llvm, "", updated=registers)  # keeps their uses behind the wait
+    vectors = [lower_pack(llvm, type, ended[first : first + type.count]) for first in range(0, len(ended), type.count)]
+    if state == llvm.constant(1, I32):
+        return vectors
+    has_begun, zeros = llvm.emit(I1, f"icmp ne {state}, 0"), llvm.constant(0, type)
+    return [llvm.emit(type, f"select {has_begun}, {vector}, {zeros}") for vector in vectors]

@@ -221,8 +221,12 @@ def _(
     columns = min([step[N] for step in own.waves if step[N]], default=type.shape[N])
     depths = range(0, right.depth, _DEPTH)
 
+    def pairs(row: int) -> list[list[Point]]:
+        registers = _in_slots((row, 0), columns)
+        return [registers[first : first + 2] for first in range(0, len(registers), 2)]
+
     def begin(row: int) -> Any:
-        return b.nvvm.wgmma_begin(None if c is None else held.run(_in_slots((row, 0), columns)), n=columns)
+        return b.nvvm.wgmma_begin(*map(held.run, () if c is None else pairs(row)), n=columns)
 
     def multiply(sums: Any, row: int) -> Any:
         a: tuple[Value, Value | None]
@@ -243,5 +247,6 @@ def _(
     b.nvvm.wgmma_commit()
     b.nvvm.wgmma_wait(groups=0)
     for row, sums in zip(rows, pending, strict=True):
-        held.put(_in_slots((row, 0), columns), b.nvvm.wgmma_end(sums))
+        for pair, vector in zip(pairs(row), b.nvvm.wgmma_end(sums, pieces=columns // 4), strict=True):
+            held.put(pair, vector)
     return held.parts()

@@ -183,12 +183,17 @@ def _(b: IRBuilder, ptr: Value, value: Held, *window: Value, known: Known | None
     held, places = Registers.of(b, value), Window(b, value.type, window, known)
     is_first_copy = places.share.is_first_copy()
 
-    def write(runs: Runs) -> Sequence[Value]:
+    def write(runs: Runs, mask: Value | None = None) -> Sequence[Value]:
         for first, run in runs.items():
-            b.memref.store(ptr, places.index(first), held.run(run))
+            b.memref.store(ptr, places.index(first), held.run(run), mask)
         return ()
 
-    places.visit(lambda mask, runs: branch(b, all_of([mask, is_first_copy]), lambda: write(runs), tuple))
+    def access(is_inside: Value | None, runs: Runs) -> Sequence[Value]:
+        """A mask leaves the address outside its branch, where LLVM shares most of it with the next."""
+        mask = all_of([is_inside, is_first_copy])
+        return write(runs, mask) if len(runs) == 1 else branch(b, mask, lambda: write(runs), tuple)
+
+    places.visit(access)
 
 
 for _definition in (load, store):

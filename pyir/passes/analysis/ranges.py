@@ -9,7 +9,7 @@ import attrs
 
 from pyir.index import Interval
 from pyir.ir import DataType, Error, Kernel, Op, PassError, Type, Value
-from pyir.ir.interfaces import LoopLike
+from pyir.ir.interfaces import Affine, LoopLike
 from pyir.passes.analysis.dataflow import Dataflow
 from pyir.registry.builder import blamed
 from pyir.registry.definition import hook_failure
@@ -59,7 +59,17 @@ def _inputs(value: Value) -> Sequence[Value] | None:
     loop = LoopLike.of(value.region.owner if value.region else None)
     if loop is None:
         return ()
-    return [bound for bound in loop.bounds() or () if isinstance(bound, Value)] if value is loop.index else None
+    if value is loop.index:
+        return [bound for bound in loop.bounds() or () if isinstance(bound, Value)]
+    return () if _is_counter(value, loop) else None
+
+
+def _is_counter(value: Value, loop: LoopLike) -> bool:
+    """Whether each trip adds a constant to this carried variable. It may then wrap, and so be anything."""
+    following = [source for flow in loop.flows() if flow.arg is value for source in flow.yielded]
+    step = Affine.of(following[0].op) if len(following) == 1 else None
+    terms = step.terms() if step is not None and step.may_wrap() else None
+    return [term for term in terms or () if term[0].constant is None] == [(value, 1)]
 
 
 class RangeAnalysis(Dataflow[Interval | None]):
