@@ -46,6 +46,18 @@ def _is_lds(memory: Value | None) -> bool:
     return memory is not None and isinstance(memory.type, SmemType)
 
 
+@functools.lru_cache(maxsize=4096)
+def _written(constant: Constant) -> LLVMValue:
+    type, element, bits = constant.type, constant.type.element, constant.bits
+    if element is I1:
+        text = "true" if bits else "false"
+    elif element.is_float and not element.is_storage_only:
+        text = f"bitcast (i{element.bits} {bits} to {llvm_type(element)})"
+    else:
+        text = str(bits - ((bits >> (element.bits - 1)) << element.bits))
+    return LLVMValue(type, f"splat ({llvm_type(element)} {text})" if type.lanes > 1 else text)
+
+
 class BodyEmitter:
     """Implements `pyir.registry.Emitter`."""
 
@@ -139,15 +151,7 @@ class BodyEmitter:
         return self.structs.setdefault(", ".join(map(llvm_type, fields)), LLVMType(f"%struct{len(self.structs)}"))
 
     def constant(self, value: Number, type: DataType) -> LLVMValue:
-        element = type.element
-        bits = Constant.of(value, element).bits
-        if element is I1:
-            text = "true" if bits else "false"
-        elif element.is_float and not element.is_storage_only:
-            text = f"bitcast (i{element.bits} {bits} to {llvm_type(element)})"
-        else:
-            text = str(bits - ((bits >> (element.bits - 1)) << element.bits))
-        return LLVMValue(type, f"splat ({llvm_type(element)} {text})" if type.lanes > 1 else text)
+        return _written(Constant.of(value, type))
 
     def convert(self, instruction: str, value: LLVMValue, type: Type) -> LLVMValue:
         if llvm_type(value.type) == llvm_type(type):

@@ -26,7 +26,8 @@ def _binding() -> Any:
 def _machine(triple: str, cpu: str, features: str) -> Any:
     target = _binding().Target.from_triple(triple)
     logged = os.fstat(sys.stderr.fileno()).st_size
-    machine = target.create_target_machine(cpu=cpu, features=features, opt=3, reloc="pic", codemodel="default")
+    # At level 3 the back end numbers values twice more, as the optimiser already has. That takes a tenth of its time.
+    machine = target.create_target_machine(cpu=cpu, features=features, opt=2, reloc="pic", codemodel="default")
     if os.fstat(sys.stderr.fileno()).st_size > logged:  # of a name that it does not know, LLVM only warns
         raise RuntimeError(f"it does not know the processor {cpu!r}" + (f" with {features!r}" if features else ""))
     machine.set_asm_verbosity(True)

@@ -1339,22 +1339,23 @@ class _NvvmOps:
         b_matrix: How b lies in LDS
         steps: For each step, what it adds to a_index and to b_index
         """
-    def wgmma_begin(self, c: Operand | None = ..., *, n: int | None = ..., elem: Type = ...) -> Value:
+    def wgmma_begin(self, *c: Operand, n: int | None = ..., elem: Type = ...) -> Value:
         """Sums for `wgmma` to add to.
 
         Element i in lane l of wave w of the four lies in row 16w + l / 4 + 8 (i / 2 % 2),
         and in column 8 (i / 4) + 2 (l % 4) + i % 2.
 
-        c: This thread's n / 2 addends; by default zeros, which cost nothing
+        c: This thread's n / 2 addends, in pieces; by default zeros, which are free
         n: Without c, the number of columns
         elem: Without c, f32 or i32
         """
     def wgmma_commit(self) -> None:
         """Close a group: the products that this warpgroup has begun since its last commit."""
-    def wgmma_end(self, sums: Operand) -> Value:
-        """The sums as a vector, once a wait has covered all their products.
+    def wgmma_end(self, sums: Operand, *, pieces: int = ...) -> Any:
+        """The sums as a vector, or several, once a wait has covered all their products.
 
         sums: From wgmma_begin or wgmma
+        pieces: How many vectors to give; LLVM is slow to take a long one apart
         """
     def wgmma_wait(self, *, groups: int = ...) -> None:
         """Wait for all but the newest groups of products. Then this wave no longer reads their factors.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, TypeAlias
 
@@ -57,6 +58,10 @@ class Constant(Token):
         """`value` in `type`: floats round to nearest, integers must fit signed or unsigned."""
         if not isinstance(type, DataType):
             raise UsageError(f"a constant needs a scalar or vector type, got {type}")
+        return _of_int(value, type) if value.__class__ is int else Constant._of(value, type)
+
+    @staticmethod
+    def _of(value: Number, type: DataType) -> Constant:
         if not isinstance(value, NUMBER_CLASSES):
             raise UsageError(f"a constant needs a number, got {value!r}")
         element = type.element
@@ -99,6 +104,9 @@ class Constant(Token):
 
     def __repr__(self) -> str:
         return f"Constant({self})"
+
+
+_of_int = functools.lru_cache(maxsize=4096)(Constant._of)  # most are the same few offsets and masks
 
 
 def _float_bits(value: Any, type: ScalarType) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import enum
+import functools
 import json
 import struct
 import types
@@ -208,11 +209,28 @@ def format_literal(value: object) -> str:
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
+def _holds_only_ints(kind: Any) -> bool:
+    if typing.get_origin(kind) is tuple:
+        return all(item is Ellipsis or _holds_only_ints(item) for item in typing.get_args(kind))
+    return kind is int
+
+
+@functools.lru_cache(maxsize=256)
+def _is_own_key(kind: Any) -> bool:
+    """Whether `kind` is a record of integers, such as a layout, whose equality compares them all."""
+    if not (is_record(kind) and attrs.has(kind)):
+        return False
+    is_compared = all(field.eq and not field.eq_key for field in attrs.fields(kind))
+    return is_compared and all(map(_holds_only_ints, field_kinds(kind).values()))
+
+
 def exact_key(value: Any) -> Any:
     """A key that tells apart what Python's equality would not: 0.0 from -0.0, and 1 from 1.0 in a tuple."""
     if isinstance(value, float):
         return struct.pack("d", value)
     if value is None or isinstance(value, _OWN_KEYS) or (type(value) is tuple and are_ints(value)):
+        return value
+    if _is_own_key(type(value)):
         return value
     items = value if isinstance(value, tuple) else fields_of(value).values() if is_record(type(value)) else None
     return value if items is None else tuple([(type(item), exact_key(item)) for item in items])

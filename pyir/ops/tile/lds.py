@@ -59,15 +59,18 @@ def _accesses(
     bases = [swizzle.in_line(tuple(map(operator.and_, step, inner))) for step in layout.steps]
     varying, own = functools.reduce(operator.or_, bases), thread_xor(b, bases)
     for i, extent in enumerate(swizzle.box):
-        boxes = (share.offsets[i] & inner[i]) >> (extent.bit_length() - 1)
-        own += boxes * swizzle.line_start(along(i, extent, tile.rank))
-    flipped, within = functools.cache(lambda bits: own ^ bits), functools.cache(share.within)
+        if (layout.thread_bits(i) & inner[i]) >= extent:  # else all threads start in the first box
+            offset = share.offsets[i] if inner[i] == -1 else share.offsets[i] & inner[i]
+            boxes = offset if extent == 1 else offset >> (extent.bit_length() - 1)
+            own += boxes * swizzle.line_start(along(i, extent, tile.rank))
+    flipped, within = functools.cache(lambda bits: own ^ bits if bits else own), functools.cache(share.within)
     for first in share.runs(axis, way.width):
         if not any((first[i] ^ start[i]) & ~(inner[i] | outer[i]) for i in range(tile.rank)):
             point = tuple(map(operator.and_, first, inner))
             # Bits that no thread sets can be added, and a constant that is added last goes into the instruction.
             in_line = swizzle.in_line(point)
-            index = flipped(in_line & varying) + (swizzle.line_start(point) + (in_line & ~varying))
+            start_of_run, constant = flipped(in_line & varying), swizzle.line_start(point) + (in_line & ~varying)
+            index = start_of_run + constant if constant else start_of_run
             yield [xor(first, slot) for slot in way.slots], index, all_of([within(share.limits(first)), is_in_window])
 
 

@@ -19,6 +19,7 @@ _CALL = re.compile(
 )
 _TYPED = re.compile(rf"({_TYPE})(?: (?:noundef )?(.+))?")
 _PUNCTUATION = re.compile(r'"[^"]*"|[,()<>\[\]{}]')
+_STRUCT = re.compile(r"^(%\w+) = type (\{.*\})$", re.MULTILINE)
 _ARRAY = re.compile(r"(@\S+) = (\w+) addrspace\(3\) global \[(\d+) x i8\](?: poison)?(?:, align (\d+))?")
 
 Operand = str | Value  # a name or a constant
@@ -169,6 +170,8 @@ def _running_order(successors: Mapping[str, Sequence[str]]) -> list[str]:
 
 @functools.lru_cache(maxsize=16)
 def read(text: str) -> Function:
+    for name, fields in _STRUCT.findall(text):
+        text = re.sub(rf"{name}\b", fields, text)
     lines = ["", "poison", *(line.strip() for line in text.splitlines())]  # line 1 is the origin of a constant's poison
     start = next(number for number, line in enumerate(lines) if line.startswith("define "))
     parameters = []
