@@ -2,14 +2,14 @@
 
 import pyir.helpers.rows
 from pyir.helpers.rows import Group, Stage
-from pyir.kernels.matmul.formula import _Product
+from pyir.kernels.matmul.grouped import _Product
 from pyir.targets import Target
 
 
 def product_kernel(name: str, group: Group, target: Target) -> Stage:
     assert group.product is not None
     library = _Product(group.product)
-    (stage,) = library.group_stages(name, group, target, library.choose(target, None, False))
+    (stage,) = library.group_stages(name, group, target, library.choose(None, target, None, False))
     return stage
 
 

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import attrs
 
+from pyir.ir import F16, F32, ScalarType
 from pyir.ir.types import whole_number
 from pyir.targets import Target
 
+LEAST_KEYS_A_SPLIT = 256
+MOST_PACKED_QUERIES = 32
 _MOST_SPLITS = 64
-_LEAST_KEYS_A_SPLIT = 256
+_DEPTH_STEP = 16
 _LEAST_ROWS = 16
 _WAVES = 4
 
@@ -31,7 +34,13 @@ class Blocks:
             object.__setattr__(self, name, whole_number(getattr(self, name), f"a block's {name}", 1, most))
 
 
-def default_blocks(target: Target, *, heads: int, queries: int, keys: int, depth: int) -> Blocks:
+def padded_depth(depth: int) -> int:
+    return -(-depth // _DEPTH_STEP) * _DEPTH_STEP
+
+
+def default_blocks(
+    target: Target, *, heads: int, queries: int, keys: int, depth: int, dtype: ScalarType = F16
+) -> Blocks:
     """For `heads` in all batches together, each with so many queries and keys."""
     tuning = target.tuning
     rows, columns = tuning.attention_tile
@@ -45,6 +54,9 @@ def default_blocks(target: Target, *, heads: int, queries: int, keys: int, depth
     stages = 1 if is_cramped else None
     if tuning.rows_of_four_waves:  # its queries lie in LDS too
         stages = min(3 if queries < rows else 2, (target.lds_bytes - 2 * depth * rows) // (4 * depth * columns)) or 1
+    if dtype is F32:  # twice the bytes, and on most targets a multiply-add for each product
+        rows, columns = min(32, max(_LEAST_ROWS, 1 << (queries - 1).bit_length())), 32 if depth <= 128 else 16
+        waves, stages = _WAVES, 1 if is_cramped else 2
     blocks = heads * -(-queries // rows)
-    splits = min(tuning.blocks_to_fill // blocks, keys // _LEAST_KEYS_A_SPLIT, _MOST_SPLITS)
+    splits = min(tuning.blocks_to_fill // blocks, keys // LEAST_KEYS_A_SPLIT, _MOST_SPLITS)
     return Blocks(rows, columns, waves, stages, max(splits, 1))

@@ -18,13 +18,14 @@ import numpy as np
 
 from pyir import tile
 from pyir.frontend.kernel.function import kernel
-from pyir.ir import F32, I1, Value
+from pyir.ir import F32, I1, ScalarType, Value
 from pyir.tile import Array, Tile
 
 Finish: TypeAlias = Callable[[Sequence[Value | int], Tile], None]
 """Stores a tile of the result, given its origin."""
 
 _LOG2_E = math.log2(math.e)
+_LEAST_FOLDED_SCALE = 2.0**-100  # well clear of the subnormals, which a target may take for zero
 _LOWEST = float(np.finfo(np.float32).min)  # under -inf, a query that has seen nothing would compute inf - inf
 
 
@@ -128,6 +129,10 @@ def merge(
     weight = (tile.load(norms, (batch, head, 0, row, 1), (SPLITS, 1, 1)) * decay).sum(axis=0)
     total = (tile.load(totals, (batch, head, 0, row, 0), (SPLITS, 1, DV)) * decay).sum(axis=0)
     (finish or functools.partial(tile.store, out))((batch, head, row, 0), _mean(total, weight))
+
+
+def must_scale_first(scale: float, mask: ScalarType | None) -> bool:
+    return mask not in (None, I1) or scale < _LEAST_FOLDED_SCALE
 
 
 def _power(exponent: Tile, is_natural: bool) -> Tile:

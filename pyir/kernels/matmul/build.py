@@ -30,8 +30,8 @@ MAX_SIZE = 2**31 - 2**16  # leaves room to round up to a tile
 PARTS = "C_parts"
 _ACCESS_BYTES = 16
 _LEAST_TRIP_BYTES = 64
-_PARTS_TILE = Tile(16, 64, 16)
-_PARTS_WAVES = 4
+PARTS_TILE = Tile(16, 64, 16)
+PARTS_WAVES = 4
 
 
 @attrs.frozen
@@ -176,7 +176,7 @@ def generate(problem: Problem, target: Target, chain: FusedEpilogue | None, tile
     if not is_split:
         return [product]
 
-    last, small = _Kernel(f"{stem}_add{splits}_{suffix}", _PARTS_WAVES, target, problem), _PARTS_TILE
+    last, small = _Kernel(f"{stem}_add{splits}_{suffix}", PARTS_WAVES, target, problem), PARTS_TILE
     pointer = last.input(PARTS, problem.sum_type)
     c = last.output("C", chain, has_batch=problem.is_batched)
     epilogue = last.epilogue(chain, small, _ACCESS_BYTES // F32.nbytes)

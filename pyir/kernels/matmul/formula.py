@@ -1,112 +1,167 @@
-"""A group with a matrix product becomes a GEMM whose epilogue is the rest of the group."""
+"""A nest with a matrix product becomes a GEMM whose epilogue is the rest of the nest."""
 
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import attrs
 
-from pyir.helpers.builder import IRBuilder
-from pyir.helpers.fuse import FusedEpilogue, Slice, SliceOp
-from pyir.helpers.rows.formula import Scope, spread
-from pyir.helpers.rows.group import Group, Operand
-from pyir.helpers.rows.operands import ACCESS_BYTES, Parameters, stored_type
-from pyir.helpers.rows.operands import Stage as GroupStage
-from pyir.ir import F32, I64, Value, VectorType
-from pyir.ir.limits import MAX_NAME_LENGTH
-from pyir.kernels.matmul.build import Gemm, Problem, generate
-from pyir.kernels.matmul.tiles import Tile, default_splits, rounded_rows
+from pyir import tile
+from pyir.frontend.library.builder import StageBuilder, is_near
+from pyir.frontend.library.epilogue import Writer
+from pyir.frontend.library.strided import Strided
+from pyir.index.expr import ZERO, Expr, dense_strides
+from pyir.ir import I32, Op, Value
+from pyir.kernels.matmul import grouped, program
+from pyir.kernels.matmul.build import PARTS_TILE, PARTS_WAVES
+from pyir.kernels.matmul.tiles import (
+    Arrangement,
+    Tile,
+    arrange,
+    default_splits,
+    default_tile,
+    for_each_of,
+    rounded_rows,
+)
+from pyir.kernels.matmul.walk import Product, Walk
 from pyir.ops import tensor
-from pyir.ops.tensor import TensorType, shape_of
-from pyir.passes.tensor.lower import adapted
-from pyir.passes.tensor.stage import LibraryKernel, Stage
+from pyir.passes.tensor.nest import Nest
+from pyir.passes.tensor.stage import LibraryKernel, Stage, temporary
 from pyir.targets import Target
 
+_LENGTHS = (512, 4096)
+"""A named N or K counts as the first of these that holds it, or as large, so that a growing one takes few kernels."""
+_LARGE = 32768
 
-@attrs.frozen(eq=False)
-class _Formula(SliceOp):
-    group: Group
-    parameters: list[Parameters] = attrs.Factory(list)  # filled when the GEMM has made its builder
 
-    def tag(self) -> str:
-        return "formula"
-
-    def declare_params(self, b: IRBuilder) -> dict[str, Value]:
-        self.parameters.append(Parameters(b, self.group))
-        return {}
-
-    def apply_slice(self, b: IRBuilder, v: Value, at: Slice) -> Value:
-        group, (parameters,) = self.group, self.parameters
-        assert group.product is not None
-
-        def load(operand: Operand) -> Value:
-            if not isinstance(operand.value.type, TensorType):
-                return parameters.of(operand.value)
-            row = parameters.row_within(operand.frame[:-1], b.cast(at.m, I64), group.shape[:-1])
-            if not group.varies(operand):
-                return parameters.load(operand.value, 0 if row is None else row)
-            column = b.cast(at.n, I64)
-            nbytes = stored_type(operand.value.type.elem).nbytes * (at.lanes if at.aligned else 1)
-            index = column if row is None else row * int(group.length) + column
-            return parameters.load(operand.value, index, at.lanes, math.gcd(nbytes, ACCESS_BYTES))
-
-        sums = v if at.lanes > 1 else b.vec_extract(v, 0)
-        (result,) = Scope(b, group, at.lanes, load, {group.product.result: sums}).compute(*group.outputs)
-        result = spread(b, result, at.lanes)
-        return result if isinstance(result.type, VectorType) else b.vec_pack([result])
+@attrs.frozen
+class _Form:
+    tile: Tile
+    splits: int
+    is_near: bool
 
 
 @tensor.matmul.implements
-class _Product(LibraryKernel):
+class _Matmul(LibraryKernel):
     takes_epilogue = True
 
-    @property
-    def _problem(self) -> Problem:
-        left, right = self.op.operands
-        n, k = map(int, shape_of(right.type))
-        return Problem.dense(max(n, 1), k, left.type.element, right.type.element)
+    @functools.cached_property
+    def _product(self) -> Product:
+        return Product.of(self.op)
 
-    def choose(self, target: Target, sizes: Mapping[str, int] | None, fast_math: bool) -> tuple[Tile, int]:
-        """The tile and the splits."""
-        problem, rows = self._problem, shape_of(self.op.operands[0].type)[:-1]
-        if sizes is None:
-            return problem.default_tile(target), 1
-        m = rounded_rows(math.prod(sizes[size] if isinstance(size, str) else size for size in rows))
-        tile = problem.default_tile(target, m, may_split=fast_math)
-        return tile, default_splits(target, tile, m=m, n=problem.n, k=problem.k) if fast_math else 1
+    def inputs(self) -> Sequence[Value]:
+        return self._product.left.array, self._product.right.array
 
-    def stages(self, name: str, nest: Group, target: Target, choice: tuple[Tile, int]) -> list[Stage]:
-        return [adapted(stage) for stage in self.group_stages(name, nest, target, choice)]
+    def key(self) -> Hashable:
+        return self._product.left.offset, self._product.right.offset, self._product.depth
 
-    def group_stages(self, name: str, group: Group, target: Target, choice: tuple[Tile, int]) -> list[GroupStage]:
-        (left, right), (output,), (tile, splits) = self.op.operands, group.outputs, choice
-        formula, rows = _Formula(group), group.shape[:-1]
-        first, *others = generate(self._problem, target, FusedEpilogue([formula], output.type.element), tile, splits)
-        first.kernel.name, last_arguments = name, [output, rows, *formula.parameters[0].made]
-        product = f"a matrix product, tile {tile}"
+    def joins(self, other: Op) -> bool:
+        """Two products with one left factor and one shape load that factor once."""
+        if other.definition is not tensor.matmul or other.result.type != self.op.result.type:
+            return False
+        own, theirs = self._product, Product.of(other)
+        return (own.left, own.depth, own.right.array.type.element) == (
+            theirs.left,
+            theirs.depth,
+            theirs.right.array.type.element,
+        )
 
-        def grid(built: Gemm, parts: int, count: int) -> tuple[int, int, int]:
-            return built.tile.count(count if group.length else 0, built.n), parts, 1
+    def choose(self, nest: Nest, target: Target, sizes: Mapping[str, int] | None, fast_math: bool) -> _Form:
+        if nest is None:
+            return grouped._Product(self.op).choose(nest, target, sizes, fast_math)
+        walk = Walk.of(nest)
+        (m, n, k), count = walk.sizes, len(walk.rights)
+        batch = _rounded(walk.batch.extent, sizes, lambda size: 1 << max(size - 1, 0).bit_length()) or 1
+        rows, columns, depth = _rounded(m, sizes, rounded_rows), *(_rounded(x, sizes, _length) for x in (n, k))
+        may_split = fast_math and sizes is not None and count == 1 and (k.constant is not None or depth == _LARGE)
+        dtype = walk.left.array.type.element
+        chosen = default_tile(
+            target, m=rows, n=columns and columns * count, k=depth, dtype=dtype, batch=batch, may_split=may_split
+        )
+        splits = default_splits(target, chosen, m=rows, n=columns, k=depth, batch=batch) if may_split else 1
+        return _Form(for_each_of(count, chosen, target), splits, is_near((walk.left, *walk.rights), sizes))
 
-        first_grid = functools.partial(grid, first, splits)
-        if not others:
-            description = f"{product}, with its epilogue"
-            return [GroupStage(group, first.kernel, [left, right, *last_arguments], rows, first_grid, description)]
-        (last,), parts = others, Value(TensorType(F32, (splits, *group.shape)))
-        first.kernel.name, last.kernel.name = f"{name[: MAX_NAME_LENGTH - 6]}_parts", name
-        last_grid = functools.partial(grid, last, 1)
+    def stages(self, name: str, nest: Nest, target: Target, choice: _Form) -> list[Stage]:
+        if not isinstance(nest, Nest):
+            return grouped._Product(self.op).stages(name, nest, target, choice)
+        walk = Walk.of(nest)
+        arranged = arrange(choice.tile, target, walk.left.array.type.element)
+        if choice.splits == 1:
+            return [_whole(StageBuilder(name, arranged.waves, target), walk, arranged, choice)]
+        (m, n, _), sums = walk.sizes, self.op.result.type.element
+        shape = (walk.batch.extent * choice.splits, m, n)
+        parts = Strided(temporary(sums, shape), ZERO, shape, tuple(dense_strides(shape)))
         return [
-            GroupStage(
-                group, first.kernel, [left, right, parts, rows], rows, first_grid, f"{product}, in parts", [parts]
-            ),
-            GroupStage(
-                group,
-                last.kernel,
-                [parts, *last_arguments],
-                rows,
-                last_grid,
-                f"the sum of {splits} parts, with the epilogue",
-            ),
+            _in_parts(StageBuilder(f"{name}_parts", arranged.waves, target), walk, arranged, choice, parts),
+            _added(StageBuilder(name, PARTS_WAVES, target), walk, choice, parts),
         ]
+
+
+def _length(size: int) -> int:
+    return next((length for length in _LENGTHS if size <= length), _LARGE)
+
+
+def _rounded(size: Expr, sizes: Mapping[str, int] | None, rounding: Callable[[int], int]) -> int | None:
+    return size.constant if size.constant is not None or sizes is None else rounding(size.evaluate(sizes))
+
+
+def _tiles(walk: Walk, own: Tile) -> Expr:
+    """How many cover one matrix of the batch."""
+    m, n, _ = walk.sizes
+    return (m + own.m - 1) // own.m * ((n + own.n - 1) // own.n)
+
+
+def _origin(builder: StageBuilder, walk: Walk, own: Tile, block: Value, splits: int = 1) -> tuple[Value, ...]:
+    """A block's batch, first row, first column and split. A grid has one axis, which alone is long enough for all."""
+    b, (m, n, _) = builder.b, walk.sizes
+    part = b.const(0, I32)
+    if walk.batch.extent * splits != Expr.of(1):
+        tiles = builder.count(_tiles(walk, own))
+        part, block = b.div(block, tiles), b.mod(block, tiles)
+    batch, split = b.div(part, splits), b.mod(part, splits)
+    builder.indices[walk.batch.name] = batch
+    return batch, *program.corner(block, builder.count(m), builder.count(n), own.m, own.n), split
+
+
+def _sums(
+    builder: StageBuilder, walk: Walk, arranged: Arrangement, form: _Form, origin: Sequence[Value]
+) -> list[tile.Tile]:
+    left, *rights = (builder.array(own, is_near=form.is_near) for own in (walk.left, *walk.rights))
+    own = arranged.tile
+    sums: list[tile.Tile] = program.multiply(
+        left, rights, origin[:3], (own.m, own.n, own.k), origin[3], form.splits, own.stages, layout=arranged.sums
+    )
+    return sums
+
+
+def _factors(walk: Walk) -> list[Value]:
+    return [own.array for own in (walk.left, *walk.rights)]
+
+
+def _whole(builder: StageBuilder, walk: Walk, arranged: Arrangement, form: _Form) -> Stage:
+    walk.epilogue.declare(builder, _factors(walk))
+    with builder.tracing():
+        origin = _origin(builder, walk, form.tile, tile.block_id(0))
+        Writer(builder, walk.epilogue)(origin[:3], *_sums(builder, walk, arranged, form, origin))
+    what = "a matrix product" if len(walk.rights) == 1 else f"{len(walk.rights)} matrix products"
+    return builder.stage([_tiles(walk, form.tile) * walk.batch.extent], f"{what}, tile {form.tile}, with its epilogue")
+
+
+def _in_parts(builder: StageBuilder, walk: Walk, arranged: Arrangement, form: _Form, parts: Strided) -> Stage:
+    builder.declare(reads=_factors(walk), writes=[parts.array])
+    with builder.tracing():
+        batch, m, n, split = origin = _origin(builder, walk, form.tile, tile.block_id(0), form.splits)
+        (sums,) = _sums(builder, walk, arranged, form, origin)
+        tile.store(builder.array(parts), (batch * form.splits + split, m, n), sums)
+    return builder.stage([_tiles(walk, form.tile) * parts.shape[0]], f"a matrix product, tile {form.tile}, in parts")
+
+
+def _added(builder: StageBuilder, walk: Walk, form: _Form, parts: Strided) -> Stage:
+    walk.epilogue.declare(builder, [parts.array])
+    with builder.tracing():
+        origin = _origin(builder, walk, PARTS_TILE, tile.block_id(0))[:3]
+        sums = program.sum_of_parts(builder.array(parts), origin, (PARTS_TILE.m, PARTS_TILE.n), form.splits)
+        Writer(builder, walk.epilogue)(origin, sums)
+    grid = [_tiles(walk, PARTS_TILE) * walk.batch.extent]
+    return builder.stage(grid, f"the sum of {form.splits} parts, with the epilogue")

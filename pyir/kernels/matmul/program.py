@@ -91,7 +91,7 @@ def add_parts(parts: Array, c: Array, *, BM: int, BN: int, splits: int, epilogue
 def sum_of_parts(parts: Array, origin: tuple[Value, Value, Value], shape: tuple[int, int], splits: int) -> Tile:
     """They are added first to last, so every run gives the same bits."""
     batch, m, n = origin
-    return functools.reduce(tile.add, [tile.load(parts, (batch * splits + i, m, n), shape) for i in range(splits)])
+    return functools.reduce(tile.add, (tile.load(parts, (batch * splits + i, m, n), shape) for i in range(splits)))
 
 
 def _count(size: Value, step: int) -> Value:

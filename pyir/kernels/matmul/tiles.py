@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from pyir.index.layout import Block, Layout
-from pyir.ir import BF16, F16, ScalarType, UsageError
+from pyir.ir import BF16, F16, F32, ScalarType, UsageError
 from pyir.ir.limits import MAX_BLOCK_SIZE
 from pyir.ir.types import whole_number
 from pyir.kernels.matmul.estimate import Estimate
@@ -25,6 +25,8 @@ _SIZE_STEP = 16
 _LARGE = 8192
 _LEAST_TRIPS_A_SPLIT = 2
 _LDS_FOR_STORES = 32 << 10
+_SCALAR_WAVES = 4
+_SCALAR_TILE = (64, 64, 16)  # with no matrix instruction, a thread holds the whole depth of its rows and columns
 
 
 def _in_steps(size: int, what: str, most: int) -> int:
@@ -114,7 +116,7 @@ def default_tile(
         depth = _fitted(estimate.depth(rows, columns), k, "k", _SHORTEST)
         waves = 4 if rows < 2 * (tuning.rows_of_four_waves or 0) or estimate.run_in_pairs(rows, columns) else 8
         return Tile(rows, columns, depth, waves, min(estimate.stages(rows, columns), tuning.gemm_stages))
-    rows, columns, depth = tuning.gemm_tile
+    rows, columns, depth = _SCALAR_TILE if _is_by_scalars(dtype, target) else tuning.gemm_tile
     rows, columns = _fitted(rows, m, "m", _SHORTEST), _fitted(columns, n, "n", _SHORTEST)
     while m and n and batch * -(-m // rows) * -(-n // columns) < tuning.blocks_to_fill:
         if rows > _SHORTEST and (rows > columns or columns <= _SHORTEST):
@@ -123,7 +125,22 @@ def default_tile(
             columns //= 2
         else:
             break
+    if _is_by_scalars(dtype, target):
+        return Tile(rows, columns, depth, _SCALAR_WAVES)
     return Tile(rows, columns, _fitted(min(depth * F16.nbytes // dtype.nbytes, 256), k, "k", _SHORTEST))
+
+
+def for_each_of(count: int, whole: Tile, target: Target) -> Tile:
+    """The tile of each of `count` products that share a block, which has room for the sums of `whole`."""
+    if count == 1:
+        return whole
+    group = target.tuning.rows_of_four_waves
+    step = group if group and whole.m % group else _SIZE_STEP  # few rows are multiplied as columns
+    return attrs.evolve(whole, n=max(whole.n // (count * step), 1) * step)
+
+
+def _is_by_scalars(dtype: ScalarType, target: Target) -> bool:
+    return dtype is F32 and not atoms_for(target, dtype)
 
 
 def _estimate(
@@ -202,6 +219,8 @@ def arrange(tile: Tile, target: Target, dtype: ScalarType) -> Arrangement:
             f"the tile {tile} with stages={least} needs {needed} bytes of LDS, but {target} has {target.lds_bytes}"
         )
 
+    if _is_by_scalars(dtype, target):
+        return Arrangement(attrs.evolve(tile, waves=waves, stages=stages), waves, None)
     multiplied = dtype if dtype.nbytes > 1 or atoms_for(target, dtype) else BF16
     if not (atoms := atoms_for(target, multiplied)):
         raise UsageError(f"{target} has no matrix instruction for {dtype}")

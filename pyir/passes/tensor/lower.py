@@ -29,7 +29,7 @@ def adapted(old: rows.Stage) -> Stage:
 def choices_for(
     formula: Kernel, target: Target, sizes: Mapping[str, int] | None = None, fast_math: bool = False
 ) -> dict[Op, Hashable]:
-    return {op: own.choose(target, sizes, fast_math) for op in formula.body if (own := LibraryKernel.of(op))}
+    return {op: own.choose(None, target, sizes, fast_math) for op in formula.body if (own := LibraryKernel.of(op))}
 
 
 def results_of(formula: Kernel) -> tuple[Value, ...]:

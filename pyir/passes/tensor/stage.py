@@ -80,7 +80,11 @@ class LibraryKernel(Interface):
         """What its kernels depend on, besides the op's name, its attributes and the types of inputs and results."""
         return None
 
-    def choose(self, target: Target, sizes: Mapping[str, int] | None, fast_math: bool) -> Hashable:
+    def joins(self, other: Op) -> bool:
+        """Whether one nest may hold the results of both ops. Its kernels then read the inputs of both."""
+        return False
+
+    def choose(self, nest: Any, target: Target, sizes: Mapping[str, int] | None, fast_math: bool) -> Hashable:
         """Which of a few forms suits these named sizes. Without them, one that is a single kernel."""
         return None
 
