@@ -1431,6 +1431,12 @@ class _TensorOps:
         scale: By default 1 / √depth
         group: The kernel that computes it, as the fuse pass decided
         """
+    def copy(self, x: Operand, *, group: int | None = ...) -> Value:
+        """The same elements. Unlike a view it belongs to a kernel, which writes it densely if another reads it.
+
+        x: The tensor
+        group: The kernel that computes it, as the fuse pass decided
+        """
     def expand_dims(self, x: Operand, *, axes: Sequence[Any], group: int | None = ...) -> Value:
         """The same elements, with new axes of size 1.
 

@@ -1,6 +1,6 @@
 """The `tensor.*` ops: whole arrays, with their shapes and dtypes deduced by NumPy's rules."""
 
-from pyir.ops.tensor import indexed, rows  # noqa: F401
+from pyir.ops.tensor import copy, indexed, rows  # noqa: F401
 from pyir.ops.tensor.ops import REDUCTIONS, map_, reduce, return_, scalar_call
 from pyir.ops.tensor.products import attention, matmul
 from pyir.ops.tensor.shapes import Shape, ShapeError, Size, TensorType, broadcast, shape_of

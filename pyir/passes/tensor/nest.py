@@ -326,17 +326,20 @@ def _details(node: Node, numbers: dict[Node | Value | Op, int]) -> Hashable:
             return numbers[node.array], node.array.type
         case Result(op=op):
             values = {scalar.value: place for place, scalar in enumerate(node.captured)}
-            return numbers.setdefault(op, numbers[node]), node.which, _op_key(op, values)
+            return numbers.setdefault(op, numbers[node]), node.which, op_key(op, values)
     return None
 
 
-def _op_key(op: Op, values: dict[Value, int]) -> Hashable:
+def op_key(op: Op, values: dict[Value, int] | None = None) -> Hashable:
     """The op and what its regions hold. `values` numbers those that they may read, and gains their own."""
+    values = {} if values is None else values
     inner: list[Hashable] = []
     for region in op.regions:
         values.update({value: len(values) + place for place, value in enumerate(region.args)})
         for own in region:
-            inner.append((tuple(values[operand] for operand in own.operands), own.absent, _op_key(own, values)))
+            inner.append(
+                (tuple(values.get(operand, operand) for operand in own.operands), own.absent, op_key(own, values))
+            )
             values.update({value: len(values) + place for place, value in enumerate(own.results)})
         inner.append(None)
     attributes = tuple(key for name, key in zip(op.attrs, op.attrs.key, strict=True) if name != "group")

@@ -1,0 +1,117 @@
+"""The groups of a formula: chosen by `number_groups`, kept in the ops' attributes, and read back by `groups_of`."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+
+import attrs
+
+from pyir.ir import Kernel, Op, PassError, Value
+from pyir.ir.graph import Attributes
+from pyir.passes.tensor.fusion.nests import nest_of
+from pyir.passes.tensor.fusion.partition import Part, Partition
+from pyir.passes.tensor.fusion.steps import Kind, Step
+from pyir.passes.tensor.nest import Given, Nest, op_key
+from pyir.passes.tensor.stage import LibraryKernel
+
+
+@attrs.frozen(eq=False, slots=False)
+class Group:
+    """The ops of one kernel. A library's op that takes no epilogue has no nest.
+
+    A scatter writes in place, so some values lie in the array of another, which `arrays` gives. The nest and `values`
+    name only arrays.
+    """
+
+    ops: Sequence[Op]
+    nest: Nest | None
+    arrays: Mapping[Value, Value]
+
+    @functools.cached_property
+    def libraries(self) -> list[LibraryKernel]:
+        ops = self.ops if self.nest is None else [node.op for node in self.nest.nodes if isinstance(node, Given)]
+        return [library for op in ops if (library := LibraryKernel.of(op))]
+
+    @property
+    def library(self) -> Op | None:
+        """The op that brings the kernels."""
+        return self.libraries[0].op if self.libraries else None
+
+    @functools.cached_property
+    def _named_by_libraries(self) -> list[Value]:
+        named = [value for library in self.libraries for value in library.inputs()]
+        return [self.arrays.get(value, value) for value in (*named, *(() if self.nest else self.ops[0].results))]
+
+    @functools.cached_property
+    def values(self) -> list[Value]:
+        """Its arrays and run-time scalars. Those of groups with one `key` correspond."""
+        named = (*self._named_by_libraries, *(self.nest.arguments if self.nest else ()))
+        return [value for value in dict.fromkeys(named) if value.constant is None]
+
+    @functools.cached_property
+    def key(self) -> Hashable:
+        """Groups with one key have the same kernels."""
+        numbers = {value: number for number, value in enumerate(self.values)}
+        named = (*self._named_by_libraries, *(self.nest.arguments if self.nest else ()))
+        values = tuple((numbers.get(value, value.constant), value.type) for value in named)
+        libraries = tuple(
+            (op_key(own.op), own.key(), own.op.absent, *[value.type for value in (*own.op.operands, *own.op.results)])
+            for own in self.libraries
+        )
+        return values, libraries, self.nest and self.nest.key
+
+
+def _steps_in_order(partition: Partition) -> dict[Part, list[Step]]:
+    steps: dict[Part, list[Step]] = {part: [] for part in partition.parts}
+    for step in partition.steps:
+        steps[partition.part_of[step]].append(step)
+    return {part: own for part, own in steps.items() if not own[0].is_idle}
+
+
+def number_groups(formula: Kernel) -> int:
+    """Fuse, and give each op the number of its kernel. Returns how many have a new one."""
+    partition = Partition(formula, recorded=False)
+    partition.fuse()
+    changes = 0
+    for number, steps in enumerate(_steps_in_order(partition).values()):
+        for op in [step.op for step in steps if step.op.attrs.get("group", number) != number]:
+            op.attrs = Attributes({**op.attrs, "group": number})
+            changes += 1
+    return changes
+
+
+def recorded_partition(formula: Kernel) -> Partition:
+    """The groups that the ops' attributes name. An op that names none is alone."""
+    partition = Partition(formula, recorded=True)
+    partition.fuse()
+    pieces: dict[int, list[Step]] = defaultdict(list)
+    for part in partition.parts:
+        if part.label is not None and not part.steps[0].is_idle:
+            pieces[part.label].append(part.steps[0])
+    for label, (first, *others) in pieces.items():  # someone else has chosen them
+        for other in others:
+            pair = partition.part_of[first], partition.part_of[other]
+            if not partition.merge(*pair):
+                raise PassError(f"group {label} cannot be one kernel: {partition.attempt(*pair)}", other.op.location)
+    return partition
+
+
+def groups_in(partition: Partition) -> list[Group]:
+    groups = []
+    for part, steps in _steps_in_order(partition).items():
+        ops = [step.op for step in steps]
+        if part.frame.kind is Kind.ALONE and not steps[0].operands:
+            if not ops[0].implements(LibraryKernel):
+                message = f"{ops[0].name} is no view, brings no kernel, and has not been expanded into other tensor ops"
+                raise PassError(message, ops[0].location)
+            groups.append(Group(ops, None, partition.homes))
+        elif nest := nest_of(part.frame, steps, partition.homes):
+            groups.append(Group(ops, nest, partition.homes))
+    return groups
+
+
+def groups_of(formula: Kernel) -> list[Group]:
+    """The kernels that the ops' attributes name, in the order in which they run. It adds the copies that they need."""
+    return groups_in(recorded_partition(formula))

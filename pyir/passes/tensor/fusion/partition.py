@@ -1,0 +1,176 @@
+"""The order in which fusion tries its merges. Each group makes a bounded number of tries, of bounded cost."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import attrs
+
+from pyir.ir import Kernel, Value
+from pyir.ops.tensor import TensorType, return_
+from pyir.passes.tensor.fusion.copies import homes_of, insert_copies, is_in_place
+from pyir.passes.tensor.fusion.frames import Frame, Plan, Refusal, horizontal, merged, vertical
+from pyir.passes.tensor.fusion.order import Move, Order
+from pyir.passes.tensor.fusion.places import space_of
+from pyir.passes.tensor.fusion.reads import is_virtual
+from pyir.passes.tensor.fusion.steps import Kind, Step, is_computation, step_of
+
+_NEAREST = 4  # readers of a value that are tried
+_ROUNDS = 4
+_MOST_SHARED_EDGES = 24  # beyond it, readers of one array gain too little from one kernel
+
+
+@attrs.define(eq=False)
+class Part:
+    """A group in the making. Only parts with one `label` merge, and those with none stay alone."""
+
+    frame: Frame
+    steps: list[Step]
+    label: int | None
+
+
+class Partition:
+    """It starts with a part for each op. With `recorded`, the ops' `group` attributes are the labels.
+
+    Those then only forbid merges that had failed when they were chosen, so the same frames are found again.
+    """
+
+    def __init__(self, formula: Kernel, *, recorded: bool) -> None:
+        views = insert_copies(formula)
+        ops = [op for op in formula.body if is_computation(op) and not is_in_place(op)]
+        self.steps = [step_of(op, views, number) for number, op in enumerate(ops)]
+        self.homes = homes_of(formula)
+        self._makers = {value: step for step in self.steps for value in step.op.results}
+        self._results = {value for op in formula.body if op.definition is return_ for value in op.operands}
+        self._refused: set[tuple[Frame, Frame, Value | None]] = set()
+
+        needed = self._results.union(*[(*step.whole, *[read.source for read in step.reads]) for step in self.steps])
+        self.part_of: dict[Step, Part] = {}
+        self.readers: dict[Value, dict[Part, None]] = defaultdict(dict)
+        for step in self.steps:
+            frame = Frame.of(step, [value for value in step.op.results if value in needed])
+            label = step.op.attrs.get("group") if recorded or "group" not in step.op.attrs else 0
+            self.part_of[step] = part = Part(frame, [step], label)
+            for value in (*frame.reads, *frame.whole):
+                self.readers[value][part] = None
+        self.order = Order(self.part_of.values())
+        self._link()
+
+    def _link(self) -> None:
+        for value, readers in self.readers.items():
+            for reader in readers if value in self._makers else ():
+                self.order.link(self.maker(value), reader)
+        for step, writer in self.part_of.items():
+            if step.write is not None:
+                overwritten = step.write.source
+                while True:  # a scatter of nothing leaves the contents as they were
+                    for reader in self.readers[overwritten]:
+                        self.order.link(reader, writer)
+                    maker = self._makers.get(overwritten)
+                    if maker is None or not (maker.is_idle and maker.whole):
+                        break
+                    (overwritten,) = maker.whole
+
+    def maker(self, value: Value) -> Part:
+        return self.part_of[self._makers[value]]
+
+    @property
+    def parts(self) -> list[Part]:
+        """In an order in which they can run."""
+        return self.order.sorted(self.order.ranks)
+
+    def fuse(self) -> None:
+        """A library's kernel gets first pick of what follows it. Then producers join their readers, the last first."""
+        for step in self.steps:
+            if step.kind is Kind.LIBRARY:
+                for follower in self._epilogue(step):
+                    self.merge(self.part_of[step], self.part_of[follower])
+        for step in reversed(self.steps):
+            self._join_readers(step, step.op.results)
+            if step.kind is Kind.ROWS:  # its rows may fit readers that the ops after it did not
+                self._join_readers(step, list(self.part_of[step].frame.outputs))
+        for _ in range(_ROUNDS):  # one merge can make way for another
+            count = len(self.order.ranks)
+            for value in list(self.readers):
+                self._join_siblings(value)
+            for part in reversed(self.parts):
+                self._join_readers(part.steps[0], list(part.frame.outputs))
+            if count == len(self.order.ranks):
+                break
+
+    def _epilogue(self, library: Step) -> list[Step]:
+        """The chain of element-wise steps after it, up to the last of its narrowest values."""
+        chain = [library]
+        while len(readers := self.readers[value := chain[-1].op.result]) == 1 and value not in self._results:
+            (reader,) = readers
+            step, places = reader.steps[0], list(reader.frame.reads.get(value, ()))
+            if reader.frame.kind is not Kind.ELEMENTS or step.write or len(places) != 1:
+                break
+            if not reader.frame.covering(places[0], space_of(value.type)):
+                break
+            chain.append(step)
+        narrowest = min(reversed(chain), key=lambda step: step.op.result.type.element.nbytes)
+        return chain[1 : chain.index(narrowest) + 1]
+
+    def _join_readers(self, step: Step, values: Iterable[Value]) -> None:
+        for value in values:
+            merges = True
+            while merges and value in self.part_of[step].frame.outputs:
+                nearest = heapq.nsmallest(_NEAREST, self.readers[value], key=self.order.ranks.__getitem__)
+                merges = any(self.merge(self.part_of[step], reader) for reader in nearest)
+
+    def _join_siblings(self, value: Value) -> None:
+        if len(self.readers[value]) < 2 or not isinstance(value.type, TensorType) or is_virtual(value):
+            return
+        earlier: list[Step] = []
+        for step in [part.steps[0] for part in self.order.sorted(self.readers[value])]:
+            nearest = reversed(earlier[-_NEAREST:])
+            if not any(self.merge(self.part_of[other], self.part_of[step], value) for other in nearest):
+                earlier.append(step)
+
+    def merge(self, first: Part, second: Part, shared: Value | None = None) -> bool:
+        """Merge them if they may and can. `shared` is an array that both read."""
+        attempt = (first.frame, second.frame, shared)
+        if first is second or first.label is None or first.label != second.label or attempt in self._refused:
+            return False
+        if isinstance(found := self.attempt(first, second, shared), str):
+            self._refused.add(attempt)
+            return False
+        kept, gone = (first, second) if len(first.steps) >= len(second.steps) else (second, first)
+        for value in (*gone.frame.reads, *gone.frame.whole):
+            self.readers[value].pop(gone, None)
+            self.readers[value][kept] = None
+        for value in (*first.frame.outputs, *second.frame.outputs):
+            self.readers[value].pop(kept, None)
+        kept.frame, move = found
+        kept.steps += gone.steps
+        self.part_of.update(dict.fromkeys(gone.steps, kept))
+        self.order.merge(kept, gone, move)
+        return True
+
+    def attempt(self, first: Part, second: Part, shared: Value | None = None) -> tuple[Frame, Move] | Refusal:
+        """What they would be as one, or the first reason against it."""
+
+        def is_needed(value: Value) -> bool:
+            readers = self.readers[value]
+            return value in self._results or len(readers) > (first in readers) + (second in readers)
+
+        refusals = []
+        for plan in self._plans(*self.order.sorted((first, second)), shared):
+            frame = plan if isinstance(plan, str) else merged(plan, is_needed, self.homes)
+            if isinstance(frame, Frame):
+                move = self.order.bringing_together(first, second)
+                return move if isinstance(move, str) else (frame, move)
+            refusals.append(frame)
+        return refusals[0] if refusals else "a value is needed at other places than those that compute it"
+
+    def _plans(self, earlier: Part, later: Part, shared: Value | None) -> Iterator[Plan | Refusal]:
+        first, second = earlier.frame, later.frame
+        if any(later in self.readers[value] for value in first.outputs):
+            return vertical(first, second)
+        edges = len({*first.reads, *second.reads}) + len(first.placed) + len(second.placed)
+        if shared is not None and edges > _MOST_SHARED_EDGES:
+            return iter(["they have too little in common"])
+        return horizontal(first, second, shared)
