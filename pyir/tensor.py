@@ -78,6 +78,7 @@ from pyir.frontend.functions import (
     trunc,
 )
 from pyir.frontend.powers import power, reciprocal
+from pyir.frontend.random import random_bits, random_integers, random_normal, random_uniform
 from pyir.frontend.reductions import (
     all,
     any,
@@ -105,9 +106,10 @@ __all__ = [
     "fmin", "fmod", "greater", "greater_equal", "hypot", "invert", "isfinite", "isinf", "isnan", "left_shift", "less",
     "less_equal", "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
     "logical_xor", "map", "matmul", "max", "maximum", "mean", "min", "minimum", "multiply", "nan_to_num", "nanmax",
-    "nanmin", "negative", "not_equal", "positive", "power", "prod", "rad2deg", "reciprocal", "remainder", "right_shift",
-    "rint", "round", "rsqrt", "sigmoid", "sign", "signbit", "sin", "sinh", "sqrt", "square", "std", "subtract", "sum",
-    "tan", "tanh", "trunc", "var", "where",
+    "nanmin", "negative", "not_equal", "positive", "power", "prod", "rad2deg", "random_bits", "random_integers",
+    "random_normal", "random_uniform", "reciprocal", "remainder", "right_shift", "rint", "round", "rsqrt", "sigmoid",
+    "sign", "signbit", "sin", "sinh", "sqrt", "square", "std", "subtract", "sum", "tan", "tanh", "trunc", "var",
+    "where",
 ]  # fmt: skip
 
 

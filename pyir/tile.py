@@ -106,6 +106,10 @@ from pyir.tensor import (
     power,
     prod,
     rad2deg,
+    random_bits,
+    random_integers,
+    random_normal,
+    random_uniform,
     reciprocal,
     remainder,
     right_shift,
@@ -139,9 +143,10 @@ __all__ = [
     "greater", "greater_equal", "grid_size", "hypot", "invert", "isfinite", "isinf", "isnan", "left_shift", "less",
     "less_equal", "load", "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
     "logical_xor", "map", "matmul", "max", "maximum", "mean", "min", "minimum", "multiply", "nan_to_num", "nanmax",
-    "nanmin", "negative", "not_equal", "positive", "power", "prod", "rad2deg", "reciprocal", "remainder", "right_shift",
-    "rint", "round", "rsqrt", "scan", "scatter", "sigmoid", "sign", "signbit", "sin", "sinh", "sqrt", "square", "std",
-    "store", "subtract", "sum", "tan", "tanh", "trunc", "var", "where", "zeros",
+    "nanmin", "negative", "not_equal", "positive", "power", "prod", "rad2deg", "random_bits", "random_integers",
+    "random_normal", "random_uniform", "reciprocal", "remainder", "right_shift", "rint", "round", "rsqrt", "scan",
+    "scatter", "sigmoid", "sign", "signbit", "sin", "sinh", "sqrt", "square", "std", "store", "subtract", "sum", "tan",
+    "tanh", "trunc", "var", "where", "zeros",
 ]  # fmt: skip
 
 

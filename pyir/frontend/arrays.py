@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from pyir.ir import I1, ScalarType, UsageError
-from pyir.ir.types import COMMON_TYPES, SCALAR_TYPES
+from pyir.ir import F64, I1, ScalarType, UsageError
+from pyir.ir.types import COMMON_TYPES, FP8_TYPES, SCALAR_TYPES
 from pyir.runtime.tensors import address_of, is_torch_tensor
 
 ALIGN = 16
 """What `dense` and `empty` guarantee about an array's address on the device, in bytes."""
 
-_BY_NAME = {type.dtype.name: type for type in COMMON_TYPES}
+TYPES = (*COMMON_TYPES, F64, *FP8_TYPES)
+_BY_NAME = {type.dtype.name: type for type in TYPES}
 
 
 def is_array(value: object) -> bool:
@@ -36,7 +37,7 @@ def steps_of(array: Any) -> tuple[int, ...]:
 
 def scalar_type(dtype: Any, what: str = "the dtype") -> ScalarType:
     """The IR type for an IR type, a NumPy or torch dtype, or the name of one."""
-    if isinstance(dtype, ScalarType) and dtype in COMMON_TYPES:
+    if isinstance(dtype, ScalarType) and dtype in TYPES:
         return dtype
     name = str(dtype).removeprefix("torch.")
     name = SCALAR_TYPES[name].dtype.name if name in SCALAR_TYPES else name
@@ -48,8 +49,7 @@ def scalar_type(dtype: Any, what: str = "the dtype") -> ScalarType:
             name = repr(dtype)
         found = _BY_NAME.get(name)
     if found is None:
-        hint = "pyir has no f64 in jit, so use float32" if name == "float64" else f"choices: {', '.join(_BY_NAME)}"
-        raise UsageError(f"{what} cannot be {name:.80}; {hint}")
+        raise UsageError(f"{what} cannot be {name:.80}; choices: {', '.join(_BY_NAME)}")
     return found
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import contextlib
 import contextvars
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,11 @@ class Level(abc.ABC):
     """Promotion and the functions themselves are written once, on these few calls."""
 
     b: IRBuilder
+
+    @functools.cached_property
+    def doubles(self) -> dict[Value, bool]:
+        """For the f64 values met so far, whether the program asked for f64, or an f32 tensor stands for them."""
+        return {}
 
     @contextlib.contextmanager
     def emitting(self) -> Iterator[None]:

@@ -10,10 +10,9 @@ import numpy as np
 
 from pyir.frontend import arrays
 from pyir.ir import BF16, F16, F32, F64, I1, I64, Constant, ScalarType, UsageError
-from pyir.ir.types import COMMON_TYPES
 
 _SINGLE = struct.Struct("<f")
-_BY_DTYPE = {type.dtype: type for type in COMMON_TYPES}
+_BY_DTYPE = {type.dtype: type for type in arrays.TYPES}
 # pyir counts bits and NumPy bytes. "f16" is left out: as NumPy's code it is a long double, which no GPU has.
 _AMBIGUOUS_CODES = {"i1": ("bool", "int8"), "i8": ("int8", "int64"), "u8": ("uint8", "uint64")}
 
@@ -31,11 +30,14 @@ def _nearest(dtype: np.dtype[Any]) -> ScalarType:
 
 
 def _promote(types: set[ScalarType]) -> ScalarType:
-    """All at once, as the order matters in pairs: u8, i8 and f16 give f16. bf16 stands where f16 does."""
-    common = _nearest(np.result_type(bool, *[(F16 if type is BF16 else type).dtype for type in types]))
-    if common is F16 and BF16 in types:
-        return F32 if F16 in types else BF16
-    return common
+    """All at once, as the order matters in pairs: u8, i8 and f16 give f16. bf16 and fp8 stand where f16 does."""
+    short = {type for type in types if type.is_float and type.bits <= 16}
+    common = _nearest(np.result_type(bool, *[(F16 if type in short else type).dtype for type in types]))
+    if common is not F16:
+        return common
+    if len(short) == 1:
+        return short.pop()
+    return BF16 if BF16 in short and F16 not in short else F32  # as in ml_dtypes
 
 
 def result_type(items: Iterable[Any]) -> ScalarType:
@@ -50,7 +52,7 @@ def result_type(items: Iterable[Any]) -> ScalarType:
 
 
 def narrowed(type: ScalarType) -> ScalarType:
-    """A tensor's dtype is f32 where NumPy's is f64."""
+    """Where no operand is f64, a tensor's dtype is f32 where NumPy's is f64."""
     return F32 if type is F64 else type
 
 

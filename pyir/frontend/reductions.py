@@ -28,6 +28,9 @@ from pyir.ir.constant import NUMBER_CLASSES
 
 def _reduce(kind: str, x: Any, axis: Any, keepdims: Any) -> Tensor:
     rows = as_tensor(x)
+    if rows.dtype.is_storage_only:
+        result = _reduce(kind, astype(rows, F32), axis, keepdims)
+        return astype(result, rows.dtype) if result.dtype is F32 else result
     axes = level().reduced_axes(rows.ndim, axis)
     return tensor_of(level().reduce(precise_value(rows), kind, axes, bool(keepdims)))
 
@@ -60,9 +63,11 @@ sum = _accumulation("sum", "The sum of each row.")
 prod = _accumulation("prod", "The product of each row.")
 
 
-def _widened(x: Any) -> Tensor:
+def _widened(x: Any, dtype: Any) -> Tensor:
     """x in the type of its statistics: f32 for floats, and f64 for integers, whose differences f32 would lose."""
     rows = as_tensor(x)
+    if F64 in (rows.dtype, dtype is not None and named_type(dtype)):
+        return astype(rows, F64)
     return tensor_of(converted(rows, F32 if rows.dtype.is_float and rows.unrounded is None else F64))
 
 
@@ -84,7 +89,7 @@ def _length(x: Tensor, axis: Any) -> Any:
 @public()
 def mean(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
     """The mean of each row, computed in f32, or in f64 for integers."""
-    wide = _widened(x)
+    wide = _widened(x, dtype)
     return _as_statistic(_reduce("sum", wide, axis, keepdims) / _length(wide, axis), x, dtype)
 
 
@@ -93,7 +98,7 @@ def var(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims:
     """The variance of each row, computed from the distances to the mean, so that nothing cancels."""
     if not isinstance(ddof, (Scalar, *NUMBER_CLASSES)):
         raise UsageError(f"ddof must be a number, got {ddof!r:.80}")
-    wide = _widened(x)
+    wide = _widened(x, dtype)
     distance = wide - mean(wide, axis, keepdims=True)
     freedom = _length(wide, axis) - float(ddof) if ddof < _length(wide, axis) else 0
     total = _reduce("sum", distance * distance, axis, keepdims)
@@ -103,7 +108,7 @@ def var(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims:
 @public()
 def std(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Tensor:
     """The square root of `var`."""
-    return _as_statistic(sqrt(var(_widened(x), axis, ddof=ddof, keepdims=keepdims)), x, dtype)
+    return _as_statistic(sqrt(var(_widened(x, dtype), axis, ddof=ddof, keepdims=keepdims)), x, dtype)
 
 
 @public()

@@ -201,6 +201,8 @@ def value_of(x: Tensor) -> Value:
     region = x.value.region
     if region is None or region.kernel is not level().b.kernel:
         raise UsageError("this tensor was kept from another call of a jit function; pass it as an argument")
+    if x.dtype is F64:
+        level().doubles[x.value] = True
     return x.value
 
 
@@ -209,9 +211,21 @@ def precise_value(x: Tensor) -> Value:
     return value if x.unrounded is None else x.unrounded
 
 
+def _is_double(value: Value) -> bool:
+    """Whether it is f64 and comes from an f64 array or tensor, not only from narrower types and numbers."""
+    if getattr(value.type, "element", None) is not F64:
+        return False
+    known = level().doubles
+    if value not in known:
+        known[value] = any(map(_is_double, value.op.operands)) if value.op else not isinstance(value.type, ScalarType)
+    return known[value]
+
+
 def tensor_of(value: Value) -> Tensor:
     stand_in = level().stand_in
-    return stand_in(_map("arith.cast", value, to=F32), value) if value.type.element is F64 else stand_in(value)
+    if value.type.element is F64 and not _is_double(value):
+        return stand_in(_map("arith.cast", value, to=F32), value)
+    return stand_in(value)
 
 
 def type_or_number(operand: Any) -> Any:
@@ -232,7 +246,8 @@ def type_or_number(operand: Any) -> Any:
 
 def common_type(*operands: Any) -> ScalarType:
     """The dtype of a result."""
-    return narrowed(result_type(map(type_or_number, operands)))
+    type = result_type(map(type_or_number, operands))
+    return type if any(isinstance(x, Tensor) and x.dtype is F64 for x in operands) else narrowed(type)
 
 
 def converted(operand: Any, type: ScalarType) -> Value:
@@ -246,6 +261,8 @@ def converted(operand: Any, type: ScalarType) -> Value:
     value = precise_value(operand)
     source = value.type.element
     if type is I1:
+        if source.is_storage_only:
+            value, source = _map("arith.cast", value, to=F32), F32
         op, predicate = ("arith.fcmp", "une") if source.is_float else ("arith.cmp", "ne")
         return _map(op, value, number(0, source), pred=predicate)
     return value if source is type else _map("arith.cast", value, to=type)

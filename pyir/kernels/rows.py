@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from pyir import tensor
 from pyir.frontend.jit import jit
-from pyir.ir import F32, UsageError
+from pyir.ir import F32, F64, UsageError
 from pyir.tensor import Tensor
 
 
 def _widened(x: Tensor) -> Tensor:
     if not isinstance(x, Tensor) or not x.dtype.is_float:
         raise UsageError(f"x must be an array of f16, bf16 or f32, got {getattr(x, 'dtype', type(x).__name__)}")
-    return x.astype(F32)
+    return x if x.dtype is F64 else x.astype(F32)
 
 
 @jit

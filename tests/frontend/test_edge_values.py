@@ -197,6 +197,7 @@ def test_the_tables_name_every_function():
     functions = [*BINARY, *UNARY, *SELECTIONS, *SUMS, np.where, np.clip, np.astype]
     functions += [*APPROXIMATE_OF_TWO, np.divmod, np.reciprocal, np.nan_to_num]
     tested = {FUNCTIONS[name] for name in (*[function.__name__ for function in functions], *APPROXIMATE)}
+    tested |= {function for name, function in FUNCTIONS.items() if name.startswith("random_")}  # test_random.py
     assert set(FUNCTIONS.values()) - tested == {tensor.matmul}
 
 
@@ -460,7 +461,6 @@ def test_a_number_is_converted_without_passing_through_f32():
         (lambda x: np.astype(x, "u8"), "uint8 to pyir but uint64 to NumPy"),
         (lambda x: x.sum(-1, dtype="i1"), "bool to pyir but int8 to NumPy"),
         (lambda x: x.mean(-1, dtype="i8"), "int8 to pyir but int64 to NumPy"),
-        (lambda x: x.astype("f8"), "no f64"),
         (lambda x: np.emath.sqrt(x), r"unknown tensor function .*\.sqrt"),
         (lambda x: x**10**400, "does not fit i32"),
         (lambda x: x + 10**5000, "does not fit i32"),

@@ -181,7 +181,7 @@ def test_a_tensor_cannot_outlive_its_call():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: kernels.softmax(X.astype(np.float64)), "dtype of x cannot be float64; pyir has no f64"),
+        (lambda: kernels.softmax(X.astype(np.complex64)), "dtype of x cannot be complex64"),
         (lambda: kernels.softmax(X.astype(np.complex64)), "cannot be complex64"),
         (lambda: kernels.softmax([1.0, 2.0]), "x must be a NumPy array"),
         (lambda: kernels.softmax(np.ma.masked_less(X, 1)), "masked array"),

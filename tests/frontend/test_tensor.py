@@ -316,7 +316,7 @@ OUTSIDE = np.ones(4, np.float32)
         (lambda x: x.T, "right operand"),
         (lambda x: x @ x, r"written x @ w\.T"),
         (lambda x: x @ x.T, "must be f16, or both bf16"),
-        (lambda x: x.astype(np.float64), "no f64"),
+        (lambda x: x.astype(np.complex64), "cannot be complex64"),
         (lambda x: x.astype("int8") + 300, "300 does not fit i8"),
         (lambda x: x << 1, "left_shift does not apply to float32"),
         (lambda x: x & x, "does not apply to float32"),

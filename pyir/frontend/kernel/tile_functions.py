@@ -15,12 +15,13 @@ from pyir.frontend.elementwise import where
 from pyir.frontend.kernel.array import Array, is_index
 from pyir.frontend.kernel.builder import traced
 from pyir.frontend.kernel.expressions import callee
-from pyir.frontend.kernel.tile_level import Tile, as_tile_value, element_type, tile_of, tile_value
+from pyir.frontend.kernel.tile_level import Tile, as_tile_value, tile_of, tile_value
 from pyir.frontend.level import level
 from pyir.frontend.precision import function_type, in_type
+from pyir.frontend.promotion import named_type
 from pyir.frontend.traced import Tensor, converted
 from pyir.index.layout import Layout
-from pyir.ir import F32, F64, I1, I32, I64, U64, ScalarType, UsageError, Value
+from pyir.ir import F32, I1, I32, I64, U64, ScalarType, UsageError, Value
 from pyir.ir.constant import NUMBER_CLASSES
 from pyir.ir.types import whole_number
 from pyir.registry.numbers import natural_type
@@ -52,7 +53,7 @@ def full(
     """A tile with `value` everywhere. Without a dtype it has that of the scalar, and a number is i32, f32 or bool."""
     if dtype is None:
         dtype = value.type.element if isinstance(value, Value) else natural_type(value).element
-    return tile_of(as_tile_value(_in_type(value, element_type(dtype)), _sizes(shape), layout))
+    return Tile(as_tile_value(_in_type(value, named_type(dtype)), _sizes(shape), layout))
 
 
 def zeros(shape: Shape, dtype: ScalarType | DTypeLike, *, layout: Layout | None = None) -> Tile:
@@ -213,7 +214,7 @@ def _window(array: Array, origin: Sequence[Index] | Index) -> dict[str, Sequence
 def _one_for_each_axis(array: Array, given: Any, what: str) -> Sequence[Any]:
     if not isinstance(array, Array):
         raise UsageError(f"the array must be one of the kernel's positional arguments, got {array!r:.80}")
-    if array.dtype in (F64, U64):
+    if array.dtype is U64:
         raise UsageError(f"a tile cannot be of {array.dtype}")
     listed = given if isinstance(given, tuple | list) else [given]
     if len(listed) != array.ndim:

@@ -6,13 +6,13 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from types import EllipsisType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from pyir.frontend.kernel.array import is_index
 from pyir.frontend.kernel.builder import KernelBuilder, Wrapper, traced
 from pyir.frontend.level import Level
-from pyir.frontend.promotion import bits_in, named_type
-from pyir.frontend.traced import Tensor, converted, precise_value, tensor_of, value_of
+from pyir.frontend.promotion import bits_in
+from pyir.frontend.traced import Tensor, precise_value, tensor_of, value_of
 from pyir.index.layout import Layout
 from pyir.ir import F32, F64, U64, Constant, ScalarType, UsageError, Value
 from pyir.ir.constant import Number
@@ -54,8 +54,8 @@ class Tile(Tensor, Wrapper):
         return tile_of(traced().op(op, as_tile_value(precise_value(self)), **attributes))
 
     def astype(self, dtype: Any) -> Tile:
-        """See `pyir.tensor.astype`. A tile can also be of an fp8 type."""
-        return tile_of(converted(self, element_type(dtype)))
+        """See `pyir.tensor.astype`."""
+        return cast(Tile, super().astype(dtype))
 
     def item(self) -> Value:
         """The one element, as a scalar that every thread has."""
@@ -104,9 +104,10 @@ class TileLevel(Level):
         given = [*args, *options.values()]
         types = [_element(x) for x in given if isinstance(x, Tensor | Value)]
         has_tiles, promotes = any(isinstance(x, Tensor) for x in given), function.__name__ not in _TAKE_ANY_TYPE
-        if promotes and (unfit := [type for type in types if type.is_storage_only or type is U64]):
-            raise UsageError(f"{function.__name__} cannot compute in {unfit[0]}; use astype first")
+        if promotes and U64 in types:
+            raise UsageError(f"{function.__name__} cannot compute in u64; use astype first")
         has_floats = any(type.is_float for type in types)
+        promotes = promotes and not any(isinstance(x, Tensor) and x.dtype is F64 for x in given)
 
         def adopted(x: Any) -> Any:
             """A size beside a float, or a stray np.float64 beside a tile, must not make the op compute in f64."""
@@ -185,10 +186,6 @@ def as_tile_value(value: Value, shape: tuple[int, ...] | None = None, layout: La
     op = "tile.broadcast" if is_tile(value) else "tile.full"
     tile: Value = traced().op(op, value, shape=shape or (), layout=layout)
     return tile
-
-
-def element_type(dtype: Any) -> ScalarType:
-    return dtype if isinstance(dtype, ScalarType) and dtype.is_storage_only else named_type(dtype)
 
 
 def _element(operand: Tensor | Value) -> ScalarType:

@@ -49,6 +49,19 @@ def exp_of_sum(b: IRBuilder, x: Value, tail: Value, factor: Value | None = None)
     return scaled(b, mantissa if factor is None else mantissa * factor, b.cast(whole, I32))
 
 
+def plain_log(b: IRBuilder, x: Value, *, natural: bool) -> Any:
+    # x = 2^exponent * (1 + f) with 1 + f within a factor √2 of 1, and ln(1 + f) = 2 atanh(f / (2 + f)).
+    mantissa, exponent = split(b, x, math.sqrt(0.5))
+    f = mantissa - 1.0
+    s = f / (f + 2.0)
+    z = s * s
+    series = [2 / power for power in range(by_width(x, 9, 21), 1, -2)]
+    fraction = b.fma(s, b.fma(z, polynomial(b, z, series), -f), f)
+    whole, (high, low) = b.cast(exponent, x.type.element), pieces(LN2, x)
+    regular = b.fma(whole, high, b.fma(whole, low, fraction)) if natural else b.fma(fraction, 1 / high, whole)
+    return log_of_special(b, x, regular)
+
+
 def long_log(b: IRBuilder, x: Value) -> tuple[Any, Any]:
     """ln x as a float and a tail, with a dozen bits to spare, for a positive and finite x."""
     # x = 2^exponent * m, and ln m = 2 atanh(s / 2) = s + s³/12 + s⁵/80 + ... with s = 2 (m - 1) / (m + 1).

@@ -91,7 +91,8 @@ def _sine_and_cosine(b: IRBuilder, angle: Value) -> tuple[Any, Any]:
     return sine, polynomial(b, z, [*by_width(z, *fitted.COS), -0.5, 1.0])
 
 
-def _sine(b: IRBuilder, quadrant: Value, angle: Value) -> Any:
+def sine_of(b: IRBuilder, quadrant: Value, angle: Value) -> Any:
+    """sin(quadrant π/2 + angle), for an angle up to about π/4."""
     sine, cosine = _sine_and_cosine(b, angle)
     value = b.select(b.cmp_eq(quadrant & 1, 0), sine, cosine)
     return b.select(b.cmp_eq(quadrant & 2, 0), value, -value)
@@ -99,13 +100,13 @@ def _sine(b: IRBuilder, quadrant: Value, angle: Value) -> Any:
 
 @function("sin", "The sine, of any size of x.", 3)
 def _sin(b: IRBuilder, x: Value) -> Any:
-    return _sine(b, *_reduced(b, x)) * b.copysign(1.0, x)
+    return sine_of(b, *_reduced(b, x)) * b.copysign(1.0, x)
 
 
 @function("cos", "The cosine, of any size of x.", 3)
 def _cos(b: IRBuilder, x: Value) -> Any:
     quadrant, angle = _reduced(b, x)
-    return _sine(b, quadrant + 1, angle)
+    return sine_of(b, quadrant + 1, angle)
 
 
 @function("tan", "The tangent, of any size of x.", 6)

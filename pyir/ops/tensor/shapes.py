@@ -11,12 +11,12 @@ import attrs
 from pyir.index.expr import Expr
 from pyir.index.expr_text import parse
 from pyir.ir import F64, DeduceError, ScalarType, Type, UsageError
-from pyir.ir.types import COMMON_TYPES, whole_number
+from pyir.ir.types import COMMON_TYPES, FP8_TYPES, whole_number
 
 Size: TypeAlias = int | str
 Shape: TypeAlias = tuple[Size, ...]
 _MAX_RANK = 64
-_ELEMENTS = (*COMMON_TYPES, F64)  # jit computes in f64 where f32 would lose digits
+_ELEMENTS = (*COMMON_TYPES, F64, *FP8_TYPES)
 
 
 class ShapeError(DeduceError):

@@ -1,13 +1,21 @@
-"""Philox4x32-10, the counter-based generator of Salmon, Moraes, Dror and Shaw (2011)."""
+"""Random numbers: Philox4x32-10, the counter-based generator of Salmon, Moraes, Dror and Shaw (2011), and what
+shapes its bits. All are made of exact ops, so that every target draws the same numbers.
+"""
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
-from pyir.ir import I64, U32, U64, DataType, Trait, Type, Value
+from pyir.ir import I32, I64, U32, U64, DataType, Trait, Type, Value
 from pyir.ops.math.parts import (
-    wide_product,
+    define,
+    function,
+    reinterpreted,
+    wide_product
 )
+from pyir.ops.math.series import plain_log
+from pyir.ops.math.trigonometric import sine_of
 from pyir.registry import REGISTER_OP, Arg, Attr, Constraint, same_type
 
 if TYPE_CHECKING:
@@ -53,3 +61,17 @@ def _(b: IRBuilder, key: Value, low: Value, high: Value, *, upper: bool) -> Any:
         keys = [word + step for word, step in zip(keys, _KEY_STEPS, strict=True)]
     first, second = words[2:] if upper else words[:2]
     return b.cast(first, key.type.element) | (b.cast(second, key.type.element) << 32)
+
+
+@define("math.umul_hi", "The high 64 bits of a * b, both read as unsigned.", 2, _LONG, method=None).expand
+def _(b: IRBuilder, x: Value, y: Value) -> Any:
+    high, _ = wide_product(b, reinterpreted(b, x, U64), reinterpreted(b, y, U64))
+    return b.bitcast(high, x.type)
+
+
+@function("box_muller", "sqrt(-2 ln a) cos(2π b), which is normal if a and b are uniform from 0 to 1.", 5, arity=2)
+def _box_muller(b: IRBuilder, x: Value, turns: Value) -> Any:
+    quarters = (turns - b.rint(turns)) * 4.0
+    whole = b.rint(quarters)
+    cosine = sine_of(b, b.cast(whole, I32) + 1, (quarters - whole) * (math.pi / 2))
+    return b.sqrt(plain_log(b, x, natural=True) * -2.0) * cosine
