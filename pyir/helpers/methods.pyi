@@ -878,6 +878,12 @@ class _MathOps:
 
         x: The operand
         """
+    def box_muller(self, a: Operand, b: Operand) -> Value:
+        """sqrt(-2 ln a) cos(2π b), which is normal if a and b are uniform from 0 to 1.
+
+        a: Left operand
+        b: Right operand
+        """
     def cbrt(self, x: Operand) -> Value:
         """The cube root. It is exact for a cube.
 
@@ -1049,6 +1055,12 @@ class _MathOps:
         """The hyperbolic tangent.
 
         x: The operand
+        """
+    def umul_hi(self, a: Operand, b: Operand) -> Value:
+        """The high 64 bits of a * b, both read as unsigned.
+
+        a: Left operand
+        b: Right operand
         """
 
 class _MemrefOps:
@@ -2584,6 +2596,12 @@ class OpMethods:
         """
     def block_size(self) -> Value:
         """The number of threads in a block; a constant once the target is known."""
+    def box_muller(self, a: Operand, b: Operand) -> Value:
+        """sqrt(-2 ln a) cos(2π b), which is normal if a and b are uniform from 0 to 1.
+
+        a: Left operand
+        b: Right operand
+        """
     def cbrt(self, x: Operand) -> Value:
         """The cube root. It is exact for a cube.
 
