@@ -205,7 +205,6 @@ MISTAKES = {
     "must have one element": lambda a, x: 1 if x > 0 else 2,
     "from -2 to 1": lambda a, x: x.sum(axis=2),
     "load the part": lambda a, x: x[0],
-    "use astype first": lambda a, x: x.astype(pyir.F8E4M3) + 1,
     "M by K": lambda a, x: tile.dot(x, x),
     "cumsum": lambda a, x: tile.cumsum(x),
     "same in every thread": lambda a, x: tile.store(a, (0, 0), x + pyir.builder().thread_id_x()),

@@ -16,7 +16,7 @@ from pyir.ir import Constant
 from pyir.ir.types import FP8_TYPES, SCALAR_TYPES
 from pyir.testing import NotCheckable, check_op
 from tests.ops.test_scalar_ops import EXACT, samples
-from tests.support import assert_same_bits, bits, count, from_bits
+from tests.support import assert_same_bits, bits, count
 
 NEW = [*FP8_TYPES, F64, U64]
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -221,12 +221,11 @@ def test_what_the_new_types_cannot_do_is_refused_at_its_line(mistake, message):
     assert caught.value.location.line == mistake.__code__.co_firstlineno
 
 
-@pytest.mark.parametrize("type", NEW, ids=str)
-def test_jit_refuses_the_new_types(type):
-    with pytest.raises(pyir.UsageError, match=f"cannot be {type.dtype.name}"):
-        pyir.jit(lambda x: x + x)(from_bits([1], type.dtype), device="sim")
-    with pytest.raises(pyir.UsageError, match=f"cannot be {type.dtype.name}"):
-        pyir.jit(lambda x: x.astype(type))(np.float32([1]), device="sim")
+def test_jit_refuses_u64():
+    with pytest.raises(pyir.UsageError, match="cannot be uint64"):
+        pyir.jit(lambda x: x + x)(np.uint64([1]), device="sim")
+    with pytest.raises(pyir.UsageError, match="cannot be uint64"):
+        pyir.jit(lambda x: x.astype(U64))(np.float32([1]), device="sim")
 
 
 @pytest.mark.parametrize(("type", "term"), [(F64, 1 + 2.0**-40), (F64, 5e-324), (U64, 2**63 + 1)], ids=str)

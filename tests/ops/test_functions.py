@@ -113,6 +113,17 @@ def test_integer_powers_wrap(each_wave_size, type):
     assert_same_bits(result, from_bits(expected, type.dtype))
 
 
+@pytest.mark.parametrize("type", [F32, F64], ids=str)
+def test_box_muller_keeps_its_bound(one_device, type):
+    x, turns = np.random.default_rng(0).random((2, 500), type.dtype)
+    x **= 9
+    with mpmath.workdps(25):
+        pairs = zip(x.tolist(), turns.tolist(), strict=True)
+        exact = np.longdouble([str(mpmath.sqrt(-2 * mpmath.log(a)) * mpmath.cospi(2 * b)) for a, b in pairs])
+    result = one_device.map(lambda b, *values: b.box_muller(*values), x, turns)
+    assert ulps(result, exact).max() <= pyir.registry.get("math.box_muller").ulp
+
+
 def test_philox_gives_the_published_answers(device):
     # Random123's kat_vectors for philox4x32 with 10 rounds: the counter, the key and the result
     vectors = """

@@ -8,12 +8,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from pyir.ir import I32, I64, U32, U64, DataType, Trait, Type, Value
-from pyir.ops.math.parts import (
-    define,
-    function,
-    reinterpreted,
-    wide_product
-)
+from pyir.ops.math.parts import define, function, reinterpreted, wide_product
 from pyir.ops.math.series import plain_log
 from pyir.ops.math.trigonometric import sine_of
 from pyir.registry import REGISTER_OP, Arg, Attr, Constraint, same_type
