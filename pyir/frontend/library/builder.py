@@ -87,16 +87,23 @@ class StageBuilder:
 
     def declare(self, *, reads: Iterable[Value] = (), writes: Iterable[Value] = ()) -> None:
         """Parameters for tensors and scalars of the formula."""
-        read, written = list(reads), list(writes)
-        for value in (value for value in dict.fromkeys([*read, *written]) if value not in self._params):
-            name = self.b.kernel.unused_name(value.name or "array")
-            if isinstance(value.type, ScalarType):
-                param = self.b.param(name, value.type)
-            else:
-                type = PtrType(stored_type(value.type.element))
-                param = self.b.param(name, type, True, value not in written, value not in read, ALIGN)
-            self._params[value] = param
+        for value in reads:
+            self._declare(value, writeonly=False)
+        for value in writes:
+            self._declare(value, readonly=False)
+
+    def _declare(self, value: Value, **revoked: bool) -> None:
+        """A pointer starts with the promises of both kinds, and each use revokes one."""
+        kernel, is_scalar = self.b.kernel, isinstance(value.type, ScalarType)
+        if value not in self._params:
+            type = value.type if is_scalar else PtrType(stored_type(value.type.element))
+            promises: Any = {} if is_scalar else {"noalias": True, "readonly": True, "writeonly": True, "align": ALIGN}
+            name = kernel.unused_name(value.name or "array")
+            self._params[value] = self.b.param(name, type, **promises | revoked)
             self._arguments.append(value)
+        else:
+            position = kernel.body.args.index(self._params[value])
+            kernel.params[position] = attrs.evolve(kernel.params[position], **revoked)
 
     def param_of(self, value: Value) -> Value:
         return self._params[value]

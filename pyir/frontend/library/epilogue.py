@@ -11,7 +11,7 @@ from pyir.frontend.kernel.tile_level import Tile, as_tile_value
 from pyir.frontend.library.builder import StageBuilder
 from pyir.frontend.library.strided import Place, Strided
 from pyir.index.expr import ZERO, Expr
-from pyir.ir import I1, I64, U8, Op, PassError, Value
+from pyir.ir import I1, I64, U8, Op, PassError, ScalarType, Value
 from pyir.ops.tile.types import is_tile, tile_type
 from pyir.passes.tensor import nest as nests
 from pyir.passes.tensor.nest import Access, Axis, Given, Guard, Load, Nest, Node, Store
@@ -45,13 +45,13 @@ class Epilogue:
     def has_only_windows(self) -> bool:
         return all(self.window(node) for node in self.nest.nodes if isinstance(node, Access))
 
-    def declare(self, builder: StageBuilder, also_reads: Sequence[Value] = ()) -> None:
-        written = [store.array for store in self.nest.stores]
+    def declare(self, builder: StageBuilder) -> None:
+        """What it writes, and then what it reads."""
+        builder.declare(writes=[store.array for store in self.nest.stores])
         loaded = [node.array for node in self.nest.nodes if isinstance(node, Load)]
-        loaded += [store.array for store in self.nest.stores if store.combine != "set"]
-        reads = [value for value in self.nest.arguments if value in loaded or value not in written]
-        builder.declare(reads=[*also_reads, *[value for value in written if value in reads]], writes=written)
-        builder.declare(reads=reads)
+        combined = [store.array for store in self.nest.stores if store.combine != "set"]
+        scalars = [value for value in self.nest.arguments if isinstance(value.type, ScalarType)]
+        builder.declare(reads=[*loaded, *combined, *scalars])
 
 
 @attrs.frozen

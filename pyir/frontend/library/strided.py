@@ -11,11 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 
 from pyir.index.expr import ZERO, Expr, dense_strides, flat
-from pyir.ir import Value
+from pyir.ir import ScalarType, Value
 from pyir.ops.tensor import TensorType, shape_of
 from pyir.ops.tensor.shapes import as_expr
 from pyir.ops.tensor.views import IndexMap
 from pyir.passes.tensor.nest import Axis
+from pyir.passes.tensor.stage import temporary
 
 
 def extents_of(tensor: Value) -> list[Expr]:
@@ -56,6 +57,10 @@ class Strided:
     start: Expr
     shape: tuple[Expr, ...]
     strides: tuple[Expr, ...]
+
+    @staticmethod
+    def temporary(element: ScalarType, shape: Sequence[Expr]) -> Strided:
+        return Strided(temporary(element, shape), ZERO, tuple(shape), tuple(dense_strides(shape)))
 
 
 def places_of(tensor: Value, point: Sequence[Expr]) -> list[Place]:

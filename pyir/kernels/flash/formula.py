@@ -10,14 +10,14 @@ import attrs
 from pyir.frontend.library.builder import StageBuilder, is_near
 from pyir.frontend.library.epilogue import Epilogue, Writer
 from pyir.frontend.library.strided import Place, Strided, deepest, extents_of, places_of
-from pyir.index.expr import ZERO, Call, Expr, dense_strides, maximum, minimum
+from pyir.index.expr import ZERO, Call, Expr, maximum, minimum
 from pyir.ir import F32, Op, Value
 from pyir.kernels.flash import program
 from pyir.kernels.flash.blocks import LEAST_KEYS_A_SPLIT, MOST_PACKED_QUERIES, Blocks, default_blocks, padded_depth
 from pyir.ops import tensor
 from pyir.ops.tensor.products import scale_of
 from pyir.passes.tensor.nest import Axis, Nest
-from pyir.passes.tensor.stage import LibraryKernel, Stage, temporary
+from pyir.passes.tensor.stage import LibraryKernel, Stage
 from pyir.targets import Target
 
 _LARGE = 1 << 20
@@ -153,11 +153,12 @@ class _Attention(LibraryKernel):
         causal = self.op.attrs["causal"] and length.constant != 1
         row_blocks = (rows + blocks.queries - 1) // blocks.queries
         splits = _splits(row_blocks * heads * batch, own.k.shape[2], blocks.splits, target)
-        parts = [_dense((batch, heads, splits, rows, size)) for size in (depth, Expr.of(2))] * (splits.constant != 1)
+        widths = [] if splits.constant == 1 else [depth, Expr.of(2)]
+        parts = [Strided.temporary(F32, (batch, heads, splits, rows, width)) for width in widths]
 
         first = StageBuilder(name, blocks.waves, target)
-        epilogue.declare(first, self.inputs())
-        first.declare(writes=[part.array for part in parts])
+        first.declare(reads=self.inputs(), writes=[part.array for part in parts])
+        epilogue.declare(first)
         with first.tracing():
             q, k, v, mask = (x and first.array(x, is_near=choice.is_near) for x in (own.q, own.k, own.v, own.mask))
             program.attend(
@@ -180,7 +181,8 @@ class _Attention(LibraryKernel):
             return stages
 
         second = StageBuilder(f"{name}_merge", 1, target)
-        epilogue.declare(second, [part.array for part in parts])
+        second.declare(reads=[part.array for part in parts])
+        epilogue.declare(second)
         with second.tracing():
             most, finish = blocks.splits, Writer(second, epilogue)
             program.merge(*map(second.array, parts), None, SPLITS=most, DV=DV, scales_first=scales_first, finish=finish)
@@ -194,7 +196,3 @@ def _splits(blocks: Expr, keys: Expr, most: int, target: Target) -> Expr:
         return Expr.of(1)
     room = minimum(Expr.of(target.tuning.blocks_to_fill) // maximum(blocks, 1), most)
     return maximum(minimum(keys // LEAST_KEYS_A_SPLIT, room), 1)
-
-
-def _dense(shape: tuple[Expr, ...]) -> Strided:
-    return Strided(temporary(F32, shape), ZERO, shape, tuple(dense_strides(shape)))

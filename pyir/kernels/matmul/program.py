@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -19,6 +18,7 @@ Epilogue: TypeAlias = Callable[[Tile, Value, Value, Value], Tile]
 """From a block's sums, and their batch, first row and first column, to what is stored."""
 
 _ROWS_OF_TILES_TOGETHER = 8
+_PARTS_AT_ONCE = 8  # more would not fit in registers
 
 
 @kernel(waves=4)
@@ -88,10 +88,19 @@ def add_parts(parts: Array, c: Array, *, BM: int, BN: int, splits: int, epilogue
     tile.store(c, (batch, m, n)[-c.ndim :], sums if epilogue is None else epilogue(sums, batch, m, n))
 
 
+@kernel(waves=4)
 def sum_of_parts(parts: Array, origin: tuple[Value, Value, Value], shape: tuple[int, int], splits: int) -> Tile:
     """They are added first to last, so every run gives the same bits."""
     batch, m, n = origin
-    return functools.reduce(tile.add, (tile.load(parts, (batch * splits + i, m, n), shape) for i in range(splits)))
+    first, ahead = batch * splits, splits % _PARTS_AT_ONCE or _PARTS_AT_ONCE
+    sums = tile.load(parts, (first, m, n), shape)
+    for i in range(1, ahead):
+        sums = sums + tile.load(parts, (first + i, m, n), shape)
+    if splits > ahead:
+        for part in range(first + ahead, first + splits, _PARTS_AT_ONCE):
+            for i in range(_PARTS_AT_ONCE):
+                sums = sums + tile.load(parts, (part + i, m, n), shape)
+    return sums
 
 
 def _count(size: Value, step: int) -> Value:

@@ -10,7 +10,7 @@ import attrs
 from pyir.frontend.library.epilogue import Epilogue, given_ops
 from pyir.frontend.library.strided import Place, Strided, deepest, extents_of, places_of
 from pyir.index.expr import ZERO, Expr, unflat
-from pyir.ir import Op
+from pyir.ir import Op, ScalarType, Value
 from pyir.passes.tensor.nest import Axis, Nest
 
 _FEW_ROWS = 64
@@ -65,6 +65,14 @@ class Walk:
     @property
     def batch(self) -> Axis:
         return self.epilogue.axes[0]
+
+    @property
+    def dtype(self) -> ScalarType:
+        return self.left.array.type.element
+
+    @property
+    def factors(self) -> list[Value]:
+        return [factor.array for factor in (self.left, *self.rights)]
 
     @property
     def sizes(self) -> tuple[Expr, Expr, Expr]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import attrs
 
@@ -17,6 +17,8 @@ from pyir.passes.analysis.alias import own_accesses
 from pyir.passes.analysis.effects import is_block_barrier
 from pyir.passes.analysis.stagger import is_staggered
 from pyir.targets import Target
+
+WORTH_SHARING = 2048
 
 
 @attrs.frozen
@@ -74,9 +76,11 @@ class _Timeline:
 
     def lifetime(self, buffer: Value) -> _Lifetime:
         uses = list(_uses_through_views(buffer))
-        users = [op for op, _ in uses]
         if not uses or any(_may_outlast(op, value, self._target) for op, value in uses):
             return _FOREVER
+        return self.span([op for op, _ in uses])
+
+    def span(self, users: Sequence[Op]) -> _Lifetime:
         first, last = min(users, key=self.position.__getitem__), max(users, key=self.position.__getitem__)
         start, end = self.position[first], self.position[last]
         before, after = -math.inf, math.inf
@@ -136,6 +140,16 @@ def reusable_bytes(kernel: Kernel, target: Target | None, first_use: Op) -> int:
     timeline = _Timeline(kernel, target)
     start = timeline.position[first_use]
     return max([type.nbytes for buffer, type in buffers if timeline.lifetime(buffer).fenced_after < start], default=0)
+
+
+def bytes_in_use(kernel: Kernel, target: Target | None, op: Op) -> int:
+    """The kernel's LDS, but for large buffers that barriers keep apart from an `op` in a branch."""
+    if not any(BranchLike.of(region.owner) for region in _regions_around(op)):
+        return kernel.lds_bytes()
+    timeline, buffers = _Timeline(kernel, target), [x for own in _plain_allocations(kernel) for x in lds_buffers(own)]
+    now = timeline.span([op])
+    idle = [type.nbytes for buffer, type in buffers if timeline.lifetime(buffer).is_apart_from(now)]
+    return kernel.lds_bytes() - sum(nbytes for nbytes in idle if nbytes >= WORTH_SHARING)
 
 
 def plan_lds(kernel: Kernel, target: Target | None, min_bytes: int = 0) -> list[Pool]:

@@ -88,6 +88,20 @@ class LibraryKernel(Interface):
         """Which of a few forms suits these named sizes. Without them, one that is a single kernel."""
         return None
 
+    def runs_beside(self, other: Op) -> bool:
+        """Whether its nest and the other's, of which neither reads what the other writes, may share a launch."""
+        return False
+
+    def choose_beside(
+        self, nests: Sequence[Any], target: Target, sizes: Mapping[str, int] | None, fast_math: bool
+    ) -> Hashable:
+        """As `choose`, for its own nest and those that run beside it."""
+        raise NotImplementedError
+
+    def stages_beside(self, name: str, nests: Sequence[Any], target: Target, choice: Any) -> list[Stage]:
+        """As `stages`, for those nests."""
+        raise NotImplementedError
+
     @abc.abstractmethod
     def stages(self, name: str, nest: Any, target: Target, choice: Any) -> list[Stage]:
         """The kernels of that form, in order. They are right for any sizes."""

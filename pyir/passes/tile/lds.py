@@ -17,7 +17,7 @@ from pyir.ops.tile.reduce import fold, wave_steps
 from pyir.ops.tile.shapes import convert, converts_in_registers, reshape, reshapes_in_place
 from pyir.ops.tile.transfers import best_swizzle
 from pyir.ops.tile.types import TileType, is_tile, tile_type
-from pyir.passes.analysis.lds import reusable_bytes
+from pyir.passes.analysis.lds import WORTH_SHARING, plan_lds, reusable_bytes
 from pyir.passes.definition import REGISTER_PASS
 from pyir.targets import Target
 
@@ -131,6 +131,8 @@ def tile_lds(kernel: Kernel, *, target: Target, window_bytes: int = 32 << 10) ->
     it that place.
     """
     room = target.lds_bytes - kernel.lds_bytes()
+    if room < 0:
+        room = target.lds_bytes - sum(pool.nbytes for pool in plan_lds(kernel, target, WORTH_SHARING))
     with IRBuilder.editing(kernel, target) as b:
         for op in kernel.walk():
             if any(tile_type(result).layout is None for result in op.results if is_tile(result)):

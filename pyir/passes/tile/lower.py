@@ -5,6 +5,7 @@ from __future__ import annotations
 from pyir.ir import Kernel, Op
 from pyir.ops.tile.copy import COPIES
 from pyir.ops.tile.define import LOWERING
+from pyir.passes.analysis.lds import WORTH_SHARING
 from pyir.passes.definition import REGISTER_PASS
 from pyir.passes.expand import expand_where
 from pyir.passes.share_lds import share_lds
@@ -16,7 +17,6 @@ from pyir.passes.tile.read_ahead import read_ahead
 from pyir.targets import Target
 
 STEPS = (tile_layouts, tile_pipeline, tile_lds, tile_barriers)
-_WORTH_SHARING = 2048
 
 
 def _is_own(op: Op) -> bool:
@@ -35,5 +35,5 @@ def tile_lower(kernel: Kernel, *, target: Target) -> int:
     for step in STEPS:
         step().run(kernel, target)
     if any(op.definition in COPIES for op in kernel.walk()):
-        share_lds(min_bytes=_WORTH_SHARING).run(kernel, target)  # once expanded, a ring's end is out of sight
+        share_lds(min_bytes=WORTH_SHARING).run(kernel, target)  # once expanded, a ring's end is out of sight
     return expand_where(kernel, target, _is_own) + (read_ahead().run(kernel, target) or 0)

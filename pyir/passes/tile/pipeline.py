@@ -8,6 +8,7 @@ from pyir.helpers import IRBuilder
 from pyir.ir import Kernel, Op
 from pyir.ir.interfaces import LoopLike
 from pyir.passes.analysis import RangeAnalysis
+from pyir.passes.analysis.lds import bytes_in_use
 from pyir.passes.definition import REGISTER_PASS
 from pyir.passes.tile.groups import SPARE_LDS_BYTES
 from pyir.passes.tile.prefetch import prefetch
@@ -22,7 +23,7 @@ _USUAL_STAGES = 3  # more would often leave LDS for one block only
 def _stages(b: IRBuilder, streams: Sequence[Stream]) -> dict[Stream, int] | None:
     """What each load asks for, as far as they fit. None if not even two do."""
     target = b.target
-    room = target.lds_bytes - b.kernel.lds_bytes() - SPARE_LDS_BYTES
+    room = target.lds_bytes - bytes_in_use(b.kernel, target, streams[0].load) - SPARE_LDS_BYTES
     room += sum(stream.slot_bytes for stream in streams if stream.is_staged)
     asked = {stream: stream.load.attrs["stages"] or _USUAL_STAGES for stream in streams}
     for most in range(2 if target.hardware.copies_land_by_lane else max(asked.values()), 1, -1):
