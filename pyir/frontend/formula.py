@@ -76,9 +76,10 @@ class Recording:
         replay = trace.recorder.replay(trace.scalars.values())
         if like is not None:
             return attrs.evolve(like, numbers=numbers, replay=replay, wrap=self.wrap)
-        Pipeline("cse,dce,fuse" if options.fuse else "cse,dce").run(trace.b.kernel)
         sources = [Source(position) for position in trace.arrays.values()]
-        runner = Runner(trace.b.kernel, sources, pipeline=options.pipeline, fast_math=options.fast_math)
+        runner = Runner(
+            trace.b.kernel, sources, pipeline=options.pipeline, fuse=options.fuse, fast_math=options.fast_math
+        )
         return Formula(trace.b.kernel, trace.arrays, numbers, list(trace.scalars), replay, self.wrap, runner)
 
 

@@ -102,10 +102,10 @@ class JitFunction:
         spelling = Spelling.of(self._name, self.__wrapped__, len(args), list(named))
         arguments = spelling.arrange((*args, *named.values()))
         found, doubt = self._tracer.trace_afresh(spelling, arguments)
-        graph = found.formula.graph
         inputs = [arguments[position] for position in found.formula.arrays.values()]
         place = Place.of(inputs, device, None) if target is None else Place(None, None, get_target(target))
         stages = found.formula.runner.stages(place.target, found.sizes)
+        graph = found.formula.runner.lowering(place.target).formula
         kernels = [stage.kernel for stage in stages]
         return Lowered(graph.clone(), kernels, place.target, graph, stages, found.sizes, self._fast_math, doubt)
 

@@ -9,6 +9,7 @@ from pyir.index.layout import Layout
 from pyir.index.swizzle import Swizzle
 from pyir.ir.constant import Constant
 from pyir.ir.graph import Value
+from pyir.ir.kernel import Kernel
 from pyir.ir.module import Function
 from pyir.ir.records import Type
 from pyir.ops.nvidia.wgmma import Matrix
@@ -839,6 +840,27 @@ class _GpuOps:
         """Gives `value`, with a promise that the wave agrees on it. On AMD it moves to a scalar register.
 
         value: The same in every active lane
+        """
+
+class _HostOps:
+    def alloc(self, *, type: Type, slot: int | None = ...) -> Value:
+        """A dense array that holds nothing yet. All those that are not results come out of one allocation.
+
+        type: A tensor type
+        slot: Temporaries with one number share memory, so their lifetimes must not meet
+        """
+    def launch(self, *args: Operand, kernel: Kernel, grid: Sequence[Any]) -> None:
+        """Run a kernel, once the launches before it have ended.
+
+        args: One for each parameter; a tensor goes as a pointer
+        kernel: The kernel
+        grid: Three sizes. With no blocks, nothing is launched
+        """
+    def size(self, *, value: str, type: Type = ...) -> Value:
+        """A number that the sizes of a call decide.
+
+        value: An expression in the program's named sizes
+        type: An integer type, which the value must fit
         """
 
 class _MathOps:
@@ -2481,6 +2503,7 @@ class OpMethods:
     arith: _ArithOps
     func: _FuncOps
     gpu: _GpuOps
+    host: _HostOps
     math: _MathOps
     memref: _MemrefOps
     nvvm: _NvvmOps

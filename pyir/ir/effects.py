@@ -36,6 +36,7 @@ class Trait(enum.StrEnum):
 
     COMMUTATIVE = "commutative"  # the first two operands may swap
     ELEMENTWISE = "elementwise"  # on vectors, works lane by lane
+    HOST = "host"  # stands in a program, and in no kernel
     PARTWISE = "partwise"  # only moves values, so on a type with parts it works part by part
     BY_VALUE = "by_value"  # its integers' signs matter, so a Python number must not wrap to become an operand
     RAW_BITS = "raw_bits"  # can show a NaN's sign or payload, which arithmetic does not fix

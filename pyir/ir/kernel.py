@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
@@ -17,6 +18,7 @@ from pyir.ir.graph import Op, Region, Value, clone_region
 from pyir.ir.hooks import hooks
 from pyir.ir.kernel_attrs import KernelAttrs
 from pyir.ir.limits import MAX_BLOCK_SIZE, MAX_NAME_LENGTH, MAX_PARAMS
+from pyir.ir.literals import Token
 from pyir.ir.location import Location
 from pyir.ir.records import Type
 from pyir.ir.types import DataType, PtrType, ScalarType, SmemType, lds_offsets, power_of_two, whole_number
@@ -77,12 +79,15 @@ class Param:
         return {name: made for name in ("noalias", "readonly", "writeonly", "align") if (made := getattr(self, name))}
 
 
-class Kernel:
-    """One GPU function. A block has `block_size` threads, or `waves` waves of whichever target runs it."""
+class Kernel(Token):
+    """One GPU function. A block has `block_size` threads, or `waves` waves of whichever target runs it.
+
+    One that `is_program` runs on the host, and launches others. It refers to them, and so brings them along.
+    """
 
     __slots__ = (
-        "block_size", "body", "builder", "has_chosen_size", "hints", "is_draft", "is_transformed", "location", "name",
-        "params", "tolerate", "waves",
+        "block_size", "body", "builder", "has_chosen_size", "hints", "is_draft", "is_program", "is_transformed",
+        "location", "name", "params", "tolerate", "waves",
     )  # fmt: skip
 
     def __init__(
@@ -112,6 +117,7 @@ class Kernel:
         self.is_draft = False  # its author is writing it, and nothing has read it as IR yet
         self.tolerate: Callable[[str], None] | None = None  # told of an edit that would otherwise be refused
         self.is_transformed = False  # a pass has run on it
+        self.is_program = False
         self.hints: dict[str, Any] = {}
 
     @property
@@ -149,7 +155,9 @@ class Kernel:
         self._check_param(param)
         if any(other.name == param.name for other in self.params):
             raise UsageError(f"kernel {self.name!r} already has a parameter {param.name!r}")
-        if len(self.params) >= MAX_PARAMS:
+        passed = DataType | PtrType  # a formula's tensors are in no launch's arguments
+        is_full = len(self.params) >= MAX_PARAMS and isinstance(param.type, passed)
+        if is_full and sum(isinstance(other.type, passed) for other in self.params) >= MAX_PARAMS:
             raise UsageError(f"a kernel takes at most {MAX_PARAMS} parameters")
         self.params.append(param)
         return self.body.add_arg(param.type, param.name)
@@ -175,6 +183,15 @@ class Kernel:
         """Every op, outer before inner."""
         return self.body.walk()
 
+    @property
+    def launched(self) -> list[Kernel]:
+        """The kernels that a program names, each once."""
+        named = (value for op in self.walk() for value in op.attrs.values()) if self.is_program else ()
+        return list(dict.fromkeys(value for value in named if isinstance(value, Kernel)))
+
+    def spelling(self) -> str:
+        return f"@{json.dumps(self.name)}"
+
     def _blank(self) -> tuple[Any, ...]:
         """The class and the arguments that make an empty one like this."""
         return Kernel, self.name, self.block_size, self.waves, self.location
@@ -185,6 +202,9 @@ class Kernel:
         copy.params, copy.hints, copy.is_transformed = list(self.params), dict(self.hints), self.is_transformed
         with bulk_allocation():
             clone_region(self.body, copy.body, {})
+        copy.is_program = self.is_program
+        if copies := {kernel: kernel.clone() for kernel in self.launched}:
+            redirect(copy, copies)
         return copy
 
     def __copy__(self) -> Kernel:
@@ -204,7 +224,14 @@ class Kernel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Flat rows, because pickle would follow the graph's links recursively.
-        return _unpickle, (self._blank(), self.params, _to_rows(self.body, {}))
+        return _unpickle, (self._blank(), self.params, _to_rows(self.body, {}), self.is_program)
+
+
+def redirect(routine: Kernel, copies: Mapping[Any, Kernel]) -> None:
+    """Make the ops that name a kernel or a function name its copy."""
+    for op in routine.walk():
+        if named := {name: value for name, value in op.attrs.items() if isinstance(value, Kernel) and value in copies}:
+            op.attrs = op.definition.bind_attrs({**op.attrs, **{name: copies[old] for name, old in named.items()}})
 
 
 def lds_buffers(op: Op) -> list[tuple[Value, SmemType]]:
@@ -252,9 +279,9 @@ def _from_rows(region: Region, rows: tuple[Any, ...], values: list[Value]) -> No
             _from_rows(inner, inner_rows, values)
 
 
-def _unpickle(header: tuple[Any, ...], params: list[Param], rows: tuple[Any, ...]) -> Kernel:
+def _unpickle(header: tuple[Any, ...], params: list[Param], rows: tuple[Any, ...], is_program: bool = False) -> Kernel:
     kernel: Kernel = header[0](*header[1:])
-    kernel.params = params
+    kernel.params, kernel.is_program = params, is_program
     with bulk_allocation():
         _from_rows(kernel.body, rows, [])
     return kernel

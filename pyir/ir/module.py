@@ -9,15 +9,14 @@ from pyir.ir.errors import UsageError, unknown_name
 from pyir.ir.graph import Op
 from pyir.ir.hooks import hooks
 from pyir.ir.interfaces import CallLike
-from pyir.ir.kernel import Kernel, Param, is_identifier
-from pyir.ir.literals import Token
+from pyir.ir.kernel import Kernel, Param, is_identifier, redirect
 from pyir.ir.location import Location
 
 if TYPE_CHECKING:
     from pyir.targets import Target
 
 
-class Function(Kernel, Token):
+class Function(Kernel):
     """A device function. Its parameters may have any type, and its results are what its body yields.
 
     A call refers to the function itself, so a kernel brings along all that it calls.
@@ -76,28 +75,39 @@ def with_callees(routines: Iterable[Kernel]) -> list[Kernel]:
 
 
 class Module:
-    """Kernels with distinct names, and device functions. `module["name"]` is one of them."""
+    """Kernels with distinct names, device functions, and programs. `module["name"]` is one of them."""
 
     def __init__(self, *members: Kernel) -> None:
         self._functions: list[Function] = []
-        self._kernels: dict[str, Kernel] = {}
+        self._added: dict[tuple[bool, str], Kernel] = {}
         for member in members:
             self.add(member)
 
     def add(self, member: Kernel) -> None:
-        """Add a kernel or a function. What it calls comes along."""
+        """Add a kernel, a function or a program. What it calls or launches comes along."""
         if not isinstance(member, Kernel):
             raise UsageError(f"a module holds kernels, such as b.kernel, and device functions, got {member!r:.80}")
         if isinstance(member, Function):
             self._functions.append(member)
-        elif member.name in self._kernels:
-            raise UsageError(f"the module already has a kernel {member.name!r}")
+        elif (key := (member.is_program, member.name)) in self._added:
+            raise UsageError(f"the module already has a {'program' if member.is_program else 'kernel'} {member.name!r}")
         else:
-            self._kernels[member.name] = member
+            self._added[key] = member
 
     @property
     def kernels(self) -> list[Kernel]:
-        return list(self._kernels.values())
+        reached = (kernel for own in self._added.values() for kernel in (own.launched if own.is_program else [own]))
+        return list(dict.fromkeys(reached))
+
+    @property
+    def programs(self) -> list[Kernel]:
+        return [member for member in self._added.values() if member.is_program]
+
+    @property
+    def entries(self) -> list[Kernel]:
+        """What a user would run: the programs, and the kernels that none of them launches."""
+        launched = {kernel for program in self.programs for kernel in program.launched}
+        return [member for member in self._added.values() if member not in launched]
 
     @property
     def functions(self) -> list[Function]:
@@ -106,7 +116,7 @@ class Module:
         return [routine for routine in reached if isinstance(routine, Function)]
 
     def __iter__(self) -> Iterator[Kernel]:
-        return iter([*self.functions, *self.kernels])
+        return iter([*self.functions, *self.kernels, *self.programs])
 
     def __getitem__(self, name: str) -> Kernel:
         named = {routine.name: routine for routine in self}
@@ -117,13 +127,12 @@ class Module:
     def copy_functions(self) -> None:
         """Send the calls of its kernels to copies of the functions, which nothing outside the module can see."""
         copies = {function: function.clone() for function in self.functions}
-        for op, _ in (call for routine in (*copies.values(), *self.kernels) for call in calls_in(routine)):
-            own = {name: copies[value] if isinstance(value, Function) else value for name, value in op.attrs.items()}
-            op.attrs = op.definition.bind_attrs(own)
+        for routine in (*copies.values(), *self.kernels) if copies else ():
+            redirect(routine, copies)
         self._functions = list(copies.values())
 
     def clone(self) -> Module:
-        copy = Module(*self.functions, *[kernel.clone() for kernel in self.kernels])
+        copy = Module(*self.functions, *[entry.clone() for entry in self.entries])
         copy.copy_functions()
         return copy
 
@@ -131,7 +140,7 @@ class Module:
         return self.clone()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Module, tuple(self)
+        return Module, (*self.functions, *self.entries)
 
     def __str__(self) -> str:
         return hooks.print_kernel(self)

@@ -9,6 +9,7 @@ from pyir.ops import (  # noqa: F401
     checks,
     control,
     floating,
+    host,
     integer,
     math,
     memory,

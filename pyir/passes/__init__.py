@@ -18,8 +18,10 @@ from pyir.passes.prepare import DEFAULT_PIPELINE
 from pyir.passes.rewrite import ERASE, apply_rules, rule
 from pyir.passes.share_lds import share_lds
 from pyir.passes.simplify import REGISTER_RULE
+from pyir.passes.tensor.buffers import reuse_buffers
 from pyir.passes.tensor.fuse import fuse
-from pyir.passes.tensor.lower import lower_tensors
+from pyir.passes.tensor.lower import lower_tensors, outline_kernels
+from pyir.passes.tensor.open import expand_tensors
 from pyir.passes.unroll import unroll
 from pyir.passes.vectorize import vectorize
 from pyir.passes.verifier import kernel_check, verify
@@ -41,6 +43,7 @@ __all__ = [
     "cse",
     "dce",
     "expand",
+    "expand_tensors",
     "fma",
     "fold",
     "forward",
@@ -51,7 +54,9 @@ __all__ = [
     "licm",
     "lockstep",
     "lower_tensors",
+    "outline_kernels",
     "pass_names",
+    "reuse_buffers",
     "rule",
     "share_lds",
     "unroll",

@@ -37,6 +37,7 @@ class PassDef:
     needs_target: bool
     exact: bool
     functions: bool
+    host: bool
 
     def __call__(self, **options: Any) -> Pass:
         known = {option.name: option for option in self.options}
@@ -68,6 +69,9 @@ class Pass:
         if definition.needs_target and target is None:
             raise UsageError(f"the pass {definition.name} needs a target")
         kernel.is_transformed = True
+        if kernel.is_program != definition.host:
+            counts = [self.run(launched, target) for launched in kernel.launched]
+            return None if None in counts else sum(filter(None, counts))
         context = {"target": target} if definition.takes_target else {}
         with contextlib.nullcontext() if is_pyirs(definition.function) else as_one_edit(kernel, str(self)):
             return definition.function(kernel, **context, **dict(self.options))
@@ -78,14 +82,15 @@ class Pass:
 
 
 def REGISTER_PASS(
-    name: str, *, exact: bool = True, functions: bool = False
+    name: str, *, exact: bool = True, functions: bool = False, host: bool = False
 ) -> Callable[[Callable[..., int | None]], PassDef]:
     """Register `function(kernel, *, option: type = default)`, which changes the kernel in place.
 
     Options are bool, int, float, str or a Literal. A parameter called `target` gets the pipeline's; the pass
     needs one unless it has a default. The function gives the number of changes it made, or None. A pass that
     may change the bits of a result says `exact=False`. One that assumes nothing of what comes before and after
-    the body says `functions=True`, and then also runs on the device functions of a module.
+    the body says `functions=True`, and then also runs on the device functions of a module. One that says
+    `host=True` runs on programs alone; any other, given a program, runs on the kernels that it launches.
     """
 
     def register(function: Callable[..., int | None]) -> PassDef:
@@ -98,7 +103,7 @@ def REGISTER_PASS(
         options = tuple(_option(name, function, parameter) for parameter in parameters[1:] if parameter is not target)
         needs_target = target is not None and target.default is target.empty
         PASSES[name] = PassDef(
-            name, inspect.getdoc(function) or "", function, options, bool(target), needs_target, exact, functions
+            name, inspect.getdoc(function) or "", function, options, bool(target), needs_target, exact, functions, host
         )
         return PASSES[name]
 

@@ -85,8 +85,8 @@ class Pipeline:
             raise unknown_name("option", next(iter(unknown)), [*_OPTIONS, "observers"])
         load_plugins()
         if isinstance(kernel, Module):
-            if args is not None and len(kernel.kernels) != 1:
-                raise UsageError(f"args are for one kernel, but the module has {len(kernel.kernels)}")
+            if args is not None and len(kernel.entries) != 1:
+                raise UsageError(f"args are for one kernel, but the module has {len(kernel.entries)}")
             kernel.copy_functions()
             run_on = functools.partial(
                 self.run,
@@ -100,7 +100,8 @@ class Pipeline:
                 reproducer=reproducer,
                 observers=observers,
             )
-            runs = [run_on(routine, args=None if isinstance(routine, Function) else args) for routine in kernel]
+            routines = [*kernel.functions, *kernel.entries]
+            runs = [run_on(routine, args=None if isinstance(routine, Function) else args) for routine in routines]
             return [stats for own in runs for stats in own]
         require_kernel(kernel)
         for file in (print_changes, print_stats):

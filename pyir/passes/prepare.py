@@ -42,6 +42,8 @@ def prepare(
     require_kernel(kernel)
     if isinstance(kernel, Function):
         raise UsageError(f"{kernel.name} is a device function; call it from a kernel")
+    if kernel.is_program:
+        raise UsageError(f"{kernel.name} is a program; pyir.tensor.run runs it, and its kernels are in `.launched`")
     if checked:
         verify(kernel, target)
     copy = _with_implied_order(kernel, target)

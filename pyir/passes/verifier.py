@@ -286,12 +286,18 @@ def verify(kernel: Kernel | Module, target: str | Target | None = None) -> None:
     """Raise a VerifyError whose `diagnostics` hold every finding. A `target` adds its limits."""
     load_plugins()
     known = None if target is None else get_target(target)
+    if isinstance(kernel, Kernel) and kernel.is_program:
+        kernel = Module(kernel)
     if isinstance(kernel, Module | Function):
         found = _verify_with_calls(list(kernel) if isinstance(kernel, Module) else [kernel], known)
     else:
         require_kernel(kernel)
         found, has_calls = _findings(kernel, known, _KERNEL_CHECKS)
         found = _verify_with_calls([kernel], known) if has_calls else found
+    if isinstance(kernel, Module) and kernel.programs:
+        named: dict[str, Kernel] = {}
+        twins = [own for own in kernel.kernels if named.setdefault(own.name, own) is not own]
+        found += [Diagnostic(f"two kernels are called {own.name!r}", own.location) for own in twins]
     if found:
         raise VerifyError(found)
 

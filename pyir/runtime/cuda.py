@@ -36,6 +36,15 @@ SYMBOLS = {
     "record_event": "cuEventRecord",
     "wait_for_event": "cuStreamWaitEvent",
     "destroy_event": "cuEventDestroy_v2",
+    "exchange_capture_mode": "cuThreadExchangeStreamCaptureMode",
+    "create_graph": "cuGraphCreate",
+    "add_launch": "cuGraphAddKernelNode",
+    "add_edges": "cuGraphAddDependencies_v2",
+    "instantiate": "cuGraphInstantiateWithFlags",
+    "change_launch": "cuGraphExecKernelNodeSetParams",
+    "launch_graph": "cuGraphLaunch",
+    "destroy_instance": "cuGraphExecDestroy",
+    "destroy_graph": "cuGraphDestroy",
     # Used only in this file.
     "device_attribute": "cuDeviceGetAttribute",
     "retain_primary_context": "cuDevicePrimaryCtxRetain",
@@ -43,7 +52,8 @@ SYMBOLS = {
     "variable": "cuModuleGetGlobal_v2",
     "encode_tensor_map": "cuTensorMapEncodeTiled",
 }
-OPTIONAL = frozenset({"variable", "encode_tensor_map"})
+OPTIONAL = frozenset({"variable", "encode_tensor_map", "add_edges"})
+EARLY_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # from the programmatic port, and of the programmatic type
 
 _COMPUTE_CAPABILITY_MAJOR, _COMPUTE_CAPABILITY_MINOR = 75, 76
 _MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97
@@ -54,6 +64,17 @@ _MAP_BYTES, _MAP_ALIGN = 128, 64
 _MAP_TYPE_OF_BYTES = {1: 0, 2: 1, 4: 2, 8: 4}  # unsigned integers, as a copy only moves bits
 _MAP_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 _NOT_INTERLEAVED, _PROMOTE_128_BYTES, _FILL_WITH_ZEROS = 0, 2, 0
+
+
+class LaunchNode(ctypes.Structure):
+    _fields_ = (
+        ("function", c_void_p),
+        ("grid", c_uint32 * 3),
+        ("block", c_uint32 * 3),
+        ("lds", c_uint32),
+        ("arguments", c_void_p),
+        ("extra", c_void_p),
+    )
 
 
 def library_candidates() -> list[str]:

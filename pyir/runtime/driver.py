@@ -26,6 +26,7 @@ from pyir.runtime import cuda, hip
 _LOCAL_SIZE_BYTES, _NUM_REGS = 3, 4
 _EXTRA_BUFFER_POINTER, _EXTRA_BUFFER_SIZE = 1, 2
 _EVENT_WITHOUT_TIMING = 2
+_RELAXED_CAPTURE = 2
 
 _MAX_ARGUMENT_BYTES = 32768  # just over CUDA's limit, which is the larger
 
@@ -37,8 +38,10 @@ class Vendor(Protocol):
     INSTALL_HINT: str
     END_OF_EXTRA: int  # closes the `extra` list of a launch
     CONTEXT_TYPE: type[c_int | c_void_p]
+    LaunchNode: type[Any]  # describes a launch in a graph
+    EARLY_EDGE: bytes  # describes an edge of a graph whose end may start early, if "add_edges" is a role
     SYMBOLS: dict[str, str]  # role -> C function
-    OPTIONAL: frozenset[str]  # the roles that a library may lack, since only kernels that it refuses need them
+    OPTIONAL: frozenset[str]  # the roles that a library may lack, since little needs them
 
     def library_candidates(self) -> list[str]:
         """The libraries to try, best first."""
@@ -147,6 +150,7 @@ class Device:
         self._context = driver.vendor.context(driver.call, handle.value)
         self._per_thread = _LaunchBuffers(driver.vendor)
         self._functions: dict[tuple[bytes, str, int, int], Function] = {}
+        self.retired: list[tuple[str, c_void_p]] = []  # graphs to destroy when that is safe, each with the role for it
 
     def __repr__(self) -> str:
         return f"<Device {self.name} ({self.architecture})>"
@@ -162,7 +166,7 @@ class Device:
             return self._functions[key]
         call, vendor = self._driver.call, self._driver.vendor
         handle, registers, local_bytes = c_void_p(), c_int(), c_int()
-        with self._made_current():
+        with self.made_current():
             module = vendor.load_module(call, image)
             if status := self._driver.functions["function"](byref(handle), module, symbol.encode()):
                 raise self._driver.error("function", status, f" of {symbol!r}")
@@ -240,7 +244,7 @@ class Device:
         """The device's seconds for each run of `work`, without those of `before`. Both queue on the stream."""
         pairs = [(c_void_p(), c_void_p()) for _ in range(runs)]
         milliseconds, seconds = ctypes.c_float(), []
-        with self._made_current(), contextlib.ExitStack() as cleanup:
+        with self.made_current(), contextlib.ExitStack() as cleanup:
             call = self._driver.call
             for event in (event for pair in pairs for event in pair):
                 call("create_event", byref(event), 0)
@@ -257,19 +261,30 @@ class Device:
         return seconds
 
     def _call(self, role: str, *arguments: object) -> None:
-        with self._made_current():
+        with self.made_current():
             self._driver.call(role, *arguments)
 
     @contextlib.contextmanager
-    def _made_current(self) -> Iterator[None]:
+    def apart_from_captures(self) -> Iterator[Driver]:
+        """For calls that queue nothing, but that another thread's capture would forbid."""
+        mode = c_int(_RELAXED_CAPTURE)
+        with self.made_current() as driver:
+            driver.call("exchange_capture_mode", byref(mode))
+            try:
+                yield driver
+            finally:
+                driver.call("exchange_capture_mode", byref(mode))
+
+    @contextlib.contextmanager
+    def made_current(self) -> Iterator[Driver]:
         previous = self._driver.vendor.CONTEXT_TYPE()
         self._driver.call("get_context", byref(previous))
         if previous.value == self._context.value:
-            yield
+            yield self._driver
             return
         self._driver.call("set_context", self._context)
         try:
-            yield
+            yield self._driver
         finally:
             # A thread with no CUDA context already counts as using device 0, so that one can stay current.
             if previous.value is not None or self.ordinal != 0:
@@ -304,6 +319,7 @@ class Function:
     """A loaded kernel. `registers` and `local_bytes` (scratch memory) are per thread."""
 
     __slots__ = (
+        "_address",
         "_block_size",
         "_context",
         "_device",
@@ -334,7 +350,7 @@ class Function:
         self.registers = registers
         self.local_bytes = local_bytes
         self._device, self._driver = device, device._driver
-        self._module = module
+        self._module, self._address = module, handle.value
         self._block_size = block_size
         self._dynamic_lds = dynamic_lds
         # The rest is what a launch would otherwise look up or convert each time.
@@ -343,6 +359,13 @@ class Function:
         self._per_thread = device._per_thread
         self._get_context = device._driver.functions["get_context"]
         self._launch = device._driver.functions["launch"]
+
+    def node(self, pointers: int) -> Any:
+        """A launch of it as a graph takes one, but for the `grid`. At `pointers` lies one to each argument."""
+        block = (self._block_size, 1, 1)
+        return self._driver.vendor.LaunchNode(
+            function=self._address, block=block, lds=self._dynamic_lds, arguments=pointers
+        )
 
     def address_of(self, variable: str) -> int:
         """Of a global variable that was loaded with the kernel."""
@@ -359,7 +382,7 @@ class Function:
         """
         staging, size, extra, context, context_pointer = self._per_thread.all
         if self._get_context(context_pointer) or context.value != self._context or self._driver.is_inherited:
-            with self._device._made_current():
+            with self._device.made_current():
                 return self.launch(grid, arguments, stream, offsets)
         x, y, z = grid
         size.value = nbytes = len(arguments)

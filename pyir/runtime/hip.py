@@ -6,13 +6,14 @@ import ctypes
 import importlib.util
 import os
 from collections.abc import Callable, Mapping
-from ctypes import byref, c_int, c_size_t, c_void_p
+from ctypes import byref, c_int, c_size_t, c_uint32, c_void_p
 from pathlib import Path
 
 TITLE = "HIP runtime"
 INSTALL_HINT = "install ROCm 6 or later, and set ROCM_PATH if it is not in /opt/rocm"
 END_OF_EXTRA = 3
 CONTEXT_TYPE: type[c_int | c_void_p] = c_int  # HIP has a current device where CUDA has a current context
+EARLY_EDGE = b""
 OPTIONAL = frozenset[str]()
 SYMBOLS = {
     "init": "hipInit",
@@ -38,6 +39,14 @@ SYMBOLS = {
     "record_event": "hipEventRecord",
     "wait_for_event": "hipStreamWaitEvent",
     "destroy_event": "hipEventDestroy",
+    "exchange_capture_mode": "hipThreadExchangeStreamCaptureMode",
+    "create_graph": "hipGraphCreate",
+    "add_launch": "hipGraphAddKernelNode",
+    "instantiate": "hipGraphInstantiateWithFlags",
+    "change_launch": "hipGraphExecKernelNodeSetParams",
+    "launch_graph": "hipGraphLaunch",
+    "destroy_instance": "hipGraphExecDestroy",
+    "destroy_graph": "hipGraphDestroy",
     # Used only in this file.
     "last_error": "hipGetLastError",
     "device_properties": "hipGetDevicePropertiesR0600",  # the suffix pins the layout of the structure
@@ -45,6 +54,17 @@ SYMBOLS = {
 
 _LIBRARY = "libamdhip64.so"
 _PROPERTIES_BYTES, _LDS_OFFSET, _ARCHITECTURE_OFFSET = 1472, 296, 1160  # with sharedMemPerBlock and gcnArchName
+
+
+class LaunchNode(ctypes.Structure):
+    _fields_ = (
+        ("block", c_uint32 * 3),
+        ("extra", c_void_p),
+        ("function", c_void_p),
+        ("grid", c_uint32 * 3),
+        ("arguments", c_void_p),
+        ("lds", c_uint32),
+    )
 
 
 def library_candidates() -> list[str]:

@@ -134,13 +134,14 @@ def launch(
     if gpu is None:
         target = choose_target(None, target)
         kernel = prepare(kernel, target, pipeline or "", until="evaluate", fast_math=fast_math, checked=verify)
-        _simulate(kernel, target, grid, args, max_steps)
+        simulate(kernel, target, grid, args, max_steps)
     else:
         binary = binary or compiled(kernel, choose_target(gpu, target), pipeline, fast_math)
         launcher_of(binary, gpu).launch(grid, args, streams, stream)
 
 
-def _simulate(kernel: Kernel, target: Target, grid: int | Sequence[int], args: Sequence[Any], max_steps: int) -> None:
+def simulate(kernel: Kernel, target: Target, grid: int | Sequence[int], args: Sequence[Any], max_steps: int) -> None:
+    """Run a kernel in which every op has an `evaluate` hook."""
     sizes, signature = check_grid(grid, target, kernel.threads(target)), Signature(kernel, written_params(kernel))
     arguments = signature.bind(args)
     if all(sizes):

@@ -71,7 +71,12 @@ class Launcher:
         self._records = Records.of(kernel)
         codes = [*_codes(kernel), *["Q"] * bool(self._records), *[f"{TensorMap.NBYTES}s"] * len(self._maps)]
         self._launch, self._pack = function.launch, struct.Struct("".join(codes)).pack
-        self._offsets = _offsets(codes) if self._maps else ()
+        self.function, self.offsets, self.prints = function, _offsets(codes), bool(self._records)
+        self.overlaps = False
+
+    def packed(self, words: Sequence[int]) -> bytes:
+        """The arguments as the driver takes them."""
+        return self._pack(*words, *[encode(words) for encode in self._maps])
 
     def queue(self, grid: Grid, words: Sequence[int], stream: int) -> None:
         """Every launch ends here. `words` has each array's address and each number's bits, and is not checked."""
@@ -84,7 +89,7 @@ class Launcher:
             self._launch(grid, self._pack(*words), stream)
 
     def _queue_with_maps(self, grid: Grid, words: Sequence[int], stream: int) -> None:
-        self._launch(grid, self._pack(*words, *[encode(words) for encode in self._maps]), stream, self._offsets)
+        self._launch(grid, self.packed(words), stream, self.offsets if self._maps else ())
 
     def launch_again(self, grid: object, args: Sequence[Any], device: object, stream: int | None) -> bool:
         """Queue a call that is like one already checked. Gives False for any other, and has then done nothing."""

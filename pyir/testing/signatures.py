@@ -58,7 +58,8 @@ class Signature:
 
 def is_self_contained(definition: OpDef) -> bool:
     """Whether one instance of the op means something alone: it ends no region, and needs no callee and no pass."""
-    return not definition.lowered_by and definition.interfaces.keys().isdisjoint({Terminator, CallLike})
+    is_own = not definition.lowered_by and Trait.HOST not in definition.traits
+    return is_own and definition.interfaces.keys().isdisjoint({Terminator, CallLike})
 
 
 @functools.lru_cache(maxsize=4096)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NoReturn, TypeVar
 
-from pyir.ir import Constant, DataType, Error, Function, Location, ParseError, Type
+from pyir.ir import Constant, DataType, Error, Function, Kernel, Location, ParseError, Type
 from pyir.ir.errors import suggestion
 from pyir.ir.limits import MAX_NESTING
 from pyir.ir.records import type_named
@@ -28,11 +28,18 @@ _KEYWORDS = {"true": True, "false": False, "none": None}
 class Cursor:
     BLANK = re.compile(r"\s*(?://.*)?")
 
-    def __init__(self, file: str, number: int, text: str, functions: Mapping[str, Function | None] = {}) -> None:
-        """`functions` holds those that a literal can name, and None for the one being read."""
+    def __init__(
+        self,
+        file: str,
+        number: int,
+        text: str,
+        functions: Mapping[str, Function | None] = {},
+        kernels: Mapping[str, Kernel] = {},
+    ) -> None:
+        """`functions` and `kernels` hold those that a literal can name, and None for the function being read."""
         self.file, self.number, self.text = file, number, text
         self.position = 0
-        self._functions = functions
+        self._functions, self._kernels = functions, kernels
         self._skip()
 
     def _skip(self) -> None:
@@ -130,6 +137,14 @@ class Cursor:
             self.fail(f"no function {name} is defined above this line (so none can be recursive){hint}", start)
         return self._functions[name] or self.fail(f"{name} calls itself, and recursion is not supported", start)
 
+    def _kernel(self) -> Kernel:
+        start = self.position
+        self.expect("@")
+        if (name := self.string()) not in self._kernels:
+            hint = suggestion(name, self._kernels) if self._kernels else ""
+            self.fail(f"no kernel {name!r} is defined above this line{hint}", start)
+        return self._kernels[name]
+
     def _record(self, depth: int) -> dict[str, Any]:
         fields: dict[str, Any] = {}
 
@@ -144,7 +159,7 @@ class Cursor:
         return fields
 
     def literal(self, depth: int = 0) -> Any:
-        """A number, string, list, record, type, constant, function, true, false or none."""
+        """A number, string, list, record, type, constant, function, kernel, true, false or none."""
         if depth > MAX_NESTING:
             self.fail(f"this nests deeper than the limit of {MAX_NESTING}")
         if self.accept("["):
@@ -153,6 +168,8 @@ class Cursor:
             return self._record(depth)
         if self.peek(FUNCTION_NAME):
             return self._function()
+        if self.text.startswith('@"', self.position):
+            return self._kernel()
         if self.text.startswith('"', self.position):
             return self.string()
         if number := self.peek(NUMBER):

@@ -89,6 +89,7 @@ class _Parser:
         self.scopes: list[_Scope] = []
         self.forms: dict[tuple[str, str], _Form] = {}
         self.functions: dict[str, Function | None] = {}
+        self.kernels: dict[str, Kernel] = {}
         self.incomplete: set[Kernel] = set()  # an op of theirs was skipped, so their results are unknown
         self.findings: list[Diagnostic] = []
         self._numbered = enumerate(self.lines, 1)
@@ -122,7 +123,9 @@ class _Parser:
                 routine.is_draft = False
             if label is not None and isinstance(routine, Function):
                 self.functions[label] = routine
-        if not self.functions and not module.kernels:
+            elif not routine.is_program:
+                self.kernels[routine.name] = routine
+        if routine is None:
             end.expected("'kernel'")
         return module
 
@@ -134,7 +137,7 @@ class _Parser:
             plain = _PLAIN_OP.match(line)
             if plain and self._repeat(plain, number, line):
                 continue
-            cursor = Cursor(self.file, number, line, self.functions)
+            cursor = Cursor(self.file, number, line, self.functions, self.kernels)
             try:
                 if cursor.accept("}"):
                     self._close(cursor)
@@ -180,6 +183,11 @@ class _Parser:
         if label is not None:
             with cursor.blaming(location.column - 1):
                 kernel: Kernel = Function(label[1:].partition(".")[0], location)
+        elif cursor.accept("program"):
+            start, name = cursor.position, cursor.string()
+            with cursor.blaming(start):
+                kernel = Kernel(name, location=location)
+            kernel.is_program = True
         else:
             if not cursor.accept("kernel"):
                 cursor.expected("'kernel' or 'function'" + ("" if is_first else ", since the last one has ended"))
@@ -434,8 +442,8 @@ def parse_module(text: str, file: str = "<text>") -> Module:
 
 
 def parse(text: str, file: str = "<text>") -> Kernel:
-    """The one kernel in `text`, with the functions that it calls."""
-    kernels = parse_module(text, file).kernels
+    """The one kernel in `text`, with the functions that it calls; or the one program, with its kernels."""
+    kernels = parse_module(text, file).entries
     if len(kernels) != 1:
         where = kernels[1].location if kernels else Location(file, 1)
         raise ParseError(f"this holds {len(kernels)} kernels, not one; read it with parse_module or load_module", where)

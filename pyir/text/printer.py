@@ -40,6 +40,8 @@ class _Counts:
 def _routines(printed: Kernel | Module) -> list[Kernel]:
     if isinstance(printed, Module):
         return list(printed)
+    if printed.is_program:
+        return list(Module(printed))
     has_calls = any(
         CallLike in definition.interfaces for definition in {op.definition for op in printed.body.flatten()}
     )
@@ -75,6 +77,8 @@ class Printer:
         self._counts = self._counts_of.setdefault(kernel, _Counts())
         if isinstance(kernel, Function):
             self._lines.append(f"function {self._label(kernel)} {{")
+        elif kernel.is_program:
+            self._lines.append(f"program {json.dumps(kernel.name)} {{")
         else:
             shape = f"block_size={kernel.block_size}" if kernel.waves is None else f"waves={kernel.waves}"
             self._lines.append(f"kernel {json.dumps(kernel.name)} {shape} {{")

@@ -23,7 +23,7 @@ GAIN = 2.0
 @pytest.fixture
 def counts(monkeypatch):
     """How often a function has been traced, and a graph lowered to kernels."""
-    counts = types.SimpleNamespace(record=0, stages_of=0)
+    counts = types.SimpleNamespace(record=0, Lowering=0)
 
     def count(module, name):
         def counting(*args, real=getattr(module, name), **named):  # noqa: B008
@@ -33,7 +33,7 @@ def counts(monkeypatch):
         monkeypatch.setattr(module, name, counting)
 
     count(tracer, "record")
-    count(runner, "stages_of")
+    count(runner, "Lowering")
     return counts
 
 
@@ -116,7 +116,7 @@ def test_a_function_traced_on_every_call_finds_its_kernels(counts):
     for tick in range(5):
         x, k = np.arange(tick + 1, dtype=np.float32), tick / 4
         np.testing.assert_equal(function(x, k), {k: x * tick + k + 0.5})
-    assert (counts.record, counts.stages_of) == (5, 2)  # once as it came, and once with the tick as a parameter
+    assert (counts.record, counts.Lowering) == (5, 2)  # once as it came, and once with the tick as a parameter
 
 
 def test_a_global_that_keeps_changing_stops_compiling(counts, monkeypatch):
@@ -124,7 +124,7 @@ def test_a_global_that_keeps_changing_stops_compiling(counts, monkeypatch):
     for gain in (1.0, 2.0, 3.0, 4.0, 4.0, 4.0):
         monkeypatch.setitem(globals(), "GAIN", gain)
         np.testing.assert_array_equal(function(X), X * gain)
-    assert (counts.record, counts.stages_of) == (4, 2)
+    assert (counts.record, counts.Lowering) == (4, 2)
 
 
 def test_the_functions_own_defaults_and_code_may_change():

@@ -1,5 +1,6 @@
 /* A stand-in for libcuda.so.1 or, with -DHIP, for ROCm 7's libamdhip64.so. It has two devices whose memory is the
-   host's. It runs no kernel, but records the last launch, and the order of launches and of waits between streams.
+   host's. It records the last launch, and the order of launches and of waits between streams. It runs no kernel, but
+   with `counts_up` takes each for (const float *x, float *y), in which block i does y[i] = x[i] + 1.
    Handles have high bits set, so that one passed as a 32-bit int is noticed. */
 #include <stdint.h>
 #include <stdio.h>
@@ -25,7 +26,7 @@ static __thread uint64_t current;
 
 /* What a test sets or reads. */
 int has_devices = 1, capability = 90, lds_bytes = ERROR(227 << 10, 64 << 10), local_bytes;
-int live_modules, live_events, capture_is_ruined;
+int live_modules, live_events, capture_is_ruined, counts_up, live_graphs;
 uint64_t capturing; /* the stream that is being captured, if any */
 char architecture[64] = "gfx942:sramecc+:xnack-", journal[4096];
 
@@ -114,6 +115,9 @@ API(cuFuncGetAttribute, hipFuncGetAttribute)(int *value, int which, uint64_t fun
     *value = which == 4 ? 40 : which == 3 ? local_bytes : -1;
     return 0;
 }
+static void count_up(unsigned blocks, float *x, float *y) {
+    for (unsigned i = 0; i < blocks; i++) y[i] = x[i] + 1;
+}
 API(cuLaunchKernel, hipModuleLaunchKernel)(uint64_t function, unsigned x, unsigned y, unsigned z, unsigned width,
                                            unsigned height, unsigned depth, unsigned shared, uint64_t stream,
                                            void **parameters, void **extra) {
@@ -124,9 +128,78 @@ API(cuLaunchKernel, hipModuleLaunchKernel)(uint64_t function, unsigned x, unsign
     memcpy(launched, (uint64_t[]){x, y, z, width, height, depth, shared, stream}, sizeof launched);
     argument_bytes = extra ? *(size_t *)extra[3] : 0;
     if (extra) memcpy(arguments, extra[1], argument_bytes);
+    if (counts_up) count_up(x, ((float **)arguments)[0], ((float **)arguments)[1]);
     NOTE("launch on %lx;", stream);
     return 0;
 }
+
+/* A graph must be one chain. A node's handle is its number, with high bits. */
+#ifdef HIP
+typedef struct { unsigned block[3]; void **extra; uint64_t function; unsigned grid[3]; void **parameters; unsigned lds; } Launch;
+#else
+typedef struct { uint64_t function; unsigned grid[3], block[3], lds; void **parameters, **extra; } Launch;
+#endif
+#define NODE(number) (0xD000000000u + (number))
+typedef struct { unsigned blocks, follows; float *x, *y; } Node;
+typedef struct { unsigned count; Node nodes[1024]; } Graph;
+static __thread int capture_mode;
+#define RUINS_STRICT_CAPTURE if (capture_mode != 2) RUINS_CAPTURE
+
+static int set_node(Node *node, const Launch *launch) {
+    if (launch->function != current) return fail(INVALID_HANDLE);
+    if (!launch->grid[0] || !launch->grid[1] || !launch->grid[2] || !launch->block[0] || launch->block[2] != 1 ||
+        launch->lds > shared_limit || launch->extra)
+        return fail(INVALID_VALUE);
+    node->blocks = launch->grid[0];
+    if (counts_up) node->x = *(float **)launch->parameters[0], node->y = *(float **)launch->parameters[1];
+    return 0;
+}
+API(cuThreadExchangeStreamCaptureMode, hipThreadExchangeStreamCaptureMode)(int *mode) {
+    int old = capture_mode;
+    capture_mode = *mode, *mode = old;
+    return 0;
+}
+API(cuGraphCreate, hipGraphCreate)(Graph **graph, unsigned flags) {
+    *graph = calloc(1, sizeof(Graph)), live_graphs++;
+    return 0;
+}
+API(cuGraphAddKernelNode, hipGraphAddKernelNode)(uint64_t *node, Graph *graph, uint64_t *after, size_t count,
+                                                 const Launch *launch) {
+    Node *added = &graph->nodes[graph->count];
+    added->follows = count == 1 && *after == NODE(graph->count - 1);
+    *node = NODE(graph->count++);
+    return set_node(added, launch);
+}
+#ifndef HIP
+int cuGraphAddDependencies_v2(Graph *graph, uint64_t *from, uint64_t *to, const char *edge, size_t count) {
+    if (count != 1 || *from + 1 != *to || memcmp(edge, "\1\0\1\0\0\0\0", 8)) return fail(INVALID_VALUE);
+    graph->nodes[*to - NODE(0)].follows = 1;
+    NOTE("%lu starts early;", *to - NODE(0));
+    return 0;
+}
+#endif
+API(cuGraphInstantiateWithFlags, hipGraphInstantiateWithFlags)(Graph **ready, Graph *graph, uint64_t flags) {
+    NEEDS_CONTEXT;
+    RUINS_STRICT_CAPTURE;
+    for (unsigned i = 1; i < graph->count; i++)
+        if (!graph->nodes[i].follows) return fail(INVALID_VALUE);
+    *ready = memcpy(malloc(sizeof(Graph)), graph, sizeof(Graph)), live_graphs++;
+    return 0;
+}
+API(cuGraphExecKernelNodeSetParams, hipGraphExecKernelNodeSetParams)(Graph *ready, uint64_t node, const Launch *launch) {
+    NOTE("change %lu;", node - NODE(0));
+    return node - NODE(0) < ready->count ? set_node(&ready->nodes[node - NODE(0)], launch) : fail(INVALID_HANDLE);
+}
+API(cuGraphLaunch, hipGraphLaunch)(Graph *ready, uint64_t stream) {
+    NEEDS_CONTEXT;
+    if (stream && stream == capturing) return capture_is_ruined = 1, fail(CAPTURE_UNSUPPORTED);
+    for (Node *node = ready->nodes; counts_up && node < ready->nodes + ready->count; node++)
+        count_up(node->blocks, node->x, node->y);
+    NOTE("graph on %lx;", stream);
+    return 0;
+}
+API(cuGraphExecDestroy, hipGraphExecDestroy)(Graph *ready) { RUINS_STRICT_CAPTURE; free(ready), live_graphs--; return 0; }
+API(cuGraphDestroy, hipGraphDestroy)(Graph *graph) { RUINS_STRICT_CAPTURE; free(graph), live_graphs--; return 0; }
 
 API(cuCtxSynchronize, hipDeviceSynchronize)(void) { NEEDS_CONTEXT; RUINS_CAPTURE; return 0; }
 API(cuStreamSynchronize, hipStreamSynchronize)(uint64_t stream) { NEEDS_CONTEXT; RUINS_CAPTURE; return 0; }

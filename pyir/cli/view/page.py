@@ -19,7 +19,7 @@ from pyir.ir import Error, Function, Kernel, Module
 from pyir.ops.tile.types import touches_tiles
 from pyir.passes import DEFAULT_PIPELINE, Observer, Pass, PassStats, Pipeline, expand, verify
 from pyir.passes.observers import History, Snapshot
-from pyir.passes.tensor.lower import lower_tensors, stages_of
+from pyir.passes.tensor.lower import is_formula
 from pyir.passes.tile.layouts import FIRST_STEPS
 from pyir.passes.tile.lower import STEPS, tile_lower
 from pyir.targets import Target
@@ -150,16 +150,18 @@ class _Sections:
         steps = Pipeline(DEFAULT_PIPELINE).steps
         default = Pipeline([expand(fast_math=True) if self.fast_math and s == expand() else s for s in steps])
         self.run(
-            pipeline or (Pipeline() if _is_formula(kernel) else _by_name(default, kernel)), kernel, heading, grouped
+            pipeline or (Pipeline() if _has_kernels(kernel) else _by_name(default, kernel)), kernel, heading, grouped
         )
-        if not _is_formula(kernel):
+        if not _has_kernels(kernel):
             self.compile(kernel, heading)
             return
-        if all(op.attrs.get("group") is None for op in kernel.walk()):
-            self.run(Pipeline("fuse"), kernel, "<h3>Fusion</h3>", grouped)
-        for stage in stages_of(kernel, self.target):
-            self.run(_by_name(default, stage.kernel), stage.kernel, _heading(stage.kernel))
-            self.compile(stage.kernel, _heading(stage.kernel))
+        if is_formula(kernel):
+            if all(op.attrs.get("group") is None for op in kernel.walk()):
+                self.run(Pipeline("expand-tensors,fuse"), kernel, "<h3>Fusion</h3>", grouped)
+            self.run(Pipeline("outline-kernels,reuse-buffers"), kernel, "<h3>Program</h3>")
+        for launched in kernel.launched:
+            self.run(_by_name(default, launched), launched, _heading(launched))
+            self.compile(launched, _heading(launched))
 
     def add(self, routine: Kernel, pipeline: Pipeline | None, heading: str) -> Error | None:
         """A device function has only a graph: its code is part of each kernel that calls it."""
@@ -178,8 +180,8 @@ def _heading(routine: Kernel) -> str:
     return f"<h3>{escape(f'function {routine.spelling()}' if isinstance(routine, Function) else routine.name)}</h3>"
 
 
-def _is_formula(kernel: Kernel) -> bool:
-    return any("group" in op.attrs and op.definition.lowered_by == lower_tensors.name for op in kernel.walk())
+def _has_kernels(kernel: Kernel) -> bool:
+    return kernel.is_program or is_formula(kernel)
 
 
 def _asset(name: str) -> tuple[str, str]:
@@ -194,9 +196,9 @@ def render_page(
     """The page, and the first error that stopped a pass or the compiler. The page shows all that came before it."""
     verify(kernel, target)
     module, sections = kernel if isinstance(kernel, Module) else Module(kernel), _Sections(target, fast_math)
-    routines = [*module.kernels, *module.functions]
+    routines = [*module.entries, *module.functions]
     failures = [sections.add(routine, pipeline, _heading(routine) * (len(routines) > 1)) for routine in routines]
-    name = escape(", ".join(routine.name for routine in module.kernels or routines))
+    name = escape(", ".join(routine.name for routine in module.entries or routines))
     shown = {title: body for title, body in sections.html.items() if body}
     (style, style_hash), (script, script_hash) = _asset("page.css"), _asset("page.js")
     heading = f"{name} <small>for {escape(target.name)}</small>"

@@ -54,7 +54,7 @@ class _Matmul(LibraryKernel):
         return self._shares_left_with(other)
 
     def choose(self, nest: Nest, target: Target, sizes: Mapping[str, int] | None, fast_math: bool) -> Form:
-        if nest is None:
+        if not isinstance(nest, Nest):
             return grouped._Product(self.op).choose(nest, target, sizes, fast_math)
         return _form([Walk.of(nest)], target, sizes, fast_math)
 

@@ -19,7 +19,7 @@ from pyir.ir.limits import MAX_NAME_LENGTH
 from pyir.kernels.matmul.build import Gemm, Problem, generate
 from pyir.kernels.matmul.tiles import Tile, default_splits, rounded_rows
 from pyir.ops.tensor import TensorType, shape_of
-from pyir.passes.tensor.lower import adapted
+from pyir.passes.tensor.old import adapted
 from pyir.passes.tensor.stage import LibraryKernel, Stage
 from pyir.targets import Target
 

@@ -1,35 +1,32 @@
-"""Tensor lowering: each fusion group becomes a kernel."""
+"""Tensor lowering: the groups of a formula become kernels, and the formula the program that launches them."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
-from pyir.helpers import rows
-from pyir.helpers.rows import Group, NotOneKernel, is_computation, row_kernel
-from pyir.ir import Kernel, Op, PassError, Region, Value
+from pyir.index.expr import Expr
+from pyir.ir import Kernel, PassError, Region, Value
 from pyir.ir.graph import clone_region
 from pyir.ir.interfaces import ConstantLike
 from pyir.ir.limits import MAX_NAME_LENGTH
 from pyir.ops import tensor
 from pyir.passes.definition import REGISTER_PASS
-from pyir.passes.tensor.fuse import Partition, fuse
-from pyir.passes.tensor.stage import LibraryKernel, Stage, count_of
+from pyir.passes.pipeline import Pipeline
+from pyir.passes.tensor.fuse import fuse
+from pyir.passes.tensor.old import Group, groups_of, rows
+from pyir.passes.tensor.open import expand_tensors, is_tensor_op
+from pyir.passes.tensor.program import program_of
+from pyir.passes.tensor.stage import LibraryKernel, Stage
+from pyir.registry import Builder
+from pyir.registry.definition import users_hook
 from pyir.targets import Target
 
-
-def adapted(old: rows.Stage) -> Stage:
-    arguments = [x if isinstance(x, Value) else count_of(x) for x in old.arguments]
-    count: Any = count_of(old.rows)
-    return Stage(old.kernel, arguments, old.grid(count), old.description)
-
-
-def choices_for(
-    formula: Kernel, target: Target, sizes: Mapping[str, int] | None = None, fast_math: bool = False
-) -> dict[Op, Hashable]:
-    return {op: own.choose(None, target, sizes, fast_math) for op in formula.body if (own := LibraryKernel.of(op))}
+Choices = tuple[Hashable, ...]
+_TIDY = "fold,cse,dce"
+_CHOICES_KEPT = 4096
 
 
 def results_of(formula: Kernel) -> tuple[Value, ...]:
@@ -39,44 +36,159 @@ def results_of(formula: Kernel) -> tuple[Value, ...]:
     return last.operands
 
 
-def stages_of(formula: Kernel, target: Target, choices: Mapping[Op, Hashable] | None = None) -> list[Stage]:
-    """The kernels of the groups that the ops name, in the order in which they run."""
-    results_of(formula)
-    for op in formula.body:
-        is_known = op.definition.lowered_by == lower_tensors.name or op.implements(ConstantLike)
-        if not is_known:
-            raise PassError(f"{op.name} cannot stand among tensor ops; apply it with tensor.map", op.location)
-    stages, choices = [], choices or choices_for(formula, target)
-    groups = Partition.recorded(formula).in_order()
-    for number, ops in enumerate(groups):
-        name = formula.name if len(groups) == 1 else f"{formula.name[: MAX_NAME_LENGTH - 12]}_{number}"
-        try:
-            group = Group.of(ops)
-        except NotOneKernel as refusal:
-            raise PassError(f"group {number} cannot be one kernel: {refusal.message}", ops[-1].location) from None
-        if not group.outputs:
-            continue
-        if (library := LibraryKernel.of(group.product)) is None:
-            own = [adapted(row_kernel(name, group, target))]
-        else:
-            own = library.stages(name, group, target, choices[library.op])
-        stages += [attrs.evolve(stage, ops=ops) for stage in own]
-    return stages
+def is_formula(kernel: Kernel) -> bool:
+    return not kernel.is_program and any(op.definition is tensor.return_ or is_tensor_op(op) for op in kernel.walk())
+
+
+def _separate_results(formula: Kernel) -> None:
+    """Each result is an array of its own, even if it is an argument or is given twice."""
+    results, last = list(results_of(formula)), formula.body.last
+    assert last is not None
+    with Builder.editing(formula) as b:
+        for place, value in enumerate(results):
+            if value.op is None or value in results[:place]:
+                results[place] = b.at(last).op(
+                    "tensor.map", value, op="arith.cast", options=(("to", value.type.element),)
+                )
+    last.set_operands(results)
+
+
+@attrs.define(eq=False)
+class _Kind:
+    """The groups that have one key. The first of them stands for all, and `named` are the sizes that it has."""
+
+    group: Group
+    name: str
+    named: Sequence[str]
+    chosen: dict[tuple[int, ...], Hashable] = attrs.Factory(dict)
+    forms: dict[Hashable, list[Stage]] = attrs.Factory(dict)
+
+
+class Lowering:
+    """A formula's kernels for one target. Each is generated once, whichever groups and sizes it serves."""
+
+    def __init__(self, formula: Kernel, target: Target, *, fast_math: bool = False, tidy: bool = True) -> None:
+        """It edits `formula`, and keeps it."""
+        self.formula, self._target, self._fast_math, self._tidy = formula, target, fast_math, tidy
+        expand_tensors().run(formula, target)
+        _separate_results(formula)
+        for op in formula.body:
+            if not (op.definition.lowered_by == lower_tensors.name or op.implements(ConstantLike)):
+                _require_kernels(op)
+        self.groups = groups_of(formula)
+        kinds: dict[Hashable, _Kind] = {}
+        self._kind_of = [
+            kinds.get(group.key) or kinds.setdefault(group.key, _Kind(group, self._name(len(kinds)), _sizes_in(group)))
+            for group in self.groups
+        ]
+        self._kinds = list(kinds.values())
+
+    def _name(self, number: int) -> str:
+        name = self.formula.name
+        return name if len(self.groups) == 1 else f"{name[: MAX_NAME_LENGTH - 12]}_{number}"
+
+    def choose(self, sizes: Mapping[str, int] | None) -> Choices:
+        """A form for each kind of group. Without sizes, those that are a single kernel."""
+        return tuple([self._choice(kind, sizes) for kind in self._kinds])
+
+    def _choice(self, kind: _Kind, sizes: Mapping[str, int] | None) -> Hashable:
+        key = (-1,) if sizes is None else tuple([sizes[name] for name in kind.named])
+        if key not in kind.chosen:
+            if len(kind.chosen) >= _CHOICES_KEPT:
+                kind.chosen.clear()
+            writer: Any = LibraryKernel.of(kind.group.library) or rows
+            with users_hook("the choice of a kernel", PassError):
+                kind.chosen[key] = writer.choose(kind.group.nest, self._target, sizes, self._fast_math)
+        return kind.chosen[key]
+
+    def _form(self, kind: _Kind, choice: Hashable) -> list[Stage]:
+        if choice not in kind.forms:
+            group = kind.group
+            writer: Any = LibraryKernel.of(group.library) or rows
+            with users_hook(f"writing the kernels of {(group.library or group.ops[-1]).name}", PassError):
+                stages = writer.stages(kind.name, group.nest, self._target, choice)
+            for kernel in dict.fromkeys(stage.kernel for stage in stages) if self._tidy else ():
+                Pipeline(_TIDY).run(kernel, self._target)
+            kind.forms[choice] = stages
+        return kind.forms[choice]
+
+    def stages(self, choices: Choices) -> list[Stage]:
+        """In the order in which they run."""
+        forms = {kind: self._form(kind, choice) for kind, choice in zip(self._kinds, choices, strict=True)}
+        pairs = zip(self.groups, self._kind_of, strict=True)
+        return [stage for group, kind in pairs for stage in _rebound(forms[kind], kind.group, group)]
+
+    def program(self, choices: Choices) -> Kernel:
+        return program_of(self.formula, self.stages(choices), results_of(self.formula))
+
+
+def _require_kernels(op: Any) -> None:
+    if not is_tensor_op(op):
+        raise PassError(f"{op.name} cannot stand among tensor ops; apply it with tensor.map", op.location)
+    if not op.implements(LibraryKernel):
+        raise PassError(f"{op.name} is no IndexMap, and has neither an expansion nor kernels of its own", op.location)
+
+
+def _sizes_in(group: Group) -> list[str]:
+    """Those on which its form may depend."""
+    values = [*group.values, *[value for op in group.ops for value in (*op.operands, *op.results)]]
+    texts = {size for value in values for size in tensor.shape_of(value.type) if isinstance(size, str)}
+    named = {symbol.text for text in texts for symbol in tensor.shapes.as_expr(text).symbols}
+    return sorted(named.union(getattr(group.nest, "sizes", ())))
+
+
+def _rebound(stages: Sequence[Stage], model: Group, group: Group) -> list[Stage]:
+    """The stages that were written for `model`, on the arrays of `group` and on temporaries of their own."""
+    own = dict(zip(model.values, group.values, strict=True))
+
+    def bound(argument: Value | Expr) -> Value | Expr:
+        if isinstance(argument, Expr):
+            return argument
+        value = model.arrays.get(argument, argument)
+        if value not in own and value.region is None:
+            own[value] = Value(value.type)
+        if value not in own and value.constant is None:
+            op = model.library or model.ops[-1]
+            raise PassError(f"a kernel of {op.name} is given {value!r}, which is no input or result of it", op.location)
+        return own.get(value, value)
+
+    return [attrs.evolve(stage, arguments=[*map(bound, stage.arguments)], ops=group.ops) for stage in stages]
+
+
+def _become(kernel: Kernel, other: Kernel) -> None:
+    kernel.block_size, kernel.waves, kernel.params = other.block_size, other.waves, other.params
+    kernel.is_program, kernel.body = other.is_program, Region(kernel)
+    clone_region(other.body, kernel.body, {})
+
+
+def _fuse_unless_grouped(kernel: Kernel, target: Target) -> None:
+    if all(op.attrs.get("group") is None for op in kernel.body):
+        Pipeline(expand_tensors, fuse).run(kernel, target)
+
+
+@REGISTER_PASS("outline-kernels")
+def outline_kernels(kernel: Kernel, *, target: Target) -> int:
+    """Turn a formula into a program, which launches a kernel for each group and for each op that is in none.
+
+    Equal groups share one kernel.
+    """
+    if not is_formula(kernel):
+        return 0
+    lowering = Lowering(kernel.clone(), target)
+    _become(kernel, lowering.program(lowering.choose(None)))
+    return 1
 
 
 @REGISTER_PASS("lower-tensors")
 def lower_tensors(kernel: Kernel, *, target: Target) -> int:
     """Turn a formula that fuses whole into its kernel: parameters for its inputs, its results and then row counts."""
-    if not any(op.definition.lowered_by == "lower-tensors" for op in kernel.walk()):
+    if not is_formula(kernel):
         return 0
-    if all(op.attrs.get("group") is None for op in kernel.body if is_computation(op)):
-        fuse().run(kernel)
-    stages = stages_of(kernel, target)
+    _fuse_unless_grouped(kernel, target)
+    lowering = Lowering(kernel.clone(), target, tidy=False)
+    stages = lowering.stages(lowering.choose(None))
     if len(stages) != 1:
-        message = f"{kernel.name} is {len(stages)} kernels, not one; a jit function's lower(...).kernels lists them"
+        message = f"{kernel.name} is {len(stages)} kernels, not one; the pass outline-kernels makes a program of them"
         raise PassError(message, kernel.location)
-    lowered = stages[0].kernel
-    kernel.block_size, kernel.waves, kernel.params = lowered.block_size, lowered.waves, lowered.params
-    kernel.body = Region(kernel)
-    clone_region(lowered.body, kernel.body, {})
+    _become(kernel, stages[0].kernel)
     return 1

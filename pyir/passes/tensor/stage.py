@@ -10,15 +10,15 @@ from typing import Any, ClassVar
 import attrs
 
 from pyir.index.expr import Expr, Like
-from pyir.ir import I1, U8, Kernel, Op, ScalarType, UsageError, Value
+from pyir.ir import Kernel, Op, ScalarType, UsageError, Value
 from pyir.ir.interfaces import Interface
+from pyir.ops.host import GRID_AXES
+from pyir.ops.host import stored_type as stored_type
 from pyir.ops.tensor.shapes import Size, TensorType, as_expr, as_size
 from pyir.targets import Target
 
 ALIGN = 16
 """Every array that a stage is given starts at a multiple of so many bytes."""
-
-_GRID_AXES = 3
 
 
 def _expr(size: Like | Size) -> Expr:
@@ -31,9 +31,9 @@ def _arguments(given: Iterable[Value | Like]) -> tuple[Value | Expr, ...]:
 
 def _grid(given: Like | Sequence[Like]) -> tuple[Expr, ...]:
     blocks = list(given) if isinstance(given, Sequence) else [given]
-    if not 1 <= len(blocks) <= _GRID_AXES:
+    if not 1 <= len(blocks) <= GRID_AXES:
         raise UsageError(f"a grid has one to three axes, got {len(blocks)}")
-    return tuple(map(_expr, blocks + [1] * (_GRID_AXES - len(blocks))))
+    return tuple(map(_expr, blocks + [1] * (GRID_AXES - len(blocks))))
 
 
 @attrs.frozen(eq=False)
@@ -55,11 +55,6 @@ class Stage:
 def temporary(element: ScalarType, shape: Sequence[Like | Size]) -> Value:
     """An array that one stage leaves for another."""
     return Value(TensorType(element, [as_size(_expr(size)) for size in shape]))
-
-
-def stored_type(element: ScalarType) -> ScalarType:
-    """What a pointer to such elements points to."""
-    return U8 if element is I1 else element
 
 
 def count_of(shape: Iterable[Like | Size]) -> Expr:
