@@ -43,7 +43,7 @@ DEFAULTS = Defaults(
 )
 HOPPER_TUNING = attrs.evolve(
     DEFAULTS.tuning,
-    gemm_stages=8,
+    gemm_stages=4,
     gemm_slice=2,
     attention_tile=(128, 128),
     rows_of_four_waves=64,
@@ -54,7 +54,7 @@ HOPPER_TUNING = attrs.evolve(
         memory_bytes=2300,
         edge_surcharge=3,
         block_cycles=4400,
-        launch_cycles=3900,
+        launch_cycles=6000,
         spare_lds_bytes=3 << 10,
     ),
 )

@@ -157,11 +157,12 @@ def test_the_gfx942_loop_is_tight_and_loads_ahead():
     assert all(opcode.endswith(("dwordx4", "b128")) for opcode in accesses)
 
 
-def test_nvidia_accesses_are_all_16_bytes():
+def test_nvidia_accesses_are_16_bytes():
     opcodes = compiled("sm_80", BF16).report.opcodes
     accesses = [opcode for opcode in opcodes if re.match(r"(ld|st)\.(global|shared)", opcode)]
-    assert accesses and all(re.search(r"\.v4\.b32|\.v2\.b64", opcode) for opcode in accesses)
-    assert opcodes["cp.async.cg.shared.global"]
+    narrow = {opcode for opcode in accesses if not re.search(r"\.v4\.b32|\.v2\.b64", opcode)}
+    assert narrow == {"st.shared.v2.b32"}  # mma leaves a lane two adjacent sums, which go through LDS to the epilogue
+    assert opcodes["cp.async.cg.shared.global"] and opcodes["st.global.v4.b32"]
 
 
 def test_the_text_form_keeps_a_gemm():

@@ -210,7 +210,7 @@ def test_each_plain_op_agrees_with_itself_on_the_new_types(name):
         (lambda b, x: b.gpu.group_reduce(x, width=4), "cast fp8 to f32 first"),
         (lambda b, x: b.cast(x, pyir.I1), "does not convert to i1"),
         (lambda b, x: b.rcp_fast(b.cast(x, F64)), "must be f32"),
-        (lambda b, x: b.vf.RegTensor(dtype=F8E4M3), "a lane must be"),
+        (lambda b, x: b.vf.RegTensor(dtype=F64), "a lane must be"),
     ],
 )
 def test_what_the_new_types_cannot_do_is_refused_at_its_line(mistake, message):

@@ -12,12 +12,14 @@ import attrs
 from pyir.targets.facts import Rates
 
 _NBYTES, _SUM_BYTES = 2, 4
-_FEW_ROWS = (16, 32, 48, 80, 96, 112)  # with these the product is transposed, and its columns go to the groups
-_TILES = [(rows, columns) for rows in _FEW_ROWS for columns in (64, 128, 256)]
-_TILES += [(rows, columns) for rows in (128, 64) for columns in (128, 256, 64, 32, 192, 96, 160, 224, 144, 112, 80)]
+_FEW_ROWS = (16, 32, 48, 80, 96, 112)  # with these the product is transposed, and its columns go to a group
+_GROUP_ROWS = 64
+_TILES = [(rows, columns) for rows in (128, 64) for columns in (128, 256, 64, 32, 192, 96, 160, 224, 144, 112, 80)]
 _ODD_WIDTH = 1.04  # its rows pass through LDS with padding
+_IN_PAIRS = 1.3  # small tiles draw more from the cache, and so more power, which lowers the clock
 _SPLITS, _LEAST_SPLIT = (1, 2, 4, 8, 16), 256
-_DEPTH, _NARROW, _LEAST_STAGES = 64, 192, 3
+_DEPTHS, _LEAST_STAGES = (256, 192, 128, 64), 3
+_MANY_TRIPS = 8  # with these a last one that is partly empty matters little
 
 
 @attrs.frozen
@@ -35,18 +37,23 @@ class Estimate:
         return self.batch * -(-self.m // rows) * -(-self.n // columns)
 
     def depth(self, rows: int, columns: int) -> int:
-        """Narrow tiles take more of K, since each trip has a cost of its own."""
-        return 2 * _DEPTH if rows + columns <= _NARROW else _DEPTH
+        """As much of K as leaves enough stages, since each trip has a cost of its own."""
+        if self.run_in_pairs(rows, columns):
+            return _DEPTHS[-1]
+        suited = [depth for depth in _DEPTHS if self.k % depth == 0 or self.k > _MANY_TRIPS * depth]
+        return next((depth for depth in suited if self._room(rows, columns, depth) >= _LEAST_STAGES), _DEPTHS[-1])
 
     def stages(self, rows: int, columns: int) -> int:
-        return self._room(rows, columns) // (2 if self.run_in_pairs(rows, columns) else 1)
+        room = self._room(rows, columns, self.depth(rows, columns))
+        return room // 2 if self.run_in_pairs(rows, columns) else room
 
-    def _room(self, rows: int, columns: int) -> int:
-        return (self.lds_bytes - self.rates.spare_lds_bytes) // ((rows + columns) * self.depth(rows, columns) * _NBYTES)
+    def _room(self, rows: int, columns: int, depth: int) -> int:
+        return (self.lds_bytes - self.rates.spare_lds_bytes) // ((rows + columns) * depth * _NBYTES)
 
     def run_in_pairs(self, rows: int, columns: int) -> bool:
         """Whether two blocks share a unit, so that one multiplies while the other starts or stores."""
-        return self.blocks(rows, columns) > self.rates.units and self._room(rows, columns) >= 2 * _LEAST_STAGES
+        fit = self._room(rows, columns, _DEPTHS[-1]) >= 2 * _LEAST_STAGES
+        return fit and rows not in _FEW_ROWS and self.blocks(rows, columns) > self.rates.units
 
     def cycles(self, rows: int, columns: int, splits: int = 1) -> tuple[float, float]:
         """The time, and what it would be if memory were no bound."""
@@ -54,14 +61,19 @@ class Estimate:
         outside = max(rows - self.m, 0) + max(columns - self.n, 0)
         loaded = (rows + columns + outside * rates.edge_surcharge) * _NBYTES / rates.cache_bytes
         work = self.k / splits * max(rows * columns / rates.products, loaded)
-        idle = rates.block_cycles * (1 if self.run_in_pairs(rows, columns) else rounds)
-        own = rounds * work * (1 if columns.bit_count() == 1 else _ODD_WIDTH) + idle
+        work *= 1 if columns.bit_count() == 1 else _ODD_WIDTH
+        if self.run_in_pairs(rows, columns):
+            own = rounds * work * _IN_PAIRS + rates.block_cycles
+        else:
+            own = rounds * (work + rates.block_cycles)
         streaming = self.batch * (self.m + self.n) * self.k * _NBYTES / rates.memory_bytes + rates.block_cycles
-        parts = 2 * splits * self.batch * self.m * self.n * _SUM_BYTES  # written, and read again
+        parts = 3 * splits * self.batch * self.m * self.n * _SUM_BYTES  # written, which counts twice, and read again
         adding = 0 if splits == 1 else rates.launch_cycles + parts / rates.memory_bytes
         return max(own, streaming) + adding, own
 
     def quickest_tile(self, may_split: bool) -> tuple[int, int]:
+        if (rows := self.m + -self.m % _FEW_ROWS[0]) in _FEW_ROWS:
+            return rows, _GROUP_ROWS
         return min(_TILES, key=lambda tile: self.cycles(*tile, self.quickest_splits(*tile) if may_split else 1))
 
     def quickest_splits(self, rows: int, columns: int) -> int:

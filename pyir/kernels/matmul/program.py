@@ -17,8 +17,8 @@ from pyir.tile import Array, Tile
 Epilogue: TypeAlias = Callable[[Tile, Value, Value, Value], Tile]
 """From a block's sums, and their batch, first row and first column, to what is stored."""
 
-_ROWS_OF_TILES_TOGETHER = 8
 _PARTS_AT_ONCE = 8  # more would not fit in registers
+_ROWS_OF_TILES_TOGETHER = 16
 
 
 @kernel(waves=4)
