@@ -7,8 +7,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.runtime
 	$(BIN)/python examples/rmsnorm.py
 
+# Many tests start a process, which would compile all of pyir anew if no bytecode were kept.
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -n auto
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n auto
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
