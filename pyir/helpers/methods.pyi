@@ -1137,7 +1137,10 @@ class _MemrefOps:
         ordering: How it orders the thread's other accesses
         """
     def atomic_store(self, ptr: Operand, index: Operand, value: Operand, mask: Operand | None = ..., *, ordering: str = ...) -> None:
-        """Write an element that other threads may be reading or changing with atomics.
+        """Write an element of 32 or 64 bits that other threads may be reading or changing with atomics.
+
+        A relaxed one may also write a smaller element, or up to 16 aligned bytes of them, where others only do the same.
+        Each element then comes from one of the writers.
 
         ptr: The array
         index: Counts elements of the accessed scalar type
@@ -1432,6 +1435,13 @@ class _ScfOps:
     ...
 
 class _SimOps:
+    def checked_index(self, index: Operand, size: Operand, wanted: Operand) -> Value:
+        """`index` itself. The simulator stops where it lies outside its axis, for as long as the result is used.
+
+        index: If negative, it counts from the end
+        size: Of its axis
+        wanted: Where it is false, any index will do
+        """
     def require(self, cond: Operand, shown: Operand | None = ..., *, message: str) -> None:
         """Stop the simulator where `cond` is false. It compiles to nothing, and `dce` removes it.
 
@@ -1563,15 +1573,16 @@ class _TileOps:
         size: How many
         layout: Fixes which thread holds which element; by default the compiler chooses
         """
-    def atomic(self, ptr: Operand, size: Operand, indices: Operand, values: Operand, *, kind: str = ...) -> Value:
+    def atomic(self, ptr: Operand, size: Operand | None = ..., indices: Operand = ..., values: Operand = ..., mask: Operand | None = ..., *, kind: str = ...) -> Value:
         """Combine each value with the element at its index, as a relaxed `memref.atomic` does, in any order.
 
         It gives what each found there, and zero for an index outside the array.
 
         ptr: The array's first element, before which nothing of it lies
-        size: How many elements the array has
-        indices: They count elements. A negative one lies outside the array, and so can stand for a mask
-        values: One for each index
+        size: How many elements the array has; left out if no index lies outside
+        indices: They count elements. With a size, a negative one lies outside the array
+        values: One for each element that is named
+        mask: It broadcasts to the indices. Where it is false, no memory is touched
         kind: How to combine them
         """
     def broadcast(self, x: Operand, *, shape: Sequence[int], layout: Layout | None = ...) -> Value:
@@ -1591,6 +1602,11 @@ class _TileOps:
         ptr: The array's first element
         window: The origin, then the array's sizes, then its strides in elements, each with a value for every axis. The builder takes them as origin=, sizes= and strides=
         transposed: The stride of the array's last axis but one is 1, and not its last's
+        """
+    def combine(self, *tiles: Operand, combine: Callable[..., object]) -> Any:
+        """Merge two states at each place, by a function such as a fold takes. It may also be run on padding.
+
+        tiles: Of one shape: those of a first state, then those of a second
         """
     def convert(self, x: Operand, *, layout: Layout | None = ...) -> Value:
         """The same tile in another layout. With none, it hands the choice back to the compiler.
@@ -1640,13 +1656,18 @@ class _TileOps:
         shape: Of the result. Sizes need not be powers of two
         layout: Fixes which thread holds which element; by default the compiler chooses
         """
-    def gather(self, ptr: Operand, size: Operand, indices: Operand, other: Operand | None = ...) -> Value:
-        """Read the element at each index.
+    def gather(self, ptr: Operand, size: Operand | None = ..., indices: Operand = ..., other: Operand | None = ..., mask: Operand | None = ..., *, run: int = ..., align: int | None = ..., spare: bool = ..., private: bool = ...) -> Value:
+        """Read the element at each index, or the run of them that begins there, in accesses of up to 16 bytes.
 
         ptr: The array's first element, before which nothing of it lies
-        size: How many elements the array has
-        indices: They count elements. A negative one lies outside the array, and so can stand for a mask
-        other: What lies outside; zero by default
+        size: How many elements the array has; left out if no index lies outside
+        indices: They count elements. With a size, a negative one lies outside the array
+        other: What lies outside, or under a false mask; zero by default
+        mask: It broadcasts to the indices. Where it is false, no memory is touched
+        run: Each index names so many neighbours, which make the last axis
+        align: A promise about each run's address, in bytes; by default its size, at most 16
+        spare: A promise that the aligned 8 bytes at the end of each run may be read
+        private: A promise that no barrier is needed between it and other such accesses
         """
     def group_dot(self, held: Operand | None = ..., a: Operand | None = ..., b: Operand = ..., c: Operand | None = ..., *, a_transposed: bool = ..., b_transposed: bool = ..., layout: Layout | None = ...) -> Value:
         """a · b + c, with factors of f16 or bf16 that `tile.stage` or `tile.bulk_copy` has put in LDS.
@@ -1730,13 +1751,18 @@ class _TileOps:
         tiles: Of one shape; their elements at one place are a state
         axis: The axis to run along
         """
-    def scatter(self, ptr: Operand, size: Operand, indices: Operand, values: Operand) -> None:
-        """Write each value at its index, if that is inside the array. Two with one index are a race.
+    def scatter(self, ptr: Operand, size: Operand | None = ..., indices: Operand = ..., values: Operand = ..., mask: Operand | None = ..., *, run: int = ..., align: int | None = ..., any_wins: bool = ..., private: bool = ...) -> None:
+        """Write each value at its index, if that is inside the array. Two with one index are a race, unless `any_wins`.
 
         ptr: The array's first element, before which nothing of it lies
-        size: How many elements the array has
-        indices: They count elements. A negative one lies outside the array, and so can stand for a mask
-        values: One for each index
+        size: How many elements the array has; left out if no index lies outside
+        indices: They count elements. With a size, a negative one lies outside the array
+        values: One for each element that is named
+        mask: It broadcasts to the indices. Where it is false, no memory is touched
+        run: Each index names so many neighbours, which make the last axis
+        align: A promise about each run's address, in bytes; by default its size, at most 16
+        any_wins: Of the values for one element, one stays
+        private: A promise that no barrier is needed between it and other such accesses
         """
     def stage(self, buffer: Operand, x: Operand, *, transposed: bool = ...) -> None:
         """Put a tile in LDS as `tile.group_dot` reads it: in panels of up to 128 bytes a row.
@@ -1758,6 +1784,18 @@ class _TileOps:
 
         x: The tile
         axes: For each axis of the result, that of x
+        """
+    def update(self, ptr: Operand, size: Operand | None = ..., indices: Operand = ..., values: Operand = ..., mask: Operand | None = ..., *, private: bool = ..., combine: Callable[..., object]) -> None:
+        """Atomically replace the element at each index by `combine` of it and the value, in any order.
+
+        It compares and swaps until that succeeds, so it takes any type. `combine` may also be run on a zero element.
+
+        ptr: The array's first element, before which nothing of it lies
+        size: How many elements the array has; left out if no index lies outside
+        indices: They count elements. With a size, a negative one lies outside the array
+        values: One for each element that is named
+        mask: It broadcasts to the indices. Where it is false, no memory is touched
+        private: A promise that no barrier is needed between it and other such accesses
         """
     def write_lds(self, buffer: Operand, x: Operand, *, swizzle: Swizzle, origin: Sequence[int] | None = ...) -> None:
         """Put a window of a tile in LDS: by `stmatrix`, where that fits the layout and takes fewer instructions.
@@ -2604,7 +2642,10 @@ class OpMethods:
         ordering: How it orders the thread's other accesses
         """
     def atomic_store(self, ptr: Operand, index: Operand, value: Operand, mask: Operand | None = ..., *, ordering: str = ...) -> None:
-        """Write an element that other threads may be reading or changing with atomics.
+        """Write an element of 32 or 64 bits that other threads may be reading or changing with atomics.
+
+        A relaxed one may also write a smaller element, or up to 16 aligned bytes of them, where others only do the same.
+        Each element then comes from one of the writers.
 
         ptr: The array
         index: Counts elements of the accessed scalar type

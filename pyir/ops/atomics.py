@@ -14,6 +14,8 @@ from pyir.ir import (
     F16,
     F32,
     F64,
+    I8,
+    I16,
     I32,
     I64,
     U32,
@@ -43,6 +45,7 @@ if TYPE_CHECKING:
 
 INTEGERS = (I32, U32, I64, U64)
 WORDS = (*INTEGERS, F32, F64)
+SWAPPED = (*WORDS, I8, I16)
 HALVES = (F16, BF16, VectorType(F16, 2), VectorType(BF16, 2))
 
 define = functools.partial(REGISTER_OP, category="Memory", uniformity=Uniformity.VARYING)
@@ -199,8 +202,8 @@ def _(b: IRBuilder, ptr: Value, index: Value, value: Value, mask: Value | None) 
     args=[
         PTR,
         POSITION,
-        Arg("expected", "The bits that the element must have", WORDS, like="ptr"),
-        Arg("value", "What to write if it has them", WORDS, like="ptr"),
+        Arg("expected", "The bits that the element must have", SWAPPED, like="ptr"),
+        Arg("value", "What to write if it has them", SWAPPED, like="ptr"),
         MASK,
     ],
     attrs=[_ordering("relaxed")],
@@ -278,7 +281,7 @@ def _(llvm: Emitter, ptr: LLVMValue, index: LLVMValue, mask: LLVMValue | None, *
 
 @define(
     "memref.atomic_store",
-    args=[PTR, POSITION, Arg("value", "What to write", WORDS, like="ptr"), MASK],
+    args=[PTR, POSITION, Arg("value", "What to write", NUMERIC, like="ptr"), MASK],
     attrs=[_ordering("release", without=("acquire", "acq_rel"))],
     writes="ptr",
     traits=[Trait.MAY_FAULT],
@@ -286,8 +289,14 @@ def _(llvm: Emitter, ptr: LLVMValue, index: LLVMValue, mask: LLVMValue | None, *
     method="atomic_store",
 )
 def atomic_store(ptr: MemoryType, index: Type, value: DataType, mask: Type | None, *, ordering: str) -> None:
-    """Write an element that other threads may be reading or changing with atomics."""
+    """Write an element of 32 or 64 bits that other threads may be reading or changing with atomics.
+
+    A relaxed one may also write a smaller element, or up to 16 aligned bytes of them, where others only do the same.
+    Each element then comes from one of the writers.
+    """
     _check_element(ptr, value)
+    if value not in WORDS and (ordering != "relaxed" or value.nbytes not in (1, 2, 4, 8, 16)):
+        raise DeduceError(f"it writes an element of 32 or 64 bits, or if relaxed up to 16 bytes, but not {value}")
 
 
 atomic_store.implements(_ByAttribute)
@@ -303,7 +312,8 @@ def _(
     llvm: Emitter, ptr: LLVMValue, index: LLVMValue, value: LLVMValue, mask: LLVMValue | None, *, ordering: str
 ) -> None:
     address, scope = _access(llvm)
-    text = f"store atomic {value}, {address} {scope} {_in_llvm(ordering)}, align {data_type(value).nbytes}"
+    access = f"atomic {value}, {address} {scope} {_in_llvm(ordering)}" if value.type in WORDS else f"{value}, {address}"
+    text = f"store {access}, align {data_type(value).nbytes}"
     lower_masked(llvm, mask, lambda: llvm.statement(text))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pyir.ir import I1, I32, Array, Trait, Type
+from pyir.ir import I1, I32, I64, Array, Trait, Type
 from pyir.ops.memory import lower_masked
 from pyir.registry import INDEX, REGISTER_OP, SCALAR, Arg, Attr, Emitter, Machine
 
@@ -48,6 +48,32 @@ def _(sim: Machine, index: Array, *, size: int) -> None:
 
 
 require_index.lower(lambda llvm, index, *, size: None)
+
+
+@REGISTER_OP(
+    "sim.checked_index",
+    category="Control",
+    args=[
+        Arg("index", "If negative, it counts from the end", I64),
+        Arg("size", "Of its axis", I64),
+        Arg("wanted", "Where it is false, any index will do", I1),
+    ],
+    pure=True,
+    traits=[Trait.MAY_FAULT],
+)
+def checked_index(index: Type, size: Type, wanted: Type) -> Type:
+    """`index` itself. The simulator stops where it lies outside its axis, for as long as the result is used."""
+    return index
+
+
+@checked_index.evaluate
+def _(sim: Machine, index: Array, size: Array, wanted: Array) -> Array:
+    outside = wanted & ((index < -size) | (index >= size))
+    sim.report(outside, "out of bounds: index {} is outside an axis of {}", index, size)
+    return index
+
+
+checked_index.lower(lambda llvm, index, size, wanted: index)
 
 
 @REGISTER_OP("gpu.trap", category="Control", pure=True, traits=[Trait.ANCHORED], method="trap")

@@ -2,101 +2,270 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pyir.ir import I32, I64, DeduceError, MemoryType, Trait, Type, Value
+from pyir.index.layout import Layout, Point
+from pyir.index.swizzle import WIDEST_ACCESS
+from pyir.ir import I1, I32, I64, DeduceError, MemoryType, PtrType, Trait, Type, Value, VectorType
+from pyir.ir.types import INT_OF_BITS
 from pyir.ops import atomics
+from pyir.ops.runs import gathered, run_of
+from pyir.ops.tensor import broadcast
 from pyir.ops.tile.define import define
 from pyir.ops.tile.memory import PTR
-from pyir.ops.tile.registers import Held, elements, parts_from
-from pyir.ops.tile.thread import Share, all_of, result_type
+from pyir.ops.tile.registers import Held, Registers, parts_from
+from pyir.ops.tile.rules import LayoutRule
+from pyir.ops.tile.thread import Share, all_of, branch, result_type
 from pyir.ops.tile.types import TILE, TileType
 from pyir.ops.tile.window import is_below
-from pyir.registry import INDEX, SCALAR, Arg, Constraint
+from pyir.registry import INDEX, SCALAR, Arg, Attr, Body, Constraint
+from pyir.targets import Target
 
 if TYPE_CHECKING:
     from pyir.helpers import IRBuilder
 
-SIZE = Arg("size", "How many elements the array has", INDEX)
+SIZE = Arg("size", "How many elements the array has; left out if no index lies outside", INDEX, optional=True)
 INDICES = Arg(
     "indices",
-    "They count elements. A negative one lies outside the array, and so can stand for a mask",
+    "They count elements. With a size, a negative one lies outside the array",
     Constraint("a tile of i32 or i64", lambda type: isinstance(type, TileType) and type.elem in (I32, I64)),
 )
-VALUES = Arg("values", "One for each index", TILE)
+VALUES = Arg("values", "One for each element that is named", TILE)
+MASK = Arg(
+    "mask",
+    "It broadcasts to the indices. Where it is false, no memory is touched",
+    Constraint("a tile of i1", lambda type: isinstance(type, TileType) and type.elem is I1),
+    optional=True,
+)
+RUN = Attr("run", int, 1, "Each index names so many neighbours, which make the last axis", choices=(1, 2, 4, 8, 16))
+ALIGN = Attr("align", int, None, "A promise about each run's address, in bytes; by default its size, at most 16")
+PRIVATE = Attr("private", bool, False, "A promise that no barrier is needed between it and other such accesses")
+_REALIGNING_BYTES = 8  # narrower loads strain L1, and wider ones take more registers and selects
 
 
-def _places(b: IRBuilder, size: Value, indices: Held, *, writes: bool) -> Iterator[tuple[Value, Value | None]]:
-    """The index and the mask of each register."""
-    share = Share(b, indices.type)
+def _named_shape(size: Type | None, indices: TileType, mask: TileType | None, run: int = 1) -> Point:
+    """Of the elements that `indices` name."""
+    if mask is not None and (mask.rank != indices.rank or broadcast(mask.shape, indices.shape) != indices.shape):
+        raise DeduceError(f"a mask of {mask.shape} does not suit indices of {indices.shape}")
+    if run > 1 and (size is not None or indices.shape[-1:] != (1,)):
+        raise DeduceError("runs need indices whose last axis has size 1, and a mask in the place of a size")
+    return (*indices.shape[:-1], run) if run > 1 else indices.shape
+
+
+def _check_values(ptr: MemoryType, shape: Point, values: TileType) -> None:
+    if (values.elem, values.shape) != (ptr.element, shape):
+        raise DeduceError(f"the values must be {TileType(ptr.element, shape)}, got {values}")
+
+
+class _Place(NamedTuple):
+    """One access of one thread."""
+
+    registers: list[Point]
+    at: Value
+    mask: Value | None
+
+
+def _places(
+    b: IRBuilder, named: TileType, size: Value | None, indices: Held, mask: Held | None, *, writes: bool
+) -> Iterator[_Place]:
+    share, last = Share(b, named), named.rank - 1
     is_mine = share.is_first_copy() if writes else None
-    for register, index in elements(b, indices).items():
-        yield index, all_of([is_below(b, index, size), share.within(share.limits(register)), is_mine])
+    has_runs = named.shape != indices.type.shape
+    width = min(share.layout.run(last, named.shape[last]), WIDEST_ACCESS // named.elem.nbytes) if has_runs else 1
+
+    def reader(tile: Held) -> Callable[[Point], Value]:
+        held = Registers.of(b, tile, share.layout.before_broadcast(tile.type.shape, named.shape))
+        return lambda register: held[tuple(map(operator.mod, register, tile.type.shape))]
+
+    index_at, mask_at = reader(indices), None if mask is None else reader(mask)
+    for first, registers in share.runs(last, width).items():
+        index = index_at(first)
+        if has_runs and share.layout.thread_bits(last):
+            index += b.cast(share.offsets[last], index.type)
+        if has_runs and first[last]:
+            index = b.add(index, first[last], no_overflow=mask is None)
+        is_inside = None if size is None else is_below(b, index, size)
+        tests = [is_inside, mask_at and mask_at(first), share.within(share.limits(first)), is_mine]
+        yield _Place(registers, index, all_of(tests))
 
 
-def _check_values(ptr: MemoryType, indices: TileType, values: TileType) -> None:
-    if (values.elem, values.shape) != (ptr.element, indices.shape):
-        raise DeduceError(f"the values must be {TileType(ptr.element, indices.shape)}, got {values}")
+def _alignment(type: Type, align: int | None) -> int | None:
+    return align if isinstance(type, VectorType) and align is not None and align < type.nbytes else None
+
+
+def _realigned(b: IRBuilder, ptr: Value, index: Value, type: VectorType) -> Any:
+    """Where loads cannot be misaligned, load the aligned words around the run and shift them."""
+    unit = VectorType(type.elem, min(_REALIGNING_BYTES, type.nbytes) // type.elem.nbytes)
+    first, count = index & -unit.count, type.nbytes // 4
+    around = [
+        b.memref.load(ptr, b.add(first, ahead, no_overflow=True), type=unit)
+        for ahead in range(0, type.count + 1, unit.count)
+    ]
+    words = [word for part in around for word in b.vec_unpack(b.bitcast(part, VectorType(I32, unit.nbytes // 4)))]
+    offset = (b.cast(index, I32) & (unit.count - 1)) * type.elem.nbytes
+    if unit.nbytes > 4:
+        skips = b.cmp_ne(offset & 4, 0)
+        words = [b.select(skips, far, near) for near, far in itertools.pairwise(words)]
+    if type.elem.nbytes < 4:
+        pairs = [b.bitcast(b.vec_pack(words[i : i + 2]), I64) for i in range(count)]
+        words = [b.cast(b.lshr(pair, b.cast((offset & 3) * 8, I64)), I32) for pair in pairs]
+    return b.bitcast(b.vec_pack(words[:count]), type)
 
 
 @define(
     "tile.gather",
-    args=[PTR, SIZE, INDICES, Arg("other", "What lies outside; zero by default", SCALAR, optional=True, like="ptr")],
+    args=[
+        PTR,
+        SIZE,
+        INDICES,
+        Arg("other", "What lies outside, or under a false mask; zero by default", SCALAR, optional=True, like="ptr"),
+        MASK,
+    ],
+    attrs=[
+        RUN,
+        ALIGN,
+        Attr("spare", bool, False, "A promise that the aligned 8 bytes at the end of each run may be read"),
+        PRIVATE,
+    ],
     reads="ptr",
     traits=[Trait.MAY_FAULT],
 )
-def gather(ptr: MemoryType, size: Type, indices: TileType, other: Type | None) -> TileType:
-    """Read the element at each index."""
+def gather(
+    ptr: MemoryType,
+    size: Type | None,
+    indices: TileType,
+    other: Type | None,
+    mask: TileType | None,
+    *,
+    run: int,
+    align: int | None,
+    spare: bool,
+    private: bool,
+) -> TileType:
+    """Read the element at each index, or the run of them that begins there, in accesses of up to 16 bytes."""
     if other not in (None, ptr.element):
         raise DeduceError(f"other must be {ptr.element}, got {other}")
-    return TileType(ptr.element, indices.shape, indices.layout)
+    return TileType(ptr.element, _named_shape(size, indices, mask, run), indices.layout)
+
+
+@gather.implements
+class _RunsInThreads(LayoutRule):
+    """The result takes the layout of the indices, so each thread has whole runs."""
+
+    def layouts(self, own: Layout, target: Target) -> Sequence[Layout | None]:
+        rank = self.type.rank
+        whole = own.take([*range(rank - 1), None]) if self.op.attrs["run"] > 1 else own
+        return super().layouts(whole, target)
 
 
 @gather.expand
-def _(b: IRBuilder, ptr: Value, size: Value, indices: Held, other: Value | None) -> Sequence[Value]:
-    places = _places(b, size, indices, writes=False)
-    loaded = [b.memref.load(ptr, index, mask, other, type=ptr.type.element) for index, mask in places]
-    return parts_from(b, result_type(b), loaded)
+def _(
+    b: IRBuilder,
+    ptr: Value,
+    size: Value | None,
+    indices: Held,
+    other: Value | None,
+    mask: Held | None,
+    *,
+    run: int,
+    align: int | None,
+    spare: bool,
+    private: bool,
+) -> Sequence[Value]:
+    held = Registers(b, result_type(b))
+    for registers, index, is_wanted in _places(b, held.type, size, indices, mask, writes=False):
+        type = run_of(ptr.type.element, len(registers))
+        promised = _alignment(type, align)
+        shifts = promised and spare and is_wanted is None and not b.target.hardware.misaligned_loads
+        if shifts and isinstance(type, VectorType) and type.nbytes >= 4:
+            held.put(registers, _realigned(b, ptr, index, type))
+        else:
+            rest = None if other is None or is_wanted is None else gathered(b, [(other, 0)] * len(registers))
+            held.put(registers, b.memref.load(ptr, index, is_wanted, rest, type=type, align=promised))
+    return held.parts()
 
 
-@define("tile.scatter", args=[PTR, SIZE, INDICES, VALUES], writes="ptr", traits=[Trait.MAY_FAULT])
-def scatter(ptr: MemoryType, size: Type, indices: TileType, values: TileType) -> None:
-    """Write each value at its index, if that is inside the array. Two with one index are a race."""
-    _check_values(ptr, indices, values)
-
-
-@scatter.expand
-def _(b: IRBuilder, ptr: Value, size: Value, indices: Held, values: Held) -> None:
-    held = elements(b, values, indices.type.layout).values()
-    for (index, mask), value in zip(_places(b, size, indices, writes=True), held, strict=True):
-        b.memref.store(ptr, index, value, mask)
+class _ByValues(LayoutRule):
+    main = 1
 
 
 @define(
-    "tile.atomic",
-    args=[PTR, SIZE, INDICES, VALUES],
-    attrs=[atomics.KIND],
-    reads="ptr",
+    "tile.scatter",
+    args=[PTR, SIZE, INDICES, VALUES, MASK],
+    attrs=[RUN, ALIGN, Attr("any_wins", bool, False, "Of the values for one element, one stays"), PRIVATE],
     writes="ptr",
-    barrier=True,
     traits=[Trait.MAY_FAULT],
 )
-def atomic(ptr: MemoryType, size: Type, indices: TileType, values: TileType, *, kind: str) -> TileType:
+def scatter(
+    ptr: MemoryType,
+    size: Type | None,
+    indices: TileType,
+    values: TileType,
+    mask: TileType | None,
+    *,
+    run: int,
+    align: int | None,
+    any_wins: bool,
+    private: bool,
+) -> None:
+    """Write each value at its index, if that is inside the array. Two with one index are a race, unless `any_wins`."""
+    _check_values(ptr, _named_shape(size, indices, mask, run), values)
+    if any_wins and align is not None:
+        raise DeduceError("runs that may meet must be aligned")
+
+
+@scatter.expand
+def _(
+    b: IRBuilder,
+    ptr: Value,
+    size: Value | None,
+    indices: Held,
+    values: Held,
+    mask: Held | None,
+    *,
+    run: int,
+    align: int | None,
+    any_wins: bool,
+    private: bool,
+) -> None:
+    held = Registers.of(b, values)
+    for registers, index, is_wanted in _places(b, values.type, size, indices, mask, writes=True):
+        data = held.run(registers)
+        if any_wins:
+            b.atomic_store(ptr, index, data, is_wanted, ordering="relaxed")
+        else:
+            b.memref.store(ptr, index, data, is_wanted, align=_alignment(data.type, align))
+
+
+updating = functools.partial(
+    define, args=[PTR, SIZE, INDICES, VALUES, MASK], reads="ptr", writes="ptr", traits=[Trait.MAY_FAULT]
+)
+
+
+@updating("tile.atomic", attrs=[atomics.KIND], barrier=True)
+def atomic(
+    ptr: MemoryType, size: Type | None, indices: TileType, values: TileType, mask: TileType | None, *, kind: str
+) -> TileType:
     """Combine each value with the element at its index, as a relaxed `memref.atomic` does, in any order.
 
     It gives what each found there, and zero for an index outside the array.
     """
-    _check_values(ptr, indices, values)
+    _check_values(ptr, _named_shape(size, indices, mask), values)
     atomics.check_kind(kind, values.elem)
     return TileType(ptr.element, indices.shape, indices.layout)
 
 
 @atomic.expand
-def _(b: IRBuilder, ptr: Value, size: Value, indices: Held, values: Held, *, kind: str) -> Sequence[Value]:
-    result, places = result_type(b), _places(b, size, indices, writes=True)
-    held = elements(b, values, indices.type.layout).values()
-    found = [b.atomic(ptr, index, value, mask, kind=kind) for (index, mask), value in zip(places, held, strict=True)]
+def _(
+    b: IRBuilder, ptr: Value, size: Value | None, indices: Held, values: Held, mask: Held | None, *, kind: str
+) -> Sequence[Value]:
+    result, held = result_type(b), Registers.of(b, values, indices.type.layout)
+    places = _places(b, result, size, indices, mask, writes=True)
+    found = [b.atomic(ptr, index, held.run(registers), is_wanted, kind=kind) for registers, index, is_wanted in places]
     is_read = bool(b.expanded.result.users)  # type: ignore[attr-defined]
     copies = result.known_layout.copy_bits()
     return parts_from(b, result, _from_first_copy(b, found, copies) if is_read and copies else found)
@@ -115,3 +284,54 @@ def _from_first_copy(b: IRBuilder, values: Sequence[Value], copy_bits: int) -> l
     received = [b.memref.load(cells, i * threads + first, type=value.type) for i, value in enumerate(values)]
     b.sync()
     return received
+
+
+@updating(
+    "tile.update",
+    attrs=[PRIVATE],
+    regions=[Body("combine", args=lambda ptr, *_: (ptr.element,) * 2, yields=lambda ptr, *_: (ptr.element,))],
+)
+def update(
+    ptr: MemoryType, size: Type | None, indices: TileType, values: TileType, mask: TileType | None, *, private: bool
+) -> None:
+    """Atomically replace the element at each index by `combine` of it and the value, in any order.
+
+    It compares and swaps until that succeeds, so it takes any type. `combine` may also be run on a zero element.
+    """
+    _check_values(ptr, _named_shape(size, indices, mask), values)
+    if not isinstance(ptr, PtrType):
+        raise DeduceError(f"the array must be in global memory, got {ptr}")
+
+
+@update.expand
+def _(
+    b: IRBuilder,
+    ptr: Value,
+    size: Value | None,
+    indices: Held,
+    values: Held,
+    mask: Held | None,
+    *,
+    private: bool,
+    combine: Callable[[Value, Value], Value],
+) -> None:
+    held, elem = Registers.of(b, values), values.type.elem
+    word = INT_OF_BITS[elem.bits]
+    words = b.view(ptr, 0, PtrType(word))
+
+    def swap(index: Value, value: Value) -> Sequence[Value]:
+        def combined(bits: Value) -> Value:
+            return b.bitcast(combine(b.bitcast(bits, elem), value), word)
+
+        with b.scf_while([("expected", b.const(0, word))]) as (expected,):
+            found = b.atomic_cas(words, index, expected, combined(expected))
+            b.scf_break(when=b.cmp_eq(found, expected) | b.cmp_eq(combined(found), found))
+            b.scf_yield(found)
+        return ()
+
+    for registers, index, is_wanted in _places(b, values.type, size, indices, mask, writes=True):
+        branch(b, is_wanted, functools.partial(swap, index, held.run(registers)), tuple)
+
+
+for _definition in (scatter, update):
+    _definition.implements(_ByValues)

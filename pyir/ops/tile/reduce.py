@@ -91,6 +91,25 @@ class Combiner:
         return [self.b.select(cond, *pair) for pair in zip(first, second, strict=True)]
 
 
+@define(
+    "tile.combine",
+    args=[Arg("tiles", "Of one shape: those of a first state, then those of a second", TILE, variadic=True)],
+    regions=[Body("combine", args=_scalars, yields=lambda *tiles: _scalars(*tiles[len(tiles) // 2 :]))],
+    pure=True,
+)
+def combine_(*tiles: TileType) -> tuple[TileType, ...]:
+    """Merge two states at each place, by a function such as a fold takes. It may also be run on padding."""
+    x, half = common_type(tiles), len(tiles) // 2
+    if _scalars(*tiles[:half]) != _scalars(*tiles[half:]):
+        raise DeduceError("the two states must have the same types")
+    return tuple(tile.with_layout(x.layout) for tile in tiles[half:])
+
+
+@combine_.expand
+def _(b: IRBuilder, *tiles: Held, combine: Callable[..., Any]) -> Any:
+    return results_from(b, [as_tuple(combine(*both)) for both in states_of(b, tiles).values()])
+
+
 def wave_steps(layout: Layout, axis: int) -> list[int]:
     """The distances by which waves lie apart along `axis`, the least first."""
     return sorted(step[axis] for step in layout.waves if step[axis])

@@ -39,6 +39,8 @@ def _joined(touches: Iterable[tuple[_Touch, Hashable]]) -> Touches:
 def _manner(op: Op) -> Hashable:
     if not touches_tiles(op):
         return _BY_THREADS  # their barriers are the author's
+    if op.attrs.get("private"):
+        return _BY_THREADS
     if op.definition is atomic:  # those of one kind commute, as long as nobody looks
         return None if op.result.users or op.attrs["kind"] == "exchange" else f"atomic {op.attrs['kind']}"
     if op.definition not in (load, store):

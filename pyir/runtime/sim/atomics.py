@@ -92,7 +92,7 @@ class Atomics(Accesses):
         self, memory: Memory | View, index: Array, value: Array, mask: Array | None, *, ordering: str
     ) -> None:
         def write(memory: Memory, index: Array, value: Array) -> tuple[Array, bool]:
-            memory.write(index, value[:, None])
+            memory.write(index, value.reshape(len(index), -1))
             return value, True
 
         self._atomically(ATOMIC_WRITE, memory, index, [as_bits(value)], mask, ordering, write)
