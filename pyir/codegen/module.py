@@ -11,6 +11,7 @@ from pyir.codegen.intrinsics import Callee
 from pyir.ir import I1, Kernel, Param, PtrType, ScalarType
 from pyir.ir.interfaces.memory import Ordered, ordering_of
 from pyir.ir.types import INT_OF_BITS
+from pyir.ops.nvidia.launches import may_start_early
 from pyir.ops.nvidia.tensor_map import declare_stand_ins, tensor_maps
 from pyir.ops.printing import BUFFER, Records
 from pyir.passes.analysis import own_accesses, written_params
@@ -41,6 +42,8 @@ def _promised(kernel: Kernel, body: BodyEmitter) -> list[Param]:
     To LLVM, `noalias` also says that no other thread writes the array, and so that no barrier or acquire can change it.
     Where a barrier has fences, they hold stores in place regardless.
     """
+    if may_start_early(kernel):  # the launch before may still be writing any of them
+        return [attrs.evolve(param, noalias=False) for param in kernel.params]
     ops = [op for op in kernel.walk() if op.definition.effects.barrier or op.implements(Ordered)]
     shows_stores = any(op.definition.effects.barrier or ordering_of(op) != "relaxed" for op in ops)
     at_risk = shows_stores and (body.target.workarounds.drop_noalias_at_barriers or body.reads_what_it_writes)

@@ -1203,6 +1203,10 @@ class _MemrefOps:
         """
 
 class _NvvmOps:
+    def allow_launch(self) -> None:
+        """Once every block has come here, the next launch may start, if its kernel begins with `nvvm.await_launch`."""
+    def await_launch(self) -> None:
+        """Wait until the launch before this one has ended. A program may start a kernel early that begins with this."""
     def cp_async(self, dst: Operand, dst_index: Operand, src: Operand, src_index: Operand, mask: Operand | None = ..., *, nbytes: int = ...) -> None:
         """Begin a copy. Nothing may touch its destination until a wait covers it.
 

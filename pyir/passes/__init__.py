@@ -22,6 +22,7 @@ from pyir.passes.tensor.buffers import reuse_buffers
 from pyir.passes.tensor.fuse import fuse
 from pyir.passes.tensor.lower import lower_tensors, outline_kernels
 from pyir.passes.tensor.open import expand_tensors
+from pyir.passes.tensor.overlap import overlap_launches
 from pyir.passes.unroll import unroll
 from pyir.passes.vectorize import vectorize
 from pyir.passes.verifier import kernel_check, verify
@@ -55,6 +56,7 @@ __all__ = [
     "lockstep",
     "lower_tensors",
     "outline_kernels",
+    "overlap_launches",
     "pass_names",
     "reuse_buffers",
     "rule",

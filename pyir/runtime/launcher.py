@@ -9,6 +9,7 @@ from typing import Any
 
 from pyir.codegen import Binary
 from pyir.ir import Constant, Kernel, LaunchError, PtrType, SpillWarning
+from pyir.ops.nvidia.launches import may_start_early
 from pyir.ops.nvidia.tensor_map import TensorMap
 from pyir.ops.printing import Records
 from pyir.runtime import tensors
@@ -72,7 +73,7 @@ class Launcher:
         codes = [*_codes(kernel), *["Q"] * bool(self._records), *[f"{TensorMap.NBYTES}s"] * len(self._maps)]
         self._launch, self._pack = function.launch, struct.Struct("".join(codes)).pack
         self.function, self.offsets, self.prints = function, _offsets(codes), bool(self._records)
-        self.overlaps = False
+        self.overlaps = may_start_early(kernel)
 
     def packed(self, words: Sequence[int]) -> bytes:
         """The arguments as the driver takes them."""

@@ -11,10 +11,10 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pyir.ops.host import LEAST_IN_A_GRAPH
 from pyir.runtime.graphs import Graph, Node, Setting
 from pyir.runtime.launcher import Launcher
 
-_LEAST_IN_A_GRAPH = 6  # fewer are queued as quickly one by one
 _STREAMS_KEPT = 8
 
 
@@ -33,7 +33,7 @@ class Launches:
         for number, (_, operands, grid) in enumerate(launches):
             for place in (*operands, *grid):
                 self._readers.setdefault(place, set()).add(number)
-        self.can_replay = len(launches) >= _LEAST_IN_A_GRAPH and not any(own.prints for own in self.launchers)
+        self.can_replay = len(launches) >= LEAST_IN_A_GRAPH and not any(own.prints for own in self.launchers)
         self._replays: dict[int, Replay] = {}
 
     def queue(self, words: list[int], stream: int) -> None:

@@ -66,9 +66,9 @@ TARGETS = {
         _sm("sm_80", 163),
         _sm("sm_86", 99),
         _sm("sm_89", 99, "fp8-ocp", "fp8-mma"),
-        _sm("sm_90", 227, "fp8-ocp", "fp8-mma", "hopper", "stmatrix"),
-        _sm("sm_100", 227, "fp8-ocp", "fp8-mma", "stmatrix"),
-        _sm("sm_120", 99, "fp8-ocp", "fp8-mma", "stmatrix"),
+        _sm("sm_90", 227, "fp8-ocp", "fp8-mma", "hopper", "stmatrix", "early-launch"),
+        _sm("sm_100", 227, "fp8-ocp", "fp8-mma", "stmatrix", "early-launch"),
+        _sm("sm_120", 99, "fp8-ocp", "fp8-mma", "stmatrix", "early-launch"),
     )
 }
 DEFAULT_TARGET = "gfx942"

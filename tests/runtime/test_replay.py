@@ -113,3 +113,19 @@ def test_threads_and_streams_do_not_share_temporaries(mock, mock_torch, prepare,
     for step in (threading.Thread.start, threading.Thread.join):
         list(map(step, threads))
     assert right == [True] * 4
+
+
+def test_kernels_that_wait_for_the_last_launch_start_early(mock, mock_torch, prepare):
+    x, program = mock_torch.arange(5.0), chain("")
+    pyir.Pipeline("overlap-launches,overlap-launches").run(program, mock.target)
+    routine = prepare(x, x, program)
+    check(routine, x, x), mock.events(), check(routine, x, x)
+    early = [f"{number} starts early" for number in range(1, LAUNCHES) if mock.kind == "cuda"]
+    assert mock.events() == [*early, f"graph on {STREAM}"]
+    assert str(program).count("nvvm.await_launch") == (mock.kind == "cuda")
+
+
+def test_a_kernel_that_starts_early_takes_no_array_for_constant():
+    early = KERNEL.replace("readonly", "noalias readonly").replace("  %i =", "  nvvm.await_launch()\n  %i =")
+    late = early.replace("  nvvm.await_launch()\n", "").replace("  %new", "  nvvm.await_launch()\n  %new")
+    assert ["ld.global.nc" in pyir.compile(pyir.parse(text), "sm_90").ptx for text in (early, late)] == [False, True]

@@ -38,7 +38,8 @@ def test_the_kinds_that_tests_repeat_for_stand_for_every_target():
     def kind(name):
         target = pyir.TARGETS[name]
         backend = attrs.evolve(target.backend, llvm_features="")
-        features = target.features - {"stmatrix"}  # sm_90 stands for the later GPUs in that, and sm_89 in all else
+        # sm_90 stands for the later GPUs in these, and sm_89 in all else.
+        features = target.features - {"stmatrix", "early-launch"}
         return features, backend, target.intrinsics, target.hardware, target.workarounds, target.tuning
 
     assert set(map(kind, pyir.TARGETS)) == set(map(kind, KINDS_OF_TARGET))

@@ -1,3 +1,3 @@
 """Instructions that only NVIDIA's GPUs have. Portable ops expand into them."""
 
-from pyir.ops.nvidia import fp8, lanes, matrix, mbarrier, memory, tma, wgmma  # noqa: F401
+from pyir.ops.nvidia import fp8, lanes, launches, matrix, mbarrier, memory, tma, wgmma  # noqa: F401

@@ -12,7 +12,7 @@ from pyir.passes.prepare import DEFAULT_PIPELINE as KERNEL_PIPELINE
 from pyir.passes.tensor.fuse import fuse
 from pyir.passes.tensor.lower import lower_tensors, outline_kernels
 
-_UNFUSED, _ON_PROGRAM = "expand-tensors,cse,dce", "reuse-buffers"
+_UNFUSED, _ON_PROGRAM = "expand-tensors,cse,dce", "reuse-buffers,overlap-launches"
 DEFAULT_PIPELINE = f"{_UNFUSED},fuse,outline-kernels,{_ON_PROGRAM},{KERNEL_PIPELINE}"
 
 

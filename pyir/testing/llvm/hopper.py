@@ -43,6 +43,7 @@ def encode_tensor_map(
 
 for _pattern in (
     r"fence\.proxy\.async\.shared::cta;",
+    r"griddepcontrol\.(?:wait|launch_dependents);",
     r"prefetch\.tensormap \[\$\d+\];",
     r"cp\.async\.bulk\.(?:commit_group|wait_group\.read \d+);",
     r"wgmma\.(?:commit_group\.sync\.aligned|wait_group\.sync\.aligned \d+);",
