@@ -35,6 +35,7 @@ def unmet_requirement(device):
     b = pyir.IRBuilder("required", block_size=4)
     b.sim.require(b.thread_id_x() < 2, message="only the simulator minds")
     b.sim.require_index(b.thread_id_x(), size=2)
+    b.sim.checked_index(b.cast(b.thread_id_x(), pyir.I64), b.const(2, pyir.I64), b.const(True, pyir.I1))
     pyir.launch(b.kernel, 1, **device.options)
 
 
@@ -77,6 +78,7 @@ BY_HAND = {
     "nvvm.wgmma": hopper.test_a_product_reads_ordinary_stores_after_a_proxy_fence,
     "nvvm.fence_async_proxy": hopper.test_a_product_reads_ordinary_stores_after_a_proxy_fence,
     "sim.require": unmet_requirement,
+    "sim.checked_index": unmet_requirement,
 }
 AMD_ONLY = ("memref.bounded_load", "memref.bounded_store")  # their lower hooks
 
