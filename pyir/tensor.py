@@ -1,5 +1,21 @@
 """Functions on the tensors of a `@pyir.jit` function, with NumPy's names and rules."""
 
+from pyir.frontend.creation import (
+    arange,
+    diag,
+    eye,
+    full,
+    full_like,
+    identity,
+    linspace,
+    ones,
+    ones_like,
+    tri,
+    tril,
+    triu,
+    zeros,
+    zeros_like,
+)
 from pyir.frontend.division import divmod, floor_divide, fmod, left_shift, remainder, right_shift
 from pyir.frontend.elementwise import (
     abs,
@@ -77,6 +93,8 @@ from pyir.frontend.functions import (
     tan,
     trunc,
 )
+from pyir.frontend.indexing import copyto, put_along_axis, take, take_along_axis
+from pyir.frontend.joining import append, array_split, concatenate, hstack, pad, split, stack, unstack, vstack
 from pyir.frontend.powers import power, reciprocal
 from pyir.frontend.random import random_bits, random_integers, random_normal, random_uniform
 from pyir.frontend.reductions import (
@@ -95,21 +113,46 @@ from pyir.frontend.reductions import (
     sum,
     var,
 )
+from pyir.frontend.scans import argsort, cumprod, cumsum, diff, fold, scan, sort, topk, trace
+from pyir.frontend.shaping import (
+    asarray,
+    broadcast_to,
+    copy,
+    diagonal,
+    expand_dims,
+    flip,
+    matrix_transpose,
+    moveaxis,
+    ravel,
+    repeat,
+    reshape,
+    roll,
+    sliding_window_view,
+    squeeze,
+    swapaxes,
+    tile,
+    transpose,
+)
 from pyir.frontend.traced import Tensor
 from pyir.ir.errors import unknown_operation as _unknown_operation
 
 __all__ = [
     "Tensor",
-    "abs", "add", "all", "any", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argmax",
-    "argmin", "astype", "bitwise_and", "bitwise_or", "bitwise_xor", "cbrt", "ceil", "clip", "copysign", "cos", "cosh",
-    "deg2rad", "divide", "divmod", "equal", "erf", "erfc", "exp", "exp2", "expm1", "floor", "floor_divide", "fmax",
-    "fmin", "fmod", "greater", "greater_equal", "hypot", "invert", "isfinite", "isinf", "isnan", "left_shift", "less",
-    "less_equal", "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "map", "matmul", "max", "maximum", "mean", "min", "minimum", "multiply", "nan_to_num", "nanmax",
-    "nanmin", "negative", "not_equal", "positive", "power", "prod", "rad2deg", "random_bits", "random_integers",
-    "random_normal", "random_uniform", "reciprocal", "remainder", "right_shift", "rint", "round", "rsqrt", "sigmoid",
-    "sign", "signbit", "sin", "sinh", "sqrt", "square", "std", "subtract", "sum", "tan", "tanh", "trunc", "var",
-    "where",
+    "abs", "add", "all", "any", "append", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2",
+    "arctanh", "argmax", "argmin", "argsort", "array_split", "asarray", "astype", "bitwise_and", "bitwise_or",
+    "bitwise_xor", "broadcast_to", "cbrt", "ceil", "clip", "concatenate", "copy", "copysign", "copyto", "cos", "cosh",
+    "cumprod", "cumsum", "deg2rad", "diag", "diagonal", "diff", "divide", "divmod", "equal", "erf", "erfc", "exp",
+    "exp2", "expand_dims", "expm1", "eye", "flip", "floor", "floor_divide", "fmax", "fmin", "fmod", "fold", "full",
+    "full_like", "greater", "greater_equal", "hstack", "hypot", "identity", "invert", "isfinite", "isinf", "isnan",
+    "left_shift", "less", "less_equal", "linspace", "log", "log1p", "log2", "log10", "logaddexp", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "map", "matmul", "matrix_transpose", "max", "maximum", "mean", "min",
+    "minimum", "moveaxis", "multiply", "nan_to_num", "nanmax", "nanmin", "negative", "not_equal", "ones", "ones_like",
+    "pad", "positive", "power", "prod", "put_along_axis", "rad2deg", "random_bits", "random_integers", "random_normal",
+    "random_uniform", "ravel", "reciprocal", "remainder", "repeat", "reshape", "right_shift", "rint", "roll", "round",
+    "rsqrt", "scan", "sigmoid", "sign", "signbit", "sin", "sinh", "sliding_window_view", "sort", "split", "sqrt",
+    "square", "squeeze", "stack", "std", "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh",
+    "tile", "topk", "trace", "transpose", "tri", "tril", "triu", "trunc", "unstack", "var", "vstack", "where", "zeros",
+    "zeros_like",
 ]  # fmt: skip
 
 

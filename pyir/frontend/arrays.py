@@ -12,7 +12,7 @@ import numpy as np
 
 from pyir.ir import F64, I1, ScalarType, UsageError
 from pyir.ir.types import COMMON_TYPES, FP8_TYPES, SCALAR_TYPES
-from pyir.runtime.tensors import address_of, is_torch_tensor
+from pyir.runtime.tensors import address_of, is_torch_tensor, torch_to_numpy
 
 ALIGN = 16
 """What `dense` and `empty` guarantee about an array's address on the device, in bytes."""
@@ -105,6 +105,15 @@ def torch_dtype(element: ScalarType) -> Any:
 def empty(shape: tuple[int, ...], element: ScalarType, model: Any) -> Any:
     """An uninitialised array of the kind, and on the device, that `model_of` chose."""
     return np.empty(shape, element.dtype) if model is None else model.new_empty(shape, dtype=torch_dtype(element))
+
+
+def beside(value: Any, model: Any) -> Any:
+    """A NumPy array, on the model's GPU if it is on one."""
+    if is_torch_tensor(value) or model is None or not model.is_cuda:
+        return value
+    host = sys.modules["torch"].empty(value.shape, dtype=torch_dtype(scalar_type(value.dtype)), device="cpu")
+    torch_to_numpy(host)[...] = value
+    return host.to(model.device)
 
 
 def copy(value: Any) -> Any:

@@ -2,64 +2,62 @@
 
 from __future__ import annotations
 
-import enum
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import attrs
 
-from pyir.frontend import arrays
-from pyir.frontend.runner import Runner, Source
+from pyir.frontend import arrays, memory
+from pyir.frontend.binding import is_number
+from pyir.frontend.parameters import Parameters
 from pyir.frontend.scalars import Replay, fixed
+from pyir.frontend.sizes import Fact, Measure, names_in
 from pyir.frontend.tensor_level import TensorLevel
-from pyir.frontend.trace import Trace
-from pyir.frontend.traced import Tensor, as_tensor, copied
-from pyir.ir import Kernel, UsageError, Value
-from pyir.ir.constant import NUMBER_CLASSES
+from pyir.frontend.trace import Trace, names_of
+from pyir.frontend.traced import as_tensor, copied, value_of
+from pyir.frontend.variants import History, Variant, Variants
+from pyir.ir import UsageError
 from pyir.ops import tensor
-from pyir.ops.tensor import shape_of
-from pyir.passes import Pipeline
-
-
-def is_number(argument: Any) -> bool:
-    """Whether it is passed at run time. A bool or an enum is a switch, so it is compiled in."""
-    return isinstance(argument, NUMBER_CLASSES) and not isinstance(argument, bool | enum.Enum)
-
-
-@attrs.frozen
-class Options:
-    """How a function's formulas are compiled."""
-
-    fuse: bool = True
-    fast_math: bool = False
-    pipeline: Pipeline | None = None
+from pyir.ops.tensor.views import give_sizes
 
 
 @attrs.frozen(eq=False)
 class Formula:
-    """`arrays` gives each tensor parameter's place among the arguments, and `numbers` the places of numbers.
+    """`numbers` and `arrays` are places among the arguments, and `written` places among those arrays.
 
-    `replay` gives the bits of the parameters `scalars`, and `wrap` turns a list of results into what the function
-    returned.
+    `replay` gives the bits of the scalar parameters, and then the sizes `counted`, which numbers have a part in.
+    `constants` are arrays that follow the arguments. `wrap` turns a list of results into what the function returned.
     """
 
-    graph: Kernel
-    arrays: dict[Value, int]
-    numbers: list[int]
-    scalars: list[Value]
+    variants: Variants
+    measure: Measure
     replay: Replay
+    deciders: Sequence[set[str] | None]
+    counted: Sequence[str]
+    numbers: Sequence[int]
+    arrays: Sequence[int]
+    written: frozenset[int]
+    groups: Hashable
+    constants: Sequence[Any]
     wrap: Callable[[list[Any]], Any]
-    runner: Runner
 
     def sizes_for(self, arguments: Sequence[Any]) -> dict[str, int] | None:
-        """The graph's named sizes for arguments of the traced dtypes and ranks; None if it does not hold for them."""
-        sizes: dict[str, int] = {}
-        for value, position in self.arrays.items():
-            for size, given in zip(shape_of(value.type), arguments[position].shape, strict=True):
-                if (sizes.setdefault(size, given) if isinstance(size, str) else size) != given:
-                    return None
-        return None if self.replay(arguments) is None else sizes
+        """The named sizes for arguments of the traced kinds; None if the graph does not hold for them."""
+        if _groups([arguments[position] for position in self.arrays], self.written) != self.groups:
+            return None
+        return None if self.replay(arguments) is None else self.measure(arguments)
+
+    def scalars(self, arguments: Sequence[Any]) -> list[int]:
+        """Of arguments for which it holds."""
+        return (self.replay(arguments) or [])[: len(self.deciders)]
+
+    def variant(self, sizes: Mapping[str, int], arguments: Sequence[Any], history: History) -> Variant:
+        return self.variants.choose(sizes, self.scalars(arguments), self.deciders, history)
+
+
+def _groups(given: Sequence[Any], written: frozenset[int]) -> Hashable:
+    return tuple(tuple(place for place, _ in group) for group in memory.sharing(given, written)) if written else ()
 
 
 @attrs.frozen
@@ -67,20 +65,34 @@ class Recording:
     """One run of a function: its ops as they came, and how its results were packed."""
 
     trace: Trace
+    parameters: Parameters
+    facts: Sequence[Fact]
     wrap: Callable[[list[Any]], Any]
 
-    def formula(self, options: Options, *, like: Formula | None = None) -> Formula:
-        """`like` has the same graph, and lends its kernels."""
-        trace = self.trace
-        numbers = [scalar.order for scalar in trace.recorder.arguments if is_number(scalar.value)]
-        replay = trace.recorder.replay(trace.scalars.values())
-        if like is not None:
-            return attrs.evolve(like, numbers=numbers, replay=replay, wrap=self.wrap)
-        sources = [Source(position) for position in trace.arrays.values()]
-        runner = Runner(
-            trace.b.kernel, sources, pipeline=options.pipeline, fuse=options.fuse, fast_math=options.fast_math
+    def formula(self, variants: Variants) -> Formula:
+        """`variants` are those of its graph, or of an equal one."""
+        trace, sizes, arguments = self.trace, self.trace.sizes, self.trace.recorder.arguments
+        counted = [name for name in sizes.of_numbers if self.facts or name in self._used_names()]
+        places = [source.position for source in self.parameters.sources if source.position < len(arguments)]
+        places = list(dict.fromkeys(places))
+        written = frozenset(place for place, position in enumerate(places) if position in self.parameters.written)
+        return Formula(
+            variants,
+            sizes.measure(self.facts),
+            trace.recorder.replay([*trace.scalars.values(), *[sizes.scalars[name] for name in counted]]),
+            deciders=[*map(sizes.names_under, trace.scalars.values())],
+            counted=counted,
+            numbers=[scalar.order for scalar in arguments if is_number(scalar.value)],
+            arrays=places,
+            written=written,
+            groups=_groups([arguments[position].value for position in places], written),
+            constants=self.parameters.constants,
+            wrap=self.wrap,
         )
-        return Formula(trace.b.kernel, trace.arrays, numbers, list(trace.scalars), replay, self.wrap, runner)
+
+    def _used_names(self) -> set[str]:
+        body = self.trace.b.kernel.body
+        return names_in(self.trace.sizes.never_negative).union(*map(names_of, (*body.args, *body)))
 
 
 def record(
@@ -88,24 +100,25 @@ def record(
 ) -> Recording:
     """Run `call` on stand-ins for `arguments`."""
     trace = Trace(name, arguments, names, is_reusable=is_reusable)
-    stand_ins = list(arguments)
-    for position, argument in enumerate(arguments):
-        if arrays.is_array(argument):
-            first = next(place for place, other in enumerate(arguments) if other is argument)
-            if first < position and not is_reusable:  # the function may ask whether two are one
-                stand_ins[position] = stand_ins[first]
-            else:
-                element, shape = arrays.describe(argument, names[position])
-                stand_ins[position] = Tensor(trace.array(position, element, len(shape)))
-        elif is_number(argument) and is_reusable:
-            stand_ins[position] = trace.recorder.arguments[position]
-    with trace.recording(), TensorLevel(trace).emitting():
-        results: list[Any] = []
-        wrap = _flatten(call(stand_ins), results, name)
-        values = [as_tensor(result).value for result in results]
+    level, stand_ins = TensorLevel(trace), list(arguments)
+    with trace.recording(), level.emitting():
+        firsts: dict[int, int] = {}
+        for position, argument in enumerate(arguments):
+            if arrays.is_array(argument):
+                first = firsts.setdefault(id(argument), position)
+                is_again = first < position and not is_reusable  # the function may ask whether two are one
+                stand_ins[position] = stand_ins[first] if is_again else level.parameters.argument(position)
+            elif is_number(argument) and is_reusable:
+                stand_ins[position] = trace.recorder.arguments[position]
+        returned, results = call(stand_ins), list[Any]()
+        wrap = (lambda _: None) if returned is None and level.parameters.written else _flatten(returned, results, name)
+        values = [value_of(as_tensor(result)) for result in results]
         # Results are new arrays, even where the function gives back an argument.
-        trace.b.create(tensor.return_, [value if value.op else copied(value).value for value in values])
-    return Recording(trace, wrap)
+        values = [value if value.op else copied(value).value for value in values]
+        level.parameters.finish()
+        trace.b.create(tensor.return_, values)
+    give_sizes(trace.b.kernel, {})
+    return Recording(trace, level.parameters, level.facts if level.has_written else (), wrap)
 
 
 def _flatten(returned: Any, results: list[Any], name: str) -> Callable[[list[Any]], Any]:
@@ -118,6 +131,8 @@ def _flatten(returned: Any, results: list[Any], name: str) -> Callable[[list[Any
         make = getattr(type(returned), "_make", tuple if isinstance(returned, tuple) else list)
         return lambda found: make([part(found) for part in parts])
     if returned is None or isinstance(returned, str):
-        raise UsageError(f"{name} must return a tensor, or a tuple, list or dict of them, got {returned!r:.80}")
+        raise UsageError(
+            f"{name} must return a tensor, or a tuple, list or dict of them, or write an argument; got {returned!r:.80}"
+        )
     results.append(returned)
     return operator.itemgetter(len(results) - 1)

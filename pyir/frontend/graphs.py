@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 import attrs
 
 from pyir.frontend.caches import keep
-from pyir.frontend.formula import Formula, Options, Recording
+from pyir.frontend.formula import Formula, Recording
 from pyir.frontend.trace import Trace
+from pyir.frontend.variants import Options, Variants
+from pyir.ir import Region, Value
 from pyir.ops import tensor
 from pyir.registry import OpDef
 from pyir.registry.table import OPS
@@ -17,30 +19,36 @@ _GRAPHS_KEPT = 256
 _MOST_PASSED = 64  # a kernel's arguments have little room
 
 
-def mapped_ops(trace: Trace) -> dict[str, OpDef]:
-    """A graph holds only their names, and a user's op can be defined anew."""
-    return {op.attrs["op"]: OPS[op.attrs["op"]] for op in trace.b.kernel.body if op.definition is tensor.map_}
+def ops_of(trace: Trace) -> dict[str, OpDef]:
+    """A user's op can be defined anew, and of one that is mapped a graph holds only the name."""
+    names = [op.attrs["op"] if op.definition is tensor.map_ else op.name for op in trace.b.kernel.walk()]
+    return {name: OPS[name] for name in names}
 
 
-def _outline(trace: Trace) -> Hashable:
+def _outline(recording: Recording) -> Hashable:
     """Equal for two graphs that differ in nothing but the values of their constants."""
-    body, constants = trace.b.kernel.body, set(trace.constants)
-    numbers = {value: number for number, value in enumerate(body.args)}
-    parts: list[Hashable] = [(value.name, value.type, trace.arrays.get(value)) for value in body.args]
-    for op in body:
-        if op.results and op.results[0] in constants:
-            parts.append(op.results[0].type)
-        else:
-            parts.append((op.definition, op.attrs.key, *[numbers[operand] for operand in op.operands]))
-        for result in op.results:
-            numbers[result] = len(numbers)
-    return (*parts, *mapped_ops(trace).values())
+    trace, constants = recording.trace, set(recording.trace.constants)
+    numbers: dict[Value, int] = {}
+
+    def parts(region: Region) -> Iterator[Hashable]:
+        numbers.update({value: len(numbers) + place for place, value in enumerate(region.args)})
+        yield from ((value.name, value.type) for value in region.args)
+        for op in region:
+            if op.results and op.results[0] in constants:
+                yield op.results[0].type
+            else:
+                yield op.definition, op.attrs.key, *[numbers[operand] for operand in op.operands]
+            yield from (tuple(parts(inner)) for inner in op.regions)
+            for result in op.results:
+                numbers[result] = len(numbers)
+
+    return (*parts(trace.b.kernel.body), *recording.parameters.sources, *ops_of(trace).values())
 
 
 @attrs.frozen
 class _Graph:
     constants: list[int | None]  # their bits, or None for one that is passed at run time
-    formula: Formula
+    variants: Variants
 
 
 class Graphs:
@@ -52,7 +60,7 @@ class Graphs:
 
     def formula(self, recording: Recording) -> Formula:
         trace = recording.trace
-        outline = _outline(trace)
+        outline = _outline(recording)
         constants = [None if value.constant is None else value.constant.bits for value in trace.constants]
         known = self._known.get(outline)
         if known is not None:
@@ -62,7 +70,7 @@ class Graphs:
             if bits is None:
                 trace.pass_at_run_time(value)
         if known is not None and known.constants == constants:
-            return recording.formula(self._options, like=known.formula)
-        formula = recording.formula(self._options)
-        keep(self._known, outline, _Graph(constants, formula), _GRAPHS_KEPT)
-        return formula
+            return recording.formula(known.variants)
+        variants = Variants(trace.b.kernel, recording.parameters.sources, self._options)
+        keep(self._known, outline, _Graph(constants, variants), _GRAPHS_KEPT)
+        return recording.formula(variants)

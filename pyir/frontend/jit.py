@@ -5,28 +5,31 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, overload
+from typing import Any, TypeAlias, TypedDict, Unpack, overload
 
 import attrs
 
 from pyir.frontend import arrays
-from pyir.frontend.binding import CALL_OPTIONS, KEY_OF, Spelling
+from pyir.frontend.binding import CALL_OPTIONS, KEY_OF, Spelling, array_key, keys_of
 from pyir.frontend.bytecode import defined_at
 from pyir.frontend.caches import keep
-from pyir.frontend.calls import Call
-from pyir.frontend.formula import Options
+from pyir.frontend.calls import Call, Run, call_of
 from pyir.frontend.level import LEVEL
 from pyir.frontend.lowered import Lowered
 from pyir.frontend.routine import Place
 from pyir.frontend.tracer import Found, Tracer
 from pyir.frontend.trusted import is_trusted
+from pyir.frontend.variants import Options, Variant
 from pyir.ir import UsageError
 from pyir.ir.errors import unknown_name
 from pyir.ir.limits import MAX_NAME_LENGTH
+from pyir.passes import Pipeline
+from pyir.passes.pipeline import Steps
 from pyir.runtime.tensors import outside_torch_compile, require_eager
 from pyir.targets import Target, get_target
 
 _CALLS_KEPT = 4096
+_Entry: TypeAlias = tuple[Callable[[], bool], tuple[Any, ...] | None, Spelling, Call]
 
 
 class JitFunction:
@@ -34,7 +37,15 @@ class JitFunction:
 
     __wrapped__: Callable[..., Any]
 
-    def __init__(self, function: Callable[..., Any], *, fuse: bool = True, fast_math: bool = False) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        fuse: bool = True,
+        fast_math: bool = False,
+        dynamic: bool | None = None,
+        pipeline: Steps | None = None,
+    ) -> None:
         try:
             parameters = inspect.signature(function).parameters
         except (TypeError, ValueError):
@@ -44,9 +55,11 @@ class JitFunction:
         functools.update_wrapper(self, function, updated=())
         self._name = getattr(function, "__name__", "formula").strip("<>")[:MAX_NAME_LENGTH] or "formula"
         self._takes_self, self._fast_math = "self" in parameters, bool(fast_math)
-        self._tracer = Tracer(self._name, function, _known, Options(bool(fuse), bool(fast_math)))
-        self._proven_calls: dict[Hashable, tuple[Callable[[], bool], Spelling, Call]] = {}  # by how they are written
-        self._graph_calls: dict[Hashable, Call] = {}  # for new traces, by graph and arrays
+        passes = None if pipeline is None else Pipeline(pipeline)
+        options = Options(bool(fuse), bool(fast_math), passes, bool(dynamic))
+        self._tracer = Tracer(self._name, function, _known, options)
+        self._proven_calls: dict[Hashable, _Entry] = {}  # by how they are written
+        self._runs: dict[Hashable, Run] = {}  # by graph, sizes and arrays
 
     @outside_torch_compile
     def __call__(
@@ -59,11 +72,11 @@ class JitFunction:
             key: tuple[Hashable, ...] = (device, target, *named) if named else (device, target)
             for argument in given:  # this runs at each call, and a comprehension costs more
                 key += (KEY_OF[type(argument)](argument),)
-            holds, spelling, call = self._proven_calls[key]
+            holds, suffix, spelling, call = self._proven_calls[key]
         except (KeyError, TypeError, RuntimeError):  # new, or bad, which the long way will say
             pass
         else:
-            arguments = given + spelling.defaults if spelling.places is None else spelling.arrange(given)
+            arguments = spelling.arrange(given) if suffix is None else given + suffix
             if holds() and (scalars := call.scalars(arguments)) is not None:
                 return call.run(arguments, scalars)
         return self._call_anew(given, list(named), device, target)
@@ -71,43 +84,54 @@ class JitFunction:
     def _call_anew(
         self, given: tuple[Any, ...], keywords: list[str], device: str | None, target: str | Target | None
     ) -> Any:
-        require_eager(given)
-        spelling = Spelling.of(self._name, self.__wrapped__, len(given) - len(keywords), keywords)
+        spelling = Spelling.of(self._name, self.__wrapped__, given, keywords)
         arguments = spelling.arrange(given)
+        require_eager(arguments)
         found = self._tracer.find(spelling, arguments)
-        inputs = [arguments[position] for position in found.formula.arrays.values()]
-        place = Place.of(inputs, device, target)
+        formula, arguments = found.formula, (*arguments, *found.outside)
+        with self._tracer.lock:
+            variant = formula.variant(found.sizes, arguments, found.history)
+        run = self._prepared(found, variant, arguments, device, target)
         if found.holds is None:
-            return self._run_once(found, arguments, inputs, place)
-        call = Call(found.formula, found.sizes, arguments, place)
-        holds = _with_defaults(found.holds, spelling.defaults)
-        keep(self._proven_calls, (device, target, *keywords, *_keys(given)), (holds, spelling, call), _CALLS_KEPT)
+            return formula.wrap(run(arguments, variant.passed(formula.scalars(arguments))))
+        spelling = attrs.evolve(spelling, outside=found.outside)
+        call = call_of(formula, variant, found.sizes, run, arguments)
+        entry = _with_kept(found.holds, spelling.defaults + found.outside), spelling.suffix, spelling, call
+        keep(self._proven_calls, (device, target, *keywords, *keys_of(given)), entry, _CALLS_KEPT)
         return call.run(arguments, call.scalars(arguments) or [])
 
-    def _run_once(self, found: Found, arguments: Sequence[Any], inputs: Sequence[Any], place: Place) -> Any:
-        """Traces of one graph share a prepared call, and each brings its own scalars and packs its own results."""
-        formula = found.formula
-        key = (formula.graph, place.device, place.target, *_keys(inputs))
-        call = self._graph_calls.get(key)
-        if call is None:
-            call = Call(attrs.evolve(formula, wrap=list), found.sizes, arguments, place)
-            keep(self._graph_calls, key, call, _CALLS_KEPT)
-        return formula.wrap(call.run(arguments, formula.replay(arguments) or []))
+    def _prepared(
+        self, found: Found, variant: Variant, arguments: Sequence[Any], device: str | None, target: str | Target | None
+    ) -> Run:
+        """Traces of one graph share it, and each brings its own scalars and constants and packs its own results."""
+        model = arrays.model_of(arguments)
+        constants = [arrays.beside(constant, model) for constant in found.formula.constants]
+        whole = (*arguments, *constants)
+        inputs = [whole[source.position] for source in found.formula.variants.sources]
+        place = Place.of(inputs, device, target)
+        key = (variant, place.device, place.target, *found.sizes.items(), *map(array_key, inputs))
+        if (run := self._runs.get(key)) is None:
+            run = variant.runner.prepare(variant.sizes(found.sizes), whole, place).run
+            keep(self._runs, key, run, _CALLS_KEPT)
+        return functools.partial(_with_constants, run, constants) if constants else run
 
     @outside_torch_compile
     def lower(
         self, /, *args: Any, device: str | None = None, target: str | Target | None = None, **named: Any
     ) -> Lowered:
         """The graph and the kernels for such arguments. Nothing runs, and only their dtypes and shapes are read."""
-        spelling = Spelling.of(self._name, self.__wrapped__, len(args), list(named))
-        arguments = spelling.arrange((*args, *named.values()))
+        given = (*args, *named.values())
+        spelling = Spelling.of(self._name, self.__wrapped__, given, list(named))
+        arguments = spelling.arrange(given)
         found, doubt = self._tracer.trace_afresh(spelling, arguments)
-        inputs = [arguments[position] for position in found.formula.arrays.values()]
+        arguments = (*arguments, *found.outside)
+        variant = found.formula.variant(found.sizes, arguments, found.history)
+        inputs = [arguments[position] for position in found.formula.arrays]
         place = Place.of(inputs, device, None) if target is None else Place(None, None, get_target(target))
-        stages = found.formula.runner.stages(place.target, found.sizes)
-        graph = found.formula.runner.lowering(place.target).formula
+        graph, sizes = variant.runner.lowering(place.target).formula, variant.sizes(found.sizes)
+        stages = variant.runner.stages(place.target, sizes)
         kernels = [stage.kernel for stage in stages]
-        return Lowered(graph.clone(), kernels, place.target, graph, stages, found.sizes, self._fast_math, doubt)
+        return Lowered(graph.clone(), kernels, place.target, graph, stages, sizes, self._fast_math, doubt)
 
     def __get__(self, instance: object, owner: type | None = None) -> JitFunction:
         if instance is not None and self._takes_self:
@@ -129,27 +153,44 @@ def _known(value: object) -> Sequence[str] | None:
     return ("__wrapped__",) if type(value) is JitFunction else () if is_trusted(value) else None
 
 
-def _keys(arguments: Sequence[Any]) -> list[Hashable]:
-    return [KEY_OF[type(argument)](argument) for argument in arguments]
+def _with_constants(run: Run, constants: Sequence[Any], arguments: Sequence[Any], scalars: Sequence[int]) -> list[Any]:
+    return run((*arguments, *constants), scalars)
 
 
-def _with_defaults(holds: Callable[[], bool], defaults: Sequence[Any]) -> Callable[[], bool]:
-    """An array that is a default is not in a call's key, but it too can be given another shape."""
-    kept = list(filter(arrays.is_array, defaults))
-    keys = _keys(kept)
-    return (lambda: holds() and _keys(kept) == keys) if kept else holds
+def _with_kept(holds: Callable[[], bool], others: Sequence[Any]) -> Callable[[], bool]:
+    """An array that is a default or comes from outside is not in a call's key, but it can be given another shape."""
+    kept = list(filter(arrays.is_array, others))
+    keys = keys_of(kept)
+    return (lambda: holds() and keys_of(kept) == keys) if kept else holds
+
+
+class _Options(TypedDict, total=False):
+    fuse: bool
+    fast_math: bool
+    dynamic: bool | None
+    pipeline: Steps | None
 
 
 @overload
-def jit(function: Callable[..., Any], /, *, fuse: bool = True, fast_math: bool = False) -> JitFunction: ...
+def jit(function: Callable[..., Any], /, **options: Unpack[_Options]) -> JitFunction: ...
 @overload
-def jit(*, fuse: bool = True, fast_math: bool = False) -> Callable[[Callable[..., Any]], JitFunction]: ...
-def jit(function: Any = None, /, *, fuse: bool = True, fast_math: bool = False, **unknown: object) -> Any:
+def jit(**options: Unpack[_Options]) -> Callable[[Callable[..., Any]], JitFunction]: ...
+def jit(
+    function: Any = None,
+    /,
+    *,
+    fuse: bool = True,
+    fast_math: bool = False,
+    dynamic: bool | None = None,
+    pipeline: Steps | None = None,
+    **unknown: object,
+) -> Any:
     """Compile a function of arrays, written with `pyir.tensor`, into fused kernels.
 
     With `fuse=False` each op is a kernel. `fast_math` allows contraction and approximate division and functions.
+    A row's length is compiled in until it changes: with `dynamic=False` always, and with True never.
     """
     for name in unknown:
-        raise unknown_name("option", name, ("fuse", "fast_math"))
-    decorate = functools.partial(JitFunction, fuse=fuse, fast_math=fast_math)
+        raise unknown_name("option", name, _Options.__annotations__)
+    decorate = functools.partial(JitFunction, fuse=fuse, fast_math=fast_math, dynamic=dynamic, pipeline=pipeline)
     return decorate if function is None else decorate(function)

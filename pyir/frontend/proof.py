@@ -22,7 +22,7 @@ import numbers
 import operator
 import sys
 import types
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -71,6 +71,8 @@ _NEVER_RUN = frozenset(
 _NEVER_PROVEN = ("__getattr__", "__getattribute__", "__exit__")
 _READ_UNNAMED = ("keys", "dtype")  # by `**mapping`, and by whatever takes a dtype
 _MISSING = object()
+FIXED = ("fixed",)
+"""The key of a link that a copy of its holder cannot be made to lead elsewhere."""
 
 
 def _looks_inside(attribute: str) -> bool:
@@ -83,11 +85,16 @@ class Proof:
     """Without a `doubt`, the function does the same with the same arguments for as long as `holds()`.
 
     `identified` lists outside objects that it compares by identity, with a value or with the `type` of one.
+    `arrays` are those that it reaches, for which it must be given stand-ins. `links` says for the id of each object
+    what it holds, and under which key; `containers` are the lists, sets and dicts among them.
     """
 
     doubt: Diagnostic | None
     holds: Callable[[], bool]
     identified: Sequence[tuple[object, Site]]
+    arrays: Sequence[tuple[object, Site]]
+    links: Mapping[int, Sequence[tuple[Hashable, object]]]
+    containers: Sequence[object]
     _guards: Sequence[Guard]
 
     def change(self) -> Diagnostic | None:
@@ -96,9 +103,14 @@ class Proof:
         return next((Diagnostic(f"it changes {site.name}", site.location) for site in broken), None)
 
 
-def prove(function: Callable[..., object], arguments: Sequence[tuple[str, object]], known: Known) -> Proof:
+def prove(
+    function: Callable[..., object],
+    arguments: Sequence[tuple[str, object]],
+    known: Known,
+    is_array: Callable[[object], bool] = lambda value: False,
+) -> Proof:
     """`arguments` holds the name and value of each one that is passed, with None for a stand-in. Nothing is called."""
-    prover = _Prover(known)
+    prover = _Prover(known, is_array)
     site = Site(getattr(function, "__name__", type(function).__name__), bytecode.defined_at(function))
     try:
         if type(function) is types.FunctionType and known(function) is None:
@@ -110,17 +122,21 @@ def prove(function: Callable[..., object], arguments: Sequence[tuple[str, object
         prover.finish()
     except Exception as error:  # some objects raise at a mere look, and the call may never touch them
         prover.distrust(f"reaches an object that cannot be inspected: {error!r:.80}", site.location)
-    return Proof(prover.doubt, all_of(prover.guards), prover.identified, prover.guards)
+    holds = all_of(prover.guards)
+    return Proof(prover.doubt, holds, prover.identified, prover.arrays, prover.links, prover.containers, prover.guards)
 
 
 class _Prover:
     """An object is *reached* if the code can get hold of it. One that is only a step in `cfg.gain` is not."""
 
-    def __init__(self, known: Known) -> None:
+    def __init__(self, known: Known, is_array: Callable[[object], bool]) -> None:
         self.doubt: Diagnostic | None = None
         self.guards: list[Guard] = []
         self.identified: list[tuple[object, Site]] = []
-        self._known = known
+        self.arrays: list[tuple[object, Site]] = []
+        self.links: dict[int, list[tuple[Hashable, object]]] = {}
+        self.containers: list[object] = []
+        self._known, self._is_array = known, is_array
         self._reached: dict[int, object] = {}
         self._pending: collections.deque[tuple[object, Site]] = collections.deque()
         self._attributes = dict.fromkeys(_READ_UNNAMED)  # any of them may be taken of any holder
@@ -131,6 +147,11 @@ class _Prover:
         if type(value) not in _ATOMS and id(value) not in _PURE and id(value) not in self._reached:
             self._reached[id(value)] = value
             self._pending.append((value, site))
+
+    def _link(self, holder: object, key: Hashable, value: Any) -> Any:
+        if type(value) not in _ATOMS:
+            self.links.setdefault(id(holder), []).append((key, value))
+        return value
 
     def finish(self) -> None:
         while self._pending:
@@ -160,16 +181,18 @@ class _Prover:
         if (parts := self._known(value)) is not None:
             for name in parts:
                 self.reach(self._attribute(value, name, site), site)
+        elif self._is_array(value):
+            self.arrays.append((value, site))
         elif kind is types.FunctionType:
             self.visit_function(value, site)
         elif kind in _CONTAINERS:
             self._visit_items(value, site)
         elif kind is types.MethodType:
-            self.reach(value.__func__, site)
-            self.reach(value.__self__, Site(f"the object of {site.name}", site.location))
+            self.reach(self._link(value, None, value.__func__), site)
+            self.reach(self._link(value, None, value.__self__), Site(f"the object of {site.name}", site.location))
         elif kind is functools.partial:
             for part in (value.func, value.args, value.keywords):
-                self.reach(part, site)
+                self.reach(self._link(value, None, part), site)
             self._holders.append((value, site, set()))
         elif kind is types.ModuleType:
             self._holders.append((value, site, set()))
@@ -201,9 +224,10 @@ class _Prover:
             self._guard(site, "{0}.__kwdefaults__ is {1}", function, named)
             self._guard_items(named, site)
         by_place = zip(reversed(code.co_varnames[: code.co_argcount]), reversed(defaults or ()), strict=False)
-        for name, default in (*by_place, *(named or {}).items()):
-            if name not in passed:
-                self.reach(default, Site(name, bytecode.defined_at(function)))
+        for attribute, pairs in (("__defaults__", by_place), ("__kwdefaults__", (named or {}).items())):
+            for name, default in (pair for pair in pairs if pair[0] not in passed):
+                holder = self._link(function, attribute, getattr(function, attribute))
+                self.reach(self._link(holder, ("item", name), default), Site(name, bytecode.defined_at(function)))
 
     def _visit_code(self, function: types.FunctionType) -> None:
         typed_at = None  # the line of a `type(...)` that may be about to be compared
@@ -239,19 +263,20 @@ class _Prover:
     def _variable(self, function: types.FunctionType, read: bytecode.Read, site: Site) -> object:
         """What is missing needs no guard: a call that read it would have raised."""
         if not read.is_global:
-            cell = (function.__closure__ or ())[function.__code__.co_freevars.index(read.name)]
+            place = function.__code__.co_freevars.index(read.name)
+            cell = (function.__closure__ or ())[place]
             try:
                 value = cell.cell_contents
             except ValueError:
                 return _MISSING
             self._guard(site, "{0}.cell_contents is {1}", cell, value)
-            return value
+            return self._link(function, ("cell", place), value)
         for space in (function.__globals__, function.__builtins__):  # type: ignore[attr-defined, unused-ignore]
             if type(space) is not dict:
                 self._unrecognised(site)
             elif read.name in space:
                 self._guard(site, "{0}[{1}] is {2}", space, read.name, space[read.name])
-                return space[read.name]
+                return self._link(function, ("global", read.name), space[read.name])
             self._guard(site, "{1} not in {0}", space, read.name)
         return _MISSING
 
@@ -264,7 +289,7 @@ class _Prover:
                 self._unrecognised(site)
             if isinstance(step, bytecode.Item) and type(value) is dict and step.key in value:
                 self._guard(site, "{0}[{1}] is {2}", value, step.key, value[step.key])
-                value = value[step.key]
+                value = self._link(value, ("item", step.key), value[step.key])
             elif isinstance(step, str) and not self._is_opaque(value):
                 value = self._attribute(value, step, site)
             else:
@@ -276,7 +301,7 @@ class _Prover:
 
     def _is_opaque(self, value: object) -> bool:
         """Whether its attributes are as trusted as it is."""
-        is_built_in = type(value) in _ATOMS or type(value) in _CONTAINERS or id(value) in _PURE
+        is_built_in = type(value) in _ATOMS or type(value) in _CONTAINERS or id(value) in _PURE or self._is_array(value)
         return is_built_in or (type(value) is not types.FunctionType and self._known(value) == ())
 
     def _attribute(self, holder: object, name: str, site: Site) -> object:
@@ -296,7 +321,7 @@ class _Prover:
         if type(found) is property and not is_own:
             owner = holder if issubclass(kind, type) else kind
             self._guard(site, "type({0}) is {1} and getattr({2}, {3}) is {4}", holder, kind, owner, name, found)
-            self.reach(found.fget, site)
+            self.reach(self._link(holder, FIXED, found.fget), site)
             self.reach(holder, site)
             return _MISSING
         is_computed = not is_own and hasattr(type(found), "__get__") and type(found) not in _PLAIN_DESCRIPTORS
@@ -308,7 +333,7 @@ class _Prover:
         if value is not _MISSING:
             test = "==" if type(value) is types.MethodType else "is"  # each lookup binds a method anew
             self._guard(site, f"{read} {test} {{2}}", holder, name, value)
-        return value
+        return self._link(holder, name, value)
 
     def _guard_items(self, container: Any, site: Site) -> list[object]:
         views = [container, container.values()] if type(container) is dict else [container]
@@ -317,21 +342,26 @@ class _Prover:
         return [item for view in views for item in view]
 
     def _visit_items(self, container: Any, site: Site) -> None:
-        for item in self._guard_items(container, site):
-            self.reach(item, site)
+        items = tuple(tuple.__iter__(container)) if isinstance(container, tuple) else container
+        self.containers += [container] if type(container) in (list, set, dict) else []
+        keys = [*[FIXED] * len(items), *[("item", key) for key in items]] if type(items) is dict else None
+        for place, item in enumerate(self._guard_items(items, site)):
+            self.reach(self._link(container, keys[place] if keys else ("item", place), item), site)
 
     def _visit_instance(self, value: Any, site: Site) -> None:
         kind = type(value)
         self._guard(site, "type({0}) is {1}", value, kind)
         self._holders.append((value, site, set()))
-        if self._visit_class(kind, site) or issubclass(kind, types.SimpleNamespace | enum.Enum):
+        if self._visit_class(self._link(value, FIXED, kind), site) or issubclass(
+            kind, types.SimpleNamespace | enum.Enum
+        ):
             slots = [name for name, _ in inspect.getmembers_static(kind, inspect.ismemberdescriptor)]
             fields = ["_value_"] if issubclass(kind, enum.Enum) else [*getattr(value, "__dict__", ()), *slots]
             self._attributes.update(dict.fromkeys(name for name in fields if not name.startswith("__")))
             if hasattr(value, "__dict__"):
                 self._guard(site, "len(vars({0})) == {1}", value, len(vars(value)))
         if issubclass(kind, tuple):
-            self._visit_items(tuple(tuple.__iter__(value)), site)
+            self._visit_items(value, site)
 
     def _visit_class(self, kind: type, site: Site) -> bool:
         """Reach the special methods, which operators call unnamed. True if generated ones read all the fields."""
@@ -346,7 +376,7 @@ class _Prover:
                 if _is_generated(base, member):
                     reads_fields = True
                 elif type(member) is types.FunctionType and name not in _NEVER_PROVEN:
-                    self.reach(member, site)
+                    self.reach(self._link(kind, FIXED, member), site)
                 else:
                     self._unrecognised(site)
         return reads_fields

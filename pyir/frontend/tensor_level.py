@@ -2,23 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from pyir.frontend.level import Level
-from pyir.frontend.scalars import Scalar
+from pyir.frontend import arrays
+from pyir.frontend.level import Combiner, Level
+from pyir.frontend.parameters import Parameters
+from pyir.frontend.promotion import bits_in
+from pyir.frontend.scalars import fixed
+from pyir.frontend.sizes import Fact
 from pyir.frontend.trace import Trace
-from pyir.frontend.traced import Tensor, Transposed, value_of
-from pyir.ir import BF16, F16, ScalarType, UsageError, Value
+from pyir.frontend.traced import Tensor, value_of
+from pyir.index import views
+from pyir.index.expr import Expr
+from pyir.index.views import View
+from pyir.ir import BF16, F16, Constant, ScalarType, UsageError, Value
 from pyir.ops import tensor
-from pyir.ops.tensor import shape_of
+from pyir.ops.tensor import TensorType, scalar_call, shape_of
+from pyir.ops.tensor.indexed import gather, scatter
+from pyir.ops.tensor.rows import sort
+from pyir.ops.tensor.shapes import as_expr
+from pyir.ops.tensor.views import attributes_of, iota
+from pyir.ops.tensor.views import view as view_op
 
 
 class TensorLevel(Level):
+    noun, has_aliases = "tensor", True
+
     def __init__(self, trace: Trace) -> None:
-        self._trace, self.b = trace, trace.b
+        super().__init__(trace.b, trace.sizes)
+        self._trace, self.parameters = trace, Parameters(trace)
+        self.facts: list[Fact] = []
+        self.has_written = False
+
+    def call(self, function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+        args, options = [*map(self.adopted, args)], {name: self.adopted(x) for name, x in options.items()}
+        result = function(*args, **options)
+        if isinstance(result, Tensor) and any(result is given for given in (*args, *options.values())):
+            return Tensor(value_of(result), result.unrounded)  # NumPy's would be a new array
+        return result
+
+    def adopted(self, operand: Any) -> Any:
+        return self.parameters.captured(operand) if arrays.is_array(operand) else operand
+
+    def varies(self, number: Any) -> bool:
+        recorder = self._trace.recorder
+        if self._trace.is_reusable:
+            return recorder.owns(number) and self.sizes.names_under(number) is None
+        return any(argument.value is number for argument in recorder.arguments)
 
     def stand_in(self, value: Value, unrounded: Value | None = None) -> Tensor:
         return Tensor(value, unrounded)
@@ -26,33 +57,94 @@ class TensorLevel(Level):
     def number(self, number: Any, type: ScalarType) -> Value:
         return self._trace.number(number, type)
 
+    def extents(self, x: Value) -> tuple[Expr, ...]:
+        return tuple(map(as_expr, shape_of(x.type)))
+
     def shape(self, x: Value) -> tuple[Any, ...]:
-        return tuple(map(self._trace.size, shape_of(x.type)))
+        return tuple(map(self.sizes.number if self._trace.is_reusable else self.sizes.value, self.extents(x)))
 
     def map(self, op: str, operands: Sequence[Value], options: tuple[Any, ...]) -> Value:
         return self._trace.emit(tensor.map_, operands, op=op, options=options)
 
-    def expand_dims(self, x: Value, axes: tuple[int, ...]) -> Value:
-        return self._trace.emit(tensor.expand_dims, [x], axes=axes)
-
-    def reduced_axes(self, ndim: int, axis: Any) -> tuple[int, ...]:
-        axis = axis[0] if isinstance(axis, tuple) and len(axis) == 1 else axis
-        if axis is None and ndim <= 1:
-            return tuple(range(ndim))
-        if not isinstance(axis, int | np.integer | Scalar) or not ndim or axis not in (-1, ndim - 1):
-            raise UsageError(f"only the last axis can be reduced, so pass axis=-1; got axis={axis} for {ndim} axes")
-        return (ndim - 1,)
+    def view(self, x: Value, view: View, other: Value | None = None) -> Value:
+        view = self.sizes.resolved_view(view)
+        if isinstance(x.type, TensorType) and (added := _added_axes(self.extents(x), view)) is not None:
+            return self._trace.emit(tensor.expand_dims, [x], axes=added) if added else x
+        return self._trace.emit(view_op, [x] if other is None else [x, other], **attributes_of(view))
 
     def reduce(self, x: Value, kind: str, axes: tuple[int, ...], keepdims: bool) -> Value:
-        if not axes:
-            x, keepdims = self.expand_dims(x, (0,)), False
-        return self._trace.emit(tensor.reduce, [x], kind=kind, keepdims=keepdims)
+        is_last = axes == (len(self.extents(x)) - 1,)
+        reduced = self._trace.emit(tensor.reduce, [self.rows(x, axes)], kind=kind, keepdims=keepdims and is_last)
+        return self.view(reduced, views.expanded(self.extents(reduced), axes)) if keepdims and not is_last else reduced
 
     def product(self, x: Value, right: Any) -> Value:
-        if not isinstance(right, Transposed):
+        is_transposed = isinstance(right, Tensor) and right.alias is not None and right.ndim == 2
+        if not is_transposed or right.mT.alias.selection.resolved() != views.whole(
+            self.extents(right.alias.root.value)
+        ):
             raise UsageError("a matrix product is written x @ w.T, with w of shape (N, K); transpose w before the call")
-        if right.T.ndim != 2 or right.T.dtype not in (F16, BF16):
-            raise UsageError(f"in x @ w.T both operands must be f16, or both bf16, and w needs two axes; got {right.T}")
-        for axis in (0, 1):
-            self._trace._fix(shape_of(right.T.value.type)[axis])
-        return self._trace.emit(tensor.matmul, [x, value_of(right.T)])
+        if right.dtype not in (F16, BF16):
+            raise UsageError(f"in x @ w.T both operands must be f16, or both bf16, and w needs two axes; got {right}")
+        return self._trace.emit(tensor.matmul, [x, value_of(right.alias.root)])
+
+    def for_scalars(self) -> Level:
+        return _ScalarLevel(self.b, self.sizes)
+
+    def combined(self, kind: str, combine: Combiner, states: Sequence[Value]) -> Sequence[Value]:
+        return self._trace.emit_all(f"tensor.{kind}", states, combine=combine)
+
+    def sort(self, x: Value, descending: bool, count: int | None) -> Sequence[Value]:
+        return self._trace.emit_all(sort.name, [x], descending=descending, count=count)
+
+    def iota(self, view: View) -> Value:
+        return self._trace.emit(iota, [], **attributes_of(self.sizes.resolved_view(view)))
+
+    def gather(self, x: Value, indices: Sequence[Value]) -> Value:
+        return self._trace.emit(gather, [x, *indices])
+
+    def scatter(self, x: Value, value: Value, indices: Sequence[Value], combine: str) -> Value:
+        return self._trace.emit(scatter, [x, value, *indices], combine=combine)
+
+    def before_write(self, x: Tensor) -> None:
+        self.has_written = True
+        self.parameters.before_write(x)
+
+    def assume_if_written(self, fact: Fact) -> bool:
+        self.facts.append(fact)
+        return fact(self.sizes.values)
+
+
+def _added_axes(source: Sequence[Expr], view: View) -> tuple[int, ...] | None:
+    """Where it has new axes of size 1, if it does nothing else."""
+    added, left = [], list(source)
+    for axis, size in enumerate(view.shape):
+        if left[:1] == [size]:
+            del left[0]
+        else:
+            added.append(axis)
+    return tuple(added) if not left and view == views.expanded(source, added) else None
+
+
+class _ScalarLevel(Level):
+    """Inside a combiner, a tensor is one element. Numbers are compiled in."""
+
+    noun = "state in a combiner"
+
+    def stand_in(self, value: Value, unrounded: Value | None = None) -> Tensor:
+        return Tensor(value, unrounded)
+
+    def number(self, number: Any, type: ScalarType) -> Value:
+        return self.b.constant(Constant(type, bits_in(type, fixed(number))))
+
+    def extents(self, x: Value) -> tuple[Expr, ...]:
+        if x.region is not self.b.region:
+            raise UsageError(
+                "a combiner can use only its own arguments and numbers; make that tensor part of the state"
+            )
+        return ()
+
+    def map(self, op: str, operands: Sequence[Value], options: tuple[Any, ...]) -> Value:
+        for operand in operands:
+            self.extents(operand)
+        definition, attributes = scalar_call(op, options)
+        return self.b.create(definition, operands, attributes).result

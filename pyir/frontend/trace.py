@@ -1,6 +1,6 @@
 """Records a Python function's tensor ops as a kernel.
 
-Every size of an argument starts as a name. An op that cannot take the names it is given makes two of them one,
+Every size of an argument starts as a name. An op that cannot take the sizes it is given makes two of them one,
 or turns one into its number, so a trace holds for as many shapes as it can.
 """
 
@@ -9,22 +9,26 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import functools
-import operator
 import sys
 import types
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import attrs
 import numpy as np
 
+from pyir import registry
 from pyir.frontend import arrays, bytecode
 from pyir.frontend.promotion import bits_in
 from pyir.frontend.scalars import Recorder, Scalar, fixed, is_pyirs
+from pyir.frontend.sizes import Sizes, names_in
 from pyir.helpers import IRBuilder
-from pyir.ir import Constant, ScalarType, Value
-from pyir.ops import tensor
+from pyir.index import views
+from pyir.index.expr import Expr
+from pyir.index.expr_text import point_in
+from pyir.ir import Constant, Op, ScalarType, Value
 from pyir.ops.tensor import ShapeError, Size, TensorType, shape_of
+from pyir.ops.tensor.shapes import as_expr
+from pyir.ops.tensor.views import attributes_of, give_sizes_to, view
 from pyir.registry import OpDef
 
 ACTIVE: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("trace", default=None)
@@ -35,7 +39,7 @@ def shown_class(value: Value, asker: types.FrameType) -> type | None:
     trace = ACTIVE.get()
     if trace is None or is_pyirs(asker):
         return None
-    given = {array: trace.recorder.arguments[position].value for array, position in trace.arrays.items()}
+    given = trace.shown
     if arrays.model_of(given.values()) is None:
         return type(given[value]) if value in given else np.ndarray
     # torch's compiled code believes `__class__`, and would take the stand-in's memory for a tensor's.
@@ -44,12 +48,22 @@ def shown_class(value: Value, asker: types.FrameType) -> type | None:
     return type(given[value]) if value in given else sys.modules["torch"].Tensor
 
 
-def _axis_size(axis: int, array: Any) -> int:
-    return int(array.shape[axis])
+def names_of(holder: Op | Value) -> set[str]:
+    """The named sizes in a value's type, or in an op's result types and its index."""
+    values = [holder] if isinstance(holder, Value) else holder.results
+    names = names_in(as_expr(size) for value in values for size in shape_of(value.type) if isinstance(size, str))
+    return names if isinstance(holder, Value) else names | names_in_index(holder)
+
+
+def names_in_index(op: Op) -> set[str]:
+    if "index" not in op.attrs or not op.results:
+        return set()
+    point = tuple(point_in([*map(as_expr, shape_of(op.results[0].type))]))
+    return names_in(as_expr(at, point) for at in op.attrs["index"])
 
 
 class Trace:
-    """`arrays` maps each tensor parameter to its argument's position, and `scalars` each other one to its bits.
+    """`scalars` maps each parameter that is no tensor to its bits, and `shown` the value of a stand-in to its array.
 
     A trace that `is_reusable` gives Python a `Scalar` for each number that may differ in the next call. Any other is
     for this call alone, and gives it the numbers themselves.
@@ -59,10 +73,11 @@ class Trace:
         self.is_reusable = is_reusable
         self.b = IRBuilder(name)
         self.recorder = Recorder(arguments, names)
-        self.arrays: dict[Value, int] = {}
+        self.sizes = Sizes(self.recorder, self._replace)
+        self.shown: dict[Value, Any] = {}
         self.scalars: dict[Value, Scalar] = {}
         self.constants: list[Value] = []
-        self._sizes: dict[str, Scalar] = {}
+        self._holders: dict[str, dict[Op | Value, None]] = {}  # of each name, so that replacing one is cheap
         self._passed: dict[tuple[int, ScalarType], Value] = {}
 
     @contextlib.contextmanager
@@ -74,14 +89,14 @@ class Trace:
             ACTIVE.reset(token)
             self.recorder.is_open = False
 
-    def array(self, position: int, element: ScalarType, rank: int) -> Value:
-        argument = self.recorder.arguments[position]
-        name = self.b.kernel.unused_name(argument.name or "x")
-        sizes = {f"{name}_{i}": self.recorder.derive(functools.partial(_axis_size, i), argument) for i in range(rank)}
-        self._sizes.update(sizes)
-        value = self.b.param(name, TensorType(element, tuple(sizes)))
-        self.arrays[value] = position
+    def param(self, name: str, type: TensorType) -> Value:
+        value = self.b.param(self.b.kernel.unused_name(name), type)
+        self._note(value)
         return value
+
+    def at_start(self) -> contextlib.AbstractContextManager[None]:
+        """Emit in front of all ops so far."""
+        return self.b.inside(self.b.kernel.body, next(iter(self.b.kernel.body), None))
 
     def number(self, number: Any, type: ScalarType) -> Value:
         """A constant, or a parameter if it may differ in the next call."""
@@ -103,56 +118,57 @@ class Trace:
         self.scalars[param] = self.recorder.constant(value.constant.bits)
         value.op.replace_with(param)
 
-    def size(self, size: Size) -> int | Scalar:
-        return self._sizes[size] if isinstance(size, str) and self.is_reusable else self._traced_size(size)
-
-    @property
-    def sizes(self) -> dict[str, int]:
-        """Each named size in this call."""
-        return {name: size.value for name, size in self._sizes.items()}
-
-    def _traced_size(self, size: Size) -> int:
-        return operator.index(self._sizes[size].value) if isinstance(size, str) else size
-
-    def emit(self, definition: OpDef, operands: Sequence[Value], **attributes: Any) -> Value:
-        while True:
-            try:
-                result = self.b.create(definition, operands, attributes).result
-                break
-            except ShapeError as error:
-                if not self._learn(error.sizes, operands):
-                    raise
-        spans = {_from_first_axis(shape_of(operand.type)) for operand in operands} - {()}
-        if definition is tensor.map_ and len(spans) > 1:  # arrays that are broadcast are taken row by row
-            self._fix(shape_of(result.type)[-1])
+    def emit(self, definition: OpDef, operands: Sequence[Value | None], **attributes: Any) -> Value:
+        (result,) = self.emit_all(definition.name, operands, **attributes)
         return result
 
-    def _learn(self, sizes: Sequence[Size], operands: Sequence[Value]) -> bool:
-        """Assume about `sizes` what holds in this call. False if there is nothing left to assume."""
-        names = [size for size in sizes if isinstance(size, str)]
-        numbers = [self._traced_size(size) for size in sizes]
-        if len(names) == 2 and numbers[0] == numbers[1]:
-            self._substitute(names[1], names[0])
-            return True
-        ones = [name for name in names if self._traced_size(name) == 1]
-        if not ones and len(set(numbers)) > 1:  # the user's mistake, so let the message have real shapes
-            names = [size for operand in operands for size in shape_of(operand.type) if isinstance(size, str)]
-        for name in ones or names:
-            self._fix(name)
-        return bool(names)
+    def emit_all(self, name: str, operands: Sequence[Value | None], **attributes: Any) -> Sequence[Value]:
+        build = self.b.method_for(registry.get(name))
+        while True:
+            try:
+                build(*operands, **attributes)
+                break
+            except ShapeError as error:
+                if (changed := self._learn(error.sizes, operands)) is None:
+                    raise
+                operands = changed
+        op = self.b.region.last if self.b.before is None else self.b.before.prev
+        assert op is not None
+        self._note(op)
+        return op.results
 
-    def _fix(self, size: Size) -> None:
-        if isinstance(size, str):
-            self._substitute(size, self._traced_size(size))
+    def _learn(self, sizes: Sequence[Size], operands: Sequence[Value | None]) -> Sequence[Value | None] | None:
+        """Assume about `sizes` what holds in this call, and give the operands to try next. None if nothing is left."""
+        exprs = [*map(as_expr, sizes)]
+        named = [expr for expr in exprs if expr.constant is None]
+        if len(exprs) == 2 and named and self.sizes.unify(*exprs):
+            return self._renamed(operands, named[-1], exprs[0] if named[-1] is exprs[1] else exprs[1])
+        if one := next((expr for expr in named if self.sizes.unify(expr, 1)), None):
+            return self._renamed(operands, one, Expr.of(1))
+        if len(exprs) > 1:  # the user's mistake, so let the message have real shapes
+            named = [as_expr(size) for x in operands if x is not None for size in shape_of(x.type) if type(size) is str]
+        for expr in named:
+            self.sizes.fix(expr)
+        return operands if named else None
 
-    def _substitute(self, name: str, new: Size) -> None:
-        kernel = self.b.kernel
-        for value in (*kernel.body.args, *[result for op in kernel.body for result in op.results]):
-            if name in (shape := shape_of(value.type)):
-                value.type = TensorType(value.type.element, [new if size == name else size for size in shape])
-        kernel.params = [attrs.evolve(p, type=v.type) for p, v in zip(kernel.params, kernel.body.args, strict=True)]
+    def _renamed(self, operands: Sequence[Value | None], old: Expr, new: Expr) -> Sequence[Value | None]:
+        """Where two equal sizes could not be made one expression, a view gives one for the other."""
+        old, new = self.sizes.resolved(old), self.sizes.resolved(new)
+        old, new = (old, new) if old.constant is None else (new, old)
 
+        def renamed(x: Value) -> Value:
+            shape = [*map(as_expr, shape_of(x.type))]
+            if old not in shape:
+                return x
+            return self.emit(view, [x], **attributes_of(views.whole([new if size == old else size for size in shape])))
 
-def _from_first_axis(shape: tuple[Size, ...]) -> tuple[Size, ...]:
-    """`shape` without its leading ones."""
-    return shape[next((axis for axis, size in enumerate(shape) if size != 1), len(shape)) :]
+        return operands if old == new else [x if x is None else renamed(x) for x in operands]
+
+    def _note(self, holder: Op | Value) -> None:
+        for name in names_of(holder):
+            self._holders.setdefault(name, {})[holder] = None
+
+    def _replace(self, name: str, new: Expr) -> None:
+        for holder in self._holders.pop(name, ()):
+            give_sizes_to(holder, {name: new})
+            self._note(holder)

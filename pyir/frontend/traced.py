@@ -9,8 +9,8 @@ import functools
 import inspect
 import math
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeVar, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
@@ -21,13 +21,18 @@ from pyir.frontend.scalars import Scalar
 from pyir.frontend.trace import shown_class
 from pyir.ir import F32, F64, I1, I64, ScalarType, UsageError, Value
 from pyir.ir.constant import NUMBER_CLASSES
-from pyir.ir.errors import SymbolicValueError, UnknownNameError, unknown_name, unknown_operation
+from pyir.ir.errors import SymbolicValueError, unknown_name, unknown_operation
 from pyir.ir.literals import untyped
 from pyir.ops.tensor import shape_of
+
+if TYPE_CHECKING:
+    from pyir.frontend.selection import Alias
 
 F = TypeVar("F", bound=Callable[..., Any])
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 """`pyir.tensor`'s functions by NumPy's names. Operators, methods and NumPy's own functions look here."""
+SUBSCRIPTS: dict[str, Callable[..., Any]] = {}
+_SETTINGS = ("axes", "axis", "indices_or_sections", "pad_width", "repeats", "reps", "shape", "shift", "window_shape")
 
 
 def _method(name: str, *, reflected: bool = False) -> Callable[..., Tensor]:
@@ -49,9 +54,32 @@ def _all_ways(name: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor], 
 
     def in_place(self: Tensor, other: Any) -> Tensor:
         result = forward(self, other)
+        if self.is_updated_in_place:
+            return _into(self, result)
         return tensor_of(converted(result, self.dtype)) if _keeps_dtype(self, other, result) else result
 
     return forward, reflected, in_place
+
+
+def _into(x: Tensor, result: Tensor) -> Tensor:
+    """NumPy's `out=x`."""
+    if not isinstance(x, Tensor):
+        raise UsageError("a NumPy array cannot hold a tensor's elements; make it with pyir.tensor, such as zeros")
+    if (result.dtype.is_float and not x.dtype.is_float) or (x.dtype is I1 and result.dtype is not I1):
+        raise UsageError(f"a result of {result.dtype} cannot be written into {x.dtype}; convert it with astype")
+    FUNCTIONS["copyto"](x, result)
+    return x
+
+
+def _spread(name: str) -> Callable[..., Tensor]:
+    """A method that takes its numbers one by one, or as one tuple."""
+
+    def method(self: Tensor, *numbers: Any, **options: Any) -> Tensor:
+        result: Tensor = FUNCTIONS[name](self, *([numbers] if len(numbers) > 1 else numbers), **options)
+        return result
+
+    method.__doc__ = f"See `pyir.tensor.{name}`."
+    return method
 
 
 def _keeps_dtype(x: Tensor, other: Any, result: Tensor) -> bool:
@@ -71,12 +99,19 @@ class Tensor:
     """An array whose dtype and shape are known, and whose elements are not.
 
     An f32 that stands for NumPy's f64 may come with `unrounded`, that f64, which later ops read in its place.
+    A write gives a tensor another `value`. A view has an `alias`, by which it follows its source's.
     """
 
-    __slots__ = ("unrounded", "value")
+    __slots__ = ("alias", "is_updated_in_place", "read_only", "unrounded", "value")
 
     def __init__(self, value: Value, unrounded: Value | None = None) -> None:
         self.value, self.unrounded = value, unrounded
+        self.alias: Alias | None = None
+        self.read_only: str | None = None  # what it is, if it cannot be written
+        self.is_updated_in_place = False  # whether `+=` writes it
+
+    def become(self, other: Tensor) -> None:
+        self.value, self.unrounded = other.value, other.unrounded
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -84,8 +119,10 @@ class Tensor:
         return shown_class(self.value, sys._getframe(1)) or type(self)
 
     @classmethod
-    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> NoReturn:
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Tensor:
         name = getattr(function, "__name__", "function")
+        if name == "__getitem__":
+            return as_tensor(args[0])[args[1]]
         raise UsageError(f"torch's {name} cannot run inside a jit function; use pyir.tensor, and pass tensors in")
 
     @property
@@ -106,8 +143,12 @@ class Tensor:
         return math.prod(self.shape)
 
     @property
-    def T(self) -> Transposed:
-        return Transposed(self)
+    def T(self) -> Tensor:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Tensor:
+        return self.swapaxes(-1, -2)
 
     __add__, __radd__, __iadd__ = _all_ways("add")
     __sub__, __rsub__, __isub__ = _all_ways("subtract")
@@ -130,28 +171,34 @@ class Tensor:
     astype, clip, any, all = map(_method, ("astype", "clip", "any", "all"))
     sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
     max, min, argmax, argmin = map(_method, ("max", "min", "argmax", "argmin"))
+    cumsum, cumprod, argsort, trace = map(_method, ("cumsum", "cumprod", "argsort", "trace"))
+    swapaxes, squeeze, ravel, diagonal = map(_method, ("swapaxes", "squeeze", "ravel", "diagonal"))
+    copy, repeat, take = map(_method, ("copy", "repeat", "take"))
+    reshape, transpose = _spread("reshape"), _spread("transpose")
+
+    def flatten(self) -> Tensor:
+        return self.ravel().copy()
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def sort(self, *args: Any, **options: Any) -> None:
+        """In place, as NumPy's method."""
+        self[...] = FUNCTIONS["sort"](self, *args, **options)
 
     def __getitem__(self, index: Any) -> Tensor:
-        """Only `:`, `...` and `None`, to add axes."""
-        items = list(index) if isinstance(index, tuple) else [index]
-        wholes = [item for item in items if isinstance(item, slice) and item == slice(None)]
-        ellipses = [place for place, item in enumerate(items) if item is Ellipsis]
-        if len(wholes) + len(ellipses[:1]) + sum(item is None for item in items) < len(items):
-            raise UsageError("a tensor's index can hold only ':', None and one '...'; slice the array before the call")
-        if len(wholes) > self.ndim:
-            raise UsageError(f"the index has {len(wholes)} axes, but the tensor has {self.ndim}")
-        for place in ellipses:
-            items[place : place + 1] = [slice(None)] * (self.ndim - len(wholes))
-        axes = tuple(place for place, item in enumerate(items) if item is None)
-        return tensor_of(level().expand_dims(precise_value(self), axes)) if axes else self
+        result: Tensor = SUBSCRIPTS["get"](self, index)
+        return result
 
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        raise UsageError("a tensor cannot be changed in place; use pyir.tensor.where and return the result")
+    def __setitem__(self, index: Any, value: Any) -> None:
+        SUBSCRIPTS["set"](self, index, value)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if type(inputs[0]) is np.ndarray and not inputs[0].ndim:
             inputs = (inputs[0][()], *inputs[1:])  # NumPy wraps the scalar of `np.float32(1) < x` in an array
-        return _function(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}")(*inputs, **options)
+        out = options.pop("out", None)
+        result = _function(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}")(*inputs, **options)
+        return result if out is None else _into(out[0], result)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         is_namesake = function.__module__ not in ("numpy", "numpy.linalg")  # np.emath.sqrt is not np.sqrt
@@ -160,11 +207,15 @@ class Tensor:
 
     def _unknown(self, *args: Any, **options: Any) -> NoReturn:
         raise SymbolicValueError(
-            "a tensor's elements are known only when the kernel runs, so Python cannot test, convert or loop over "
-            "them; use pyir.tensor's functions, such as where, and & or | for 'and' and 'or'"
+            "a tensor's elements are known only when the kernel runs, so Python cannot test or convert them, nor NumPy "
+            "hold them or index by them; use pyir.tensor's functions, such as where, zeros and asarray, and & or | for "
+            "'and' and 'or'"
         )
 
-    __bool__ = __int__ = __float__ = __index__ = __iter__ = __array__ = _unknown
+    __bool__ = __int__ = __float__ = __index__ = __array__ = _unknown
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[at] for at in range(len(self)))
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -172,35 +223,23 @@ class Tensor:
         return int(self.shape[0])
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise unknown_operation("tensor attribute", name, [known for known in dir(Tensor) if known[0] != "_"])
+        raise unknown_operation(
+            "tensor attribute", name, [known for known in dir(Tensor) if known[0] != "_" and known not in _OWN]
+        )
 
     def __repr__(self) -> str:
         return f"<{self.value.type}>"
 
 
-class Transposed:
-    """`w.T`, which can only be the right operand of `@`."""
-
-    __slots__ = ("T",)
-    __array_ufunc__ = None
-
-    def __init__(self, matrix: Tensor) -> None:
-        self.T = matrix
-
-    def _misused(self, *args: Any) -> NoReturn:
-        raise UsageError("a transposed tensor can only be the right operand of a matrix product: x @ w.T")
-
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _misused
-    __matmul__ = __rmatmul__ = __neg__ = __pow__ = __getitem__ = _misused
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise UnknownNameError(f"a transposed tensor has no {name!r}; it can only be the right operand of x @ w.T")
+_OWN = (*Tensor.__slots__, "become")
 
 
 def value_of(x: Tensor) -> Value:
     region = x.value.region
     if region is None or region.kernel is not level().b.kernel:
         raise UsageError("this tensor was kept from another call of a jit function; pass it as an argument")
+    if x.alias is not None:
+        x.alias.refresh(x)
     if x.dtype is F64:
         level().doubles[x.value] = True
     return x.value
@@ -236,11 +275,9 @@ def type_or_number(operand: Any) -> Any:
     number = operand.value if isinstance(operand, Scalar) else operand
     if isinstance(number, NUMBER_CLASSES):
         return number
-    if isinstance(operand, Transposed):
-        operand._misused()
     level()
     if arrays.is_array(operand):
-        raise UsageError("an array from outside the jit function cannot be part of its formula; pass it as an argument")
+        raise UsageError(f"an array from outside cannot be used with a {level().noun} here; pass it as an argument")
     raise UsageError(f"expected a tensor or a real number, got {operand!r:.80}")
 
 
@@ -270,6 +307,7 @@ def converted(operand: Any, type: ScalarType) -> Value:
 
 def as_tensor(operand: Any) -> Tensor:
     """A number becomes a tensor with no axes."""
+    operand = level().adopted(operand)
     value = converted(operand, common_type(operand))
     return operand if isinstance(operand, Tensor) else copied(value)
 
@@ -291,10 +329,14 @@ def public(*aliases: str) -> Callable[[F], F]:
 
     def enter(function: F) -> F:
         signature = inspect.signature(function)
+        settings = [name for name in signature.parameters if name in _SETTINGS]  # an array there is numbers, not data
 
         @functools.wraps(function)
         def checked(*args: Any, **options: Any) -> Any:
-            check_call(function.__name__, signature, args, options)
+            bound = check_call(function.__name__, signature, args, options)
+            if known := {name: x.tolist() for name in settings if arrays.is_array(x := bound.arguments.get(name))}:
+                bound.arguments.update(known)
+                args, options = bound.args, bound.kwargs
             return level().call(function, args, options)
 
         FUNCTIONS.update(dict.fromkeys((function.__name__, *aliases), checked))

@@ -10,14 +10,17 @@ from typing import Any
 
 import attrs
 
-from pyir.frontend import arrays
+from pyir.frontend.arrays import is_array
 from pyir.frontend.binding import Spelling, kind_of
 from pyir.frontend.caches import keep
-from pyir.frontend.formula import Formula, Options, Recording, record
-from pyir.frontend.graphs import Graphs, mapped_ops
+from pyir.frontend.formula import Formula, Recording, record
+from pyir.frontend.graphs import Graphs, ops_of
+from pyir.frontend.outside import Snapshot, Substitution, is_better_left_to_python
 from pyir.frontend.proof import Known, Proof, prove
+from pyir.frontend.variants import History, Options, Variants
 from pyir.ir import UsageError
-from pyir.ir.errors import Diagnostic
+from pyir.ir.errors import Diagnostic, SymbolicValueError
+from pyir.ops.tensor import TensorType
 from pyir.registry.table import OPS
 
 _TRACES_KEPT = 256
@@ -26,11 +29,33 @@ _BUILT_IN_OPS = frozenset(OPS)
 
 @attrs.frozen
 class Found:
-    """`holds` tests whether a later call may still use `formula`. It is None where that is not worth preparing for."""
+    """`holds` tests whether a later call may still use `formula`. It is None where that is not worth preparing for.
+
+    `outside` are the arrays that the function reaches, which follow its arguments.
+    """
 
     formula: Formula
     sizes: dict[str, int]
+    history: History
+    outside: tuple[Any, ...]
     holds: Callable[[], bool] | None
+
+
+@attrs.frozen
+class _Proven:
+    kinds: Hashable
+    holds: Callable[[], bool]
+    formula: Formula
+    outside: tuple[Any, ...]
+    outside_kinds: list[Any]
+
+    def is_current(self) -> bool:
+        """An array can be given another dtype or shape and stay the same object."""
+        return self.holds() and _kinds_of(self.outside) == self.outside_kinds
+
+
+def _kinds_of(outside: Sequence[Any]) -> list[Any]:
+    return [kind_of(array, "an array from outside") for array in outside]
 
 
 class Tracer:
@@ -40,61 +65,127 @@ class Tracer:
         self._name, self._function, self._known, self._options = name, function, known, options
         self._graphs = Graphs(options)
         self._locks: dict[int, threading.RLock] = {}  # by process: a fork does not copy the thread that holds one
-        self._proven: list[tuple[Hashable, Callable[[], bool], Formula]] = []
+        self._proven: list[_Proven] = []
         self._doubted: dict[Hashable, Proof] = {}
+        self._histories: dict[Hashable, History] = {}
+
+    @property
+    def lock(self) -> threading.RLock:
+        return self._locks.setdefault(os.getpid(), threading.RLock())
 
     def find(self, spelling: Spelling, arguments: Sequence[Any]) -> Found:
-        kinds = (spelling.names, *map(kind_of, arguments, spelling.names))
+        kinds = (spelling.parameters, spelling.nest, *map(kind_of, arguments, spelling.names))
+        history = self._history(spelling, arguments)
         proof = self._doubted.get(kinds)
         if proof is None or not proof.holds():
-            with self._locks.setdefault(os.getpid(), threading.RLock()):
-                if found := self._reuse(kinds, arguments):
+            with self.lock:
+                if found := self._reuse(kinds, arguments, history):
                     return found
                 proof = self._prove(spelling, arguments)
                 if proof.doubt is None:
-                    return self._trace_to_keep(kinds, proof, spelling, arguments)
+                    proof, recording = self._record(proof, spelling, arguments)
+                    if proof.doubt is None:
+                        return self._keep(kinds, proof, recording, history)
+                    keep(self._doubted, kinds, proof, _TRACES_KEPT)
+                    return Found(self._graphs.formula(recording), recording.trace.sizes.values, history, (), None)
             keep(self._doubted, kinds, proof, _TRACES_KEPT)
-        recording = self._record(proof, spelling, arguments)
-        return Found(self._graphs.formula(recording), recording.trace.sizes, None)
+        _, recording = self._record(proof, spelling, arguments)
+        return Found(self._graphs.formula(recording), recording.trace.sizes.values, history, (), None)
 
     def trace_afresh(self, spelling: Spelling, arguments: Sequence[Any]) -> tuple[Found, Diagnostic | None]:
         """A formula that owes nothing to earlier calls, and why every call traces, if it does."""
         for argument, name in zip(arguments, spelling.names, strict=True):
             kind_of(argument, name)
-        proof = self._prove(spelling, arguments)
-        recording = self._record(proof, spelling, arguments)
-        return Found(recording.formula(self._options), recording.trace.sizes, None), proof.doubt or proof.change()
+        proof, recording = self._record(self._prove(spelling, arguments), spelling, arguments)
+        formula = recording.formula(Variants(recording.trace.b.kernel, recording.parameters.sources, self._options))
+        found = Found(formula, recording.trace.sizes.values, History(), _outside(proof), None)
+        return found, proof.doubt or proof.change()
 
-    def _reuse(self, kinds: Hashable, arguments: Sequence[Any]) -> Found | None:
-        self._proven = [(traced, holds, f) for traced, holds, f in self._proven if traced != kinds or holds()]
-        for traced, holds, formula in self._proven:
-            if traced == kinds and (sizes := formula.sizes_for(arguments)) is not None:
-                return Found(formula, sizes, holds)
+    def _history(self, spelling: Spelling, arguments: Sequence[Any]) -> History:
+        """A name means the same size only among arrays of the same ranks."""
+        key = tuple((name, x.dtype, x.ndim) for name, x in zip(spelling.names, arguments, strict=True) if is_array(x))
+        if key not in self._histories:
+            keep(self._histories, key, History(), _TRACES_KEPT)
+        return self._histories.get(key) or History()
+
+    def _reuse(self, kinds: Hashable, arguments: Sequence[Any], history: History) -> Found | None:
+        self._proven = [own for own in self._proven if own.kinds != kinds or own.is_current()]
+        for own in self._proven:
+            if own.kinds == kinds and (sizes := own.formula.sizes_for((*arguments, *own.outside))) is not None:
+                return Found(own.formula, sizes, history, own.outside, own.holds)
         return None
 
     def _prove(self, spelling: Spelling, arguments: Sequence[Any]) -> Proof:
-        given = [None if arrays.is_array(argument) else argument for argument in arguments]
-        return prove(self._function, list(zip(spelling.names, given, strict=True)), self._known)
+        given = [(name, None if is_array(x) else x) for name, x in zip(spelling.names, arguments, strict=True)]
+        kinds = () if spelling.nest is None else spelling.nest.kinds()
+        classes = [(kind.__name__, kind) for kind in kinds if hasattr(kind, "_make")]
+        passed = [(name, None) for name in spelling.parameters]
+        return prove(self._function, [*passed, *given, *classes], self._known, is_array)
 
-    def _record(self, proof: Proof, spelling: Spelling, arguments: Sequence[Any]) -> Recording:
+    def _record(self, proof: Proof, spelling: Spelling, arguments: Sequence[Any]) -> tuple[Proof, Recording]:
+        """The proof comes back with a doubt if the function needs the outside arrays themselves."""
         for value, site in proof.identified:
             for argument, name in zip(arguments, spelling.names, strict=True):
-                if arrays.is_array(argument) and any(value is x for x in (argument, *type(argument).__mro__[:-1])):
+                if is_array(argument) and any(value is x for x in (argument, *type(argument).__mro__[:-1])):
                     advice = "default to None" if value is argument else "use isinstance"
                     message = f"{name} is a stand-in while it is traced, so `is` and type() cannot match {site.name}"
                     raise UsageError(f"{message}; {advice}", site.location)
+        failure = None
+        if proof.doubt is None and proof.arrays:
+            before = Snapshot(proof.containers)
+            try:
+                if recording := self._record_with_outside(proof, spelling, arguments):
+                    return proof, recording
+            except Exception as error:  # whatever it is, the arrays themselves will show if it is the user's
+                failure = error
+            before.restore()
+            site = proof.arrays[0][1]
+            proof = attrs.evolve(proof, doubt=Diagnostic(f"it needs the elements of {site.name}", site.location))
         call = functools.partial(spelling.call, self._function)
-        return record(self._name, call, arguments, spelling.names, is_reusable=proof.doubt is None)
+        try:
+            return proof, record(self._name, call, arguments, spelling.names, is_reusable=proof.doubt is None)
+        except SymbolicValueError as error:  # NumPy cannot index by a tensor, so the first try came further
+            raise (failure or error) from None
 
-    def _trace_to_keep(self, kinds: Hashable, proof: Proof, spelling: Spelling, arguments: Sequence[Any]) -> Found:
-        recording = self._record(proof, spelling, arguments)
-        users_ops = {name: op for name, op in mapped_ops(recording.trace).items() if name not in _BUILT_IN_OPS}
-        holds: Callable[[], bool]
-        holds = (lambda: proof.holds() and users_ops.items() <= OPS.items()) if users_ops else proof.holds
-        formula = self._graphs.formula(recording)
+    def _record_with_outside(self, proof: Proof, spelling: Spelling, arguments: Sequence[Any]) -> Recording | None:
+        count = len(arguments)
+
+        def call(stand_ins: Sequence[Any]) -> Any:
+            for stand_in in stand_ins[count:]:
+                stand_in.is_updated_in_place = True
+            substituted = Substitution(proof, stand_ins[count:])
+            function, given = substituted(self._function), [*map(substituted, stand_ins[:count])]
+            copies = Snapshot(substituted.containers)
+            result = spelling.call(function, given)
+            if copies.changed():
+                raise UsageError("it changes a list or a dict that holds an array")
+            return result
+
+        names = [*spelling.names, *[site.name for _, site in proof.arrays]]
+        recording = record(self._name, call, (*arguments, *_outside(proof)), names, is_reusable=True)
+        graph = recording.trace.b.kernel
+        params = zip(
+            (x for x in graph.body.args if isinstance(x.type, TensorType)), recording.parameters.sources, strict=True
+        )
+        outside = [param for param, source in params if count <= source.position < len(names)]
+        return None if is_better_left_to_python(graph, outside) else recording
+
+    def _keep(self, kinds: Hashable, proof: Proof, recording: Recording, history: History) -> Found:
+        users_ops = {name: op for name, op in ops_of(recording.trace).items() if name not in _BUILT_IN_OPS}
+        outside, sizes = _outside(proof), recording.trace.sizes.values
+
+        def all_holds() -> bool:
+            return proof.holds() and users_ops.items() <= OPS.items()
+
+        holds = all_holds if users_ops else proof.holds
+        formula, outside_kinds = self._graphs.formula(recording), _kinds_of(outside)
         if not holds():  # it has changed what it reads, and must do so again even if someone changes that back
-            return Found(formula, recording.trace.sizes, None)
-        self._proven = [*self._proven[1 - _TRACES_KEPT :], (kinds, holds, formula)]
+            return Found(formula, sizes, history, outside, None)
+        self._proven = [*self._proven[1 - _TRACES_KEPT :], _Proven(kinds, holds, formula, outside, outside_kinds)]
         # A graph that comes again suggests a value that changes at each call, so wait until this trace is reused.
-        is_new = formula.graph is recording.trace.b.kernel
-        return Found(formula, recording.trace.sizes, holds if is_new else None)
+        is_new = formula.variants.graph is recording.trace.b.kernel
+        return Found(formula, sizes, history, outside, holds if is_new else None)
+
+
+def _outside(proof: Proof) -> tuple[Any, ...]:
+    return () if proof.doubt else tuple(array for array, _ in proof.arrays)

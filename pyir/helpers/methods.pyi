@@ -1531,7 +1531,7 @@ class _TensorOps:
     def reduce(self, x: Operand, *, kind: str, keepdims: bool = ..., group: int | None = ...) -> Value:
         """Reduce the last axis as NumPy does. Half types accumulate in f32 and integers in i64; indices are i64.
 
-        x: Its last size must be a number
+        x: The tensor
         kind: NumPy's name for it
         keepdims: Keep the last axis, with size 1
         group: The kernel that computes it, as the fuse pass decided

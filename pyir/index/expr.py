@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
@@ -318,4 +319,4 @@ _OPERATORS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "min": minimum,
     "max": maximum,
 }
-_ON_NUMBERS: dict[str, Callable[[int, int], int]] = {"//": int.__floordiv__, "%": int.__mod__, "min": min, "max": max}
+_ON_NUMBERS: dict[str, Callable[[int, int], int]] = {"//": operator.floordiv, "%": operator.mod, "min": min, "max": max}

@@ -62,6 +62,13 @@ def transposed(source: Shape, axes: Sequence[int]) -> View:
     return View.of([source[axis] for axis in axes], lambda i: [i[axes.index(axis)] for axis in range(len(source))])
 
 
+def expanded(source: Shape, axes: Sequence[int]) -> View:
+    """With new axes of size 1 at these places of the result."""
+    old = iter(source)
+    shape = [1 if axis in axes else next(old) for axis in range(len(source) + len(axes))]
+    return View.of(shape, lambda i: [at for axis, at in enumerate(i) if axis not in axes])
+
+
 def sliced(source: Shape, axis: int, start: Like, length: Like, step: Like = 1) -> View:
     return along(source, axis, length, lambda i: start + step * i)
 

@@ -42,7 +42,7 @@ def test_a_new_row_count_or_scalar_value_does_not_trace_again(each_wave_size):
     function(np.ones((2, 5), np.float32), np.ones(5, np.float32), X[0, :2])
     function(X.astype(np.float16), X[1], X[0, :3])
     function(X, X[1], X[0, :3])
-    assert len(traces) == 3
+    assert len(traces) == 2  # a new dtype traces, and a new length does not
 
 
 def test_element_wise_formulas_take_any_size():

@@ -93,8 +93,12 @@ def test_formulas_agree_with_numpy(dtype, formula, one_device):
     np.testing.assert_allclose(out, expected, rtol=1e-6)
 
 
-def test_every_tensor_function_is_there():
-    assert [name for name in tensor.__all__ if getattr(tile, name, None) is not getattr(tensor, name)] == ["Tensor"]
+def test_every_tensor_function_is_there_but_those_that_make_cut_join_or_sort():
+    missing = [
+        getattr(tensor, name) for name in tensor.__all__ if getattr(tile, name, None) is not getattr(tensor, name)
+    ]
+    families = {function.__module__.rpartition(".")[2] for function in missing}
+    assert families == {"traced", "creation", "indexing", "joining", "scans", "shaping"}
 
 
 def test_a_users_op_a_jit_function_and_scalars(one_device, scratch_registry):
@@ -206,7 +210,8 @@ MISTAKES = {
     "from -2 to 1": lambda a, x: x.sum(axis=2),
     "load the part": lambda a, x: x[0],
     "M by K": lambda a, x: tile.dot(x, x),
-    "cumsum": lambda a, x: tile.cumsum(x),
+    "cannot be sorted": lambda a, x: np.sort(x),
+    "cannot be cut": lambda a, x: np.flip(x),
     "same in every thread": lambda a, x: tile.store(a, (0, 0), x + pyir.builder().thread_id_x()),
     "no one type": lambda a, x: x if a.shape[0] > 1 else x.T,
 }

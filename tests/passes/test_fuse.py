@@ -118,7 +118,6 @@ def test_text_is_fused_lowered_and_launched(each_wave_size):
         (TEXT.format(0, 1, 0), "each wait for the other"),
         (TEXT.format(0, 0, 1), "is 2 kernels, not one"),
         (TEXT.format(0, 0, 0).replace("tensor.return(%y)", ""), "must end in tensor.return"),
-        (TEXT.format(0, 0, 0).replace("4]", '"n"]'), "reduced row must be a number"),
         (TEXT.format(0, 0, 0).replace("4]", "-4]"), "size must be a whole number"),
         (TEXT.format(0, 0, 0).replace("fadd", "add"), "arith.add: operand a must be an integer"),
         (TEXT.format(0, 0, 0).replace("  %top", "  gpu.barrier()\n  %top", 1), "cannot stand among tensor ops"),

@@ -8,20 +8,25 @@ from collections.abc import Callable, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, NoReturn, cast
 
+from pyir.frontend.axes import one_axis
 from pyir.frontend.kernel.array import is_index
-from pyir.frontend.kernel.builder import KernelBuilder, Wrapper, traced
-from pyir.frontend.level import Level
+from pyir.frontend.kernel.builder import Wrapper, traced
+from pyir.frontend.level import Combiner, Level
 from pyir.frontend.promotion import bits_in
 from pyir.frontend.traced import Tensor, precise_value, tensor_of, value_of
+from pyir.index import views
+from pyir.index.expr import Expr
+from pyir.index.expr_text import point_in
 from pyir.index.layout import Layout
+from pyir.index.views import View
 from pyir.ir import F32, F64, U64, Constant, ScalarType, UsageError, Value
 from pyir.ir.constant import Number
 from pyir.ir.errors import SymbolicValueError, unknown_operation
-from pyir.ir.types import whole_number
 from pyir.ops.tensor import scalar_call
 from pyir.ops.tile.types import TileType, is_tile
 
-_TAKE_ANY_TYPE = ("astype", "_map")  # they promote nothing
+# These promote nothing.
+_TAKE_ANY_TYPE = ("astype", "_map", "reshape", "transpose", "swapaxes", "moveaxis", "squeeze", "expand_dims")
 
 
 class Tile(Tensor, Wrapper):
@@ -35,12 +40,12 @@ class Tile(Tensor, Wrapper):
         return len(_shape(self.value))
 
     @property
-    def T(self) -> Tile:  # type: ignore[override]
+    def T(self) -> Tile:
         return self.transpose()
 
     def transpose(self, *axes: int | Sequence[int]) -> Tile:
         """With its axes in this order, by default reversed."""
-        order = [_axis(axis, self.ndim) for axis in _spread(axes)] or reversed(range(self.ndim))
+        order = [one_axis(self.ndim, axis) for axis in _spread(axes)] or reversed(range(self.ndim))
         return self._through("tile.transpose", axes=tuple(order))
 
     def reshape(self, *shape: int | Sequence[int], layout: Layout | None = None) -> Tile:
@@ -97,8 +102,7 @@ class Tile(Tensor, Wrapper):
 class TileLevel(Level):
     """Where no operand is a tile, a function builds the scalar ops themselves, so it serves a thread's values too."""
 
-    def __init__(self, b: KernelBuilder) -> None:
-        self.b = b
+    noun = "tile"
 
     def call(self, function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
         given = [*args, *options.values()]
@@ -127,6 +131,9 @@ class TileLevel(Level):
     def number(self, number: Any, type: ScalarType) -> Value:
         return self.b.constant(Constant(type, bits_in(type, number)))
 
+    def extents(self, x: Value) -> tuple[Expr, ...]:
+        return tuple(map(Expr.of, _shape(x)))
+
     def shape(self, x: Value) -> tuple[int, ...]:
         return _shape(x)
 
@@ -136,28 +143,31 @@ class TileLevel(Level):
             return self.b.create(definition, operands, attributes).result
         return self._emit("tile.map", *operands, op=op, options=options)
 
-    def expand_dims(self, x: Value, axes: tuple[int, ...]) -> Value:
-        shape = list(_shape(x))
-        for axis in axes:
-            shape.insert(axis, 1)
-        return self._emit("tile.reshape", as_tile_value(x), shape=tuple(shape))
-
-    def reduced_axes(self, ndim: int, axis: Any) -> tuple[int, ...]:
-        named = range(ndim) if axis is None else axis if isinstance(axis, tuple) else (axis,)
-        axes = sorted(_axis(each, ndim) for each in named)
-        if len(set(axes)) < len(axes):
-            raise UsageError(f"axis={axis} names an axis twice")
-        return tuple(axes)
+    def view(self, x: Value, view: View, other: Value | None = None) -> Value:
+        source, shape = self.extents(x), tuple(map(self.sizes.value, view.shape))
+        point = point_in(shape)
+        if other is None and math.prod(_shape(x)) == math.prod(shape):
+            used = [at for at in view.index if at.terms]
+            if used == [at for at in point if at.terms] or view == views.reshaped(source, shape):
+                return x if shape == _shape(x) else self._emit("tile.reshape", as_tile_value(x), shape=shape)
+            ones = (axis for axis, size in enumerate(_shape(x)) if size == 1)
+            if len(source) == len(shape) and set(used) <= set(point):
+                axes = tuple(view.index.index(at) if at.terms else next(ones) for at in point)
+                return self._emit("tile.transpose", x, axes=axes)
+        spreads = all(size in (1, own) for size, own in zip(_shape(x)[::-1], shape[::-1], strict=False))
+        if other is None and spreads and len(source) <= len(shape) and view == views.broadcast(source, shape):
+            return as_tile_value(x, shape)
+        self._refuse("cut or rearranged, only reshaped, transposed and broadcast; load the part that you need")
 
     def reduce(self, x: Value, kind: str, axes: tuple[int, ...], keepdims: bool) -> Value:
         if len(axes) == 1:
             return self._emit("tile.reduce", x, kind=kind, axis=axes[0], keepdims=keepdims)
-        shape = _shape(x)
-        kept = [axis for axis in range(len(shape)) if axis not in axes]
-        rows = self._emit("tile.transpose", as_tile_value(x), axes=(*kept, *axes))
-        rows = self._emit("tile.reshape", rows, shape=(*[shape[i] for i in kept], math.prod(shape[i] for i in axes)))
-        reduced = self._emit("tile.reduce", rows, kind=kind, axis=-1)
-        return self.expand_dims(reduced, axes) if keepdims else reduced
+        reduced = self._emit("tile.reduce", self.rows(x, axes), kind=kind, axis=-1)
+        return self.view(reduced, views.expanded(self.extents(reduced), axes)) if keepdims else reduced
+
+    def combined(self, kind: str, combine: Combiner, states: Sequence[Value]) -> Sequence[Value]:
+        results = self.b.op(f"tile.{kind}", *states, combine=combine, axis=-1)
+        return [results] if isinstance(results, Value) else tuple(results)
 
     def product(self, x: Value, right: Any) -> Value:
         return self._emit("tile.dot", x, tile_value(right, "the right factor"))
@@ -196,10 +206,6 @@ def _element(operand: Tensor | Value) -> ScalarType:
 
 def _shape(value: Value) -> tuple[int, ...]:
     return value.type.shape if isinstance(value.type, TileType) else ()
-
-
-def _axis(axis: Any, ndim: int) -> int:
-    return whole_number(axis, f"an axis of a tile with {ndim}", -ndim, ndim - 1) % ndim
 
 
 def _spread(given: Sequence[Any]) -> list[int]:

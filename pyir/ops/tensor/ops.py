@@ -12,7 +12,7 @@ from pyir.ir import I64, DeduceError, Op, ScalarType, Type
 from pyir.ir.constant import Array
 from pyir.ir.graph import Attributes
 from pyir.ops.tensor.machine import TensorMachine
-from pyir.ops.tensor.shapes import TensorType, broadcast, known, shape_of
+from pyir.ops.tensor.shapes import TensorType, broadcast, shape_of
 from pyir.registry import REGISTER_OP, Arg, Attr, Constraint, OpDef
 from pyir.targets import Target
 
@@ -70,7 +70,7 @@ def _(sim: TensorMachine, *operands: Array, op: str, options: tuple[Any, ...], g
 
 @define(
     "tensor.reduce",
-    args=[Arg("x", "Its last size must be a number", TENSOR)],
+    args=[Arg("x", "The tensor", TENSOR)],
     attrs=[
         Attr("kind", str, description="NumPy's name for it", choices=REDUCTIONS),
         Attr("keepdims", bool, False, "Keep the last axis, with size 1"),
@@ -83,7 +83,7 @@ def reduce(x: TensorType, *, kind: str, keepdims: bool, group: int | None) -> Te
     if not x.shape:
         raise DeduceError("a tensor with no axes has none to reduce")
     accumulates = kind in ("sum", "prod")
-    if known(x.shape[-1], "the length of a reduced row") == 0 and not accumulates:
+    if x.shape[-1] == 0 and not accumulates:
         raise DeduceError(f"an empty row has no {kind.removeprefix('nan')}")
     is_integer = kind.startswith("arg") or (accumulates and not x.elem.is_float)
     return TensorType(I64 if is_integer else x.elem, x.shape[:-1] + (1,) * keepdims)

@@ -10,7 +10,7 @@ import attrs
 from pyir.index.expr import Expr, Like
 from pyir.index.expr_text import point_in
 from pyir.index.views import View
-from pyir.ir import I64, DeduceError, Kernel, Type, Value
+from pyir.ir import I64, DeduceError, Kernel, Op, Type, Value
 from pyir.ir.constant import Array
 from pyir.ir.interfaces import Interface
 from pyir.ops.tensor.machine import TensorMachine
@@ -118,19 +118,24 @@ def _(sim: TensorMachine, *, shape: Shape, index: Shape, group: int | None) -> A
     return sim.indices(index[0], shape)
 
 
-def give_sizes(formula: Kernel, sizes: Mapping[str, Size]) -> None:
-    """Put these sizes in the place of their names: in each type, and in the attributes `shape` and `index`."""
-    values = {name: as_expr(size) for name, size in sizes.items()}
+def with_sizes(shape: Shape, values: Mapping[str, Expr], point: tuple[Expr, ...] = ()) -> Shape:
+    return tuple(as_size(as_expr(size, point).replaced(values)) if isinstance(size, str) else size for size in shape)
 
-    def given(shape: Shape, point: tuple[Expr, ...] = ()) -> Shape:
-        return tuple(as_size(as_expr(size, point).replaced(values)) for size in shape)
 
-    for value in (*formula.body.args, *[result for op in formula.body for result in op.results]):
+def give_sizes_to(holder: Op | Value, values: Mapping[str, Expr]) -> None:
+    """To a value's type, or to an op's result types and its attributes `shape` and `index`."""
+    for value in [holder] if isinstance(holder, Value) else holder.results:
         if isinstance(value.type, TensorType):
-            value.type = TensorType(value.type.elem, given(value.type.shape))
+            value.type = TensorType(value.type.elem, with_sizes(value.type.shape, values))
+    if isinstance(holder, Op) and holder.results and isinstance(type := holder.results[0].type, TensorType):
+        names, own = [name for name in ("shape", "index") if name in holder.attrs], holder.attrs
+        changed = {name: with_sizes(own[name], values, _point(type.shape) if name == "index" else ()) for name in names}
+        holder.attrs = holder.definition.bind_attrs({**own, **changed}) if changed else own
+
+
+def give_sizes(formula: Kernel, sizes: Mapping[str, Size]) -> None:
+    """Put these sizes in the place of their names, in all of a formula."""
+    values = {name: as_expr(size) for name, size in sizes.items()}
+    for holder in (*formula.body.args, *formula.body) if values else ():
+        give_sizes_to(holder, values)
     formula.params = [attrs.evolve(p, type=v.type) for p, v in zip(formula.params, formula.body.args, strict=True)]
-    for op in formula.body:
-        if op.results and isinstance(type := op.results[0].type, TensorType):
-            points = {"shape": (), "index": _point(type.shape)}
-            changed = {name: given(op.attrs[name], point) for name, point in points.items() if name in op.attrs}
-            op.attrs = op.definition.bind_attrs({**op.attrs, **changed}) if changed else op.attrs
