@@ -333,5 +333,5 @@ def _(
         branch(b, is_wanted, functools.partial(swap, index, held.run(registers)), tuple)
 
 
-for _definition in (scatter, update):
+for _definition in (scatter, atomic, update):
     _definition.implements(_ByValues)
