@@ -38,6 +38,7 @@ def _of_two_floats(name: str, op: str, doc: str) -> Callable[..., Tensor]:
 arctan2 = _of_two_floats("arctan2", "math.atan2", "The angle of the point (x2, x1), from -π to π.")
 hypot = _of_two_floats("hypot", "math.hypot", "sqrt(x1² + x2²), whose squares neither overflow nor vanish.")
 copysign = _of_two_floats("copysign", "arith.copysign", "x1 with the sign of x2.")
+asin, acos, atan, atan2, asinh, acosh, atanh = arcsin, arccos, arctan, arctan2, arcsinh, arccosh, arctanh
 
 
 def _scaling(name: str, doc: str, factor: float, alias: str) -> Callable[..., Tensor]:
@@ -113,10 +114,10 @@ def isfinite(x: Any) -> Tensor:
 @public()
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Tensor:
     """x with NaN and the infinities replaced, by default with 0 and the dtype's largest numbers."""
+    if (format := common_type(x).format) is None:
+        return as_tensor(x)
     x = as_tensor(x)
-    if x.dtype.format is None:
-        return x
-    largest = x.dtype.format.largest
+    largest = format.largest
     numbers = nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
     for_nan, above, below = (astype(number, x.dtype) for number in numbers)
     return where(isfinite(x), x, where(isnan(x), for_nan, where(x > 0, above, below)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
-from pyir.frontend.elementwise import abs, astype, rsqrt, sqrt, where
+from pyir.frontend.elementwise import abs, astype, divide, rsqrt, sqrt, where
 from pyir.frontend.functions import isinf
 from pyir.frontend.precision import (
     computed_from,
@@ -69,6 +69,6 @@ def reciprocal(x: Any) -> Tensor:
     """1 / x in the dtype of x, so that integers other than ±1 give 0."""
     x = as_tensor(x)
     if x.dtype.is_float:
-        return 1 / x
+        return divide(1, x)
     x = astype(x, I8) if x.dtype is I1 else x
     return where((x == 1) | (x == -1), x, 0)

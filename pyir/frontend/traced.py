@@ -167,7 +167,7 @@ class Tensor:
     __lshift__, __rlshift__ = _both_ways("left_shift")  # these four only to say that there is no such function
     __rshift__, __rrshift__ = _both_ways("right_shift")
     __divmod__, __rdivmod__ = _both_ways("divmod")
-    __round__ = _method("round")
+    __round__ = round = _method("round")
     astype, clip, any, all = map(_method, ("astype", "clip", "any", "all"))
     sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
     max, min, argmax, argmin = map(_method, ("max", "min", "argmax", "argmin"))

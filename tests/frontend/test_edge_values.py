@@ -310,6 +310,7 @@ def test_functions_with_options_or_two_results(one_device, dtype):
         *[lambda x, part=part: divmod(x, 3)[part] for part in (0, 1)],
         lambda x: np.reciprocal(np.where(x == 0, 2, x)),
         np.nan_to_num,
+        lambda x: x.round(),
         lambda x: np.nan_to_num(x, nan=1, posinf=2, neginf=-3.5),
     ]
     for number, (function, result) in enumerate(zip(functions, in_pyir(one_device, functions, x), strict=True)):

@@ -46,7 +46,7 @@ def test_the_distributions(one_device, dtype):
     assert np.abs(correlations).max() < 4 / math.sqrt(COUNT)
 
 
-def test_each_kind_is_a_stated_function_of_the_bits(device):
+def test_each_kind_is_a_stated_function_of_the_bits(one_device):
     @pyir.jit
     def draw(seed, index):
         ranges = [(-3, 4, np.int8), (0, 2**32, np.uint32), (-(2**62), 2**63, np.int64), (-(2**63), 2**63, np.int64)]
@@ -57,7 +57,7 @@ def test_each_kind_is_a_stated_function_of_the_bits(device):
             [tensor.random_integers(seed, index, *given) for given in ranges],
         )
 
-    signed, uniforms, normal, (small, word, long, full) = draw(1, INDEX[:1000], **device.options)
+    signed, uniforms, normal, (small, word, long, full) = draw(1, INDEX[:1000], **one_device.options)
     bits = signed.view(np.uint64).tolist()
     for uniform, digits in zip(uniforms, (8, 11, 24, 53), strict=True):
         assert uniform.astype(float).tolist() == [(n >> (64 - digits)) / 2**digits for n in bits]
