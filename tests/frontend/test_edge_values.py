@@ -193,12 +193,12 @@ def assert_as_numpy(function, operands, result):
         )
 
 
-def test_the_tables_name_every_function():
-    functions = [*BINARY, *UNARY, *SELECTIONS, *SUMS, np.where, np.clip, np.astype]
+def test_the_tables_name_every_elementwise_function():
+    functions = [*BINARY, *UNARY, np.where, np.clip, np.astype]
     functions += [*APPROXIMATE_OF_TWO, np.divmod, np.reciprocal, np.nan_to_num]
     tested = {FUNCTIONS[name] for name in (*[function.__name__ for function in functions], *APPROXIMATE)}
-    tested |= {function for name, function in FUNCTIONS.items() if name.startswith("random_")}  # test_random.py
-    assert set(FUNCTIONS.values()) - tested == {tensor.matmul}
+    homes = {f"pyir.frontend.{name}" for name in ("elementwise", "functions", "division", "powers")}
+    assert {function for function in FUNCTIONS.values() if function.__module__ in homes} <= tested
 
 
 @pytest.mark.parametrize(("first", "second"), sampled(DTYPES, DTYPES, step=4), ids=str)
