@@ -87,14 +87,15 @@ def test_rows_too_long_for_registers(each_wave_size, name, shape, dtype):
 @pytest.mark.parametrize("name", NAMES)
 def test_each_is_one_kernel(name):
     for length in (64, 4099, 131_072):
-        assert len(getattr(kernels, name).lower(*arguments(name, (2, length), np.float16)).kernels) == 1
+        given = [np.empty((1024, length)[-x.ndim :], x.dtype) for x in arguments(name, (1, 1), np.float16)]
+        assert len(getattr(kernels, name).lower(*given).kernels) == 1
 
 
 @pytest.mark.parametrize(("name", "barriers"), [("rmsnorm", 1), ("layernorm", 2), ("softmax", 2), ("argmax", 1)])
 def test_a_barrier_for_each_reduction_with_every_load_before_it(name, barriers):
     lowered = getattr(kernels, name).lower(*arguments(name, (2, 4096), np.float16), target="gfx942")
     (binary,) = lowered.compile()
-    assert count(lowered.kernels[0], "gpu.barrier") == binary.report.opcodes["s_barrier"] == barriers
+    assert count(binary.kernel, "gpu.barrier") == binary.report.opcodes["s_barrier"] == barriers
     assert binary.asm.rindex("global_load") < binary.asm.index("s_barrier")
 
 
@@ -141,8 +142,7 @@ def test_no_access_crosses_the_end_of_a_row(each_wave_size, width):
     (kernel,) = lowered.kernels
     guarded = np.full(x.size + 64, 77, np.float16)
     padded = np.concatenate([x.ravel(), np.full(64, np.nan, np.float16)])
-    given = {"x": padded, "weight": weight, "eps": 1e-6, "out": guarded, "rows": len(x)}
-    each_wave_size.launch(kernel, lowered.grids[0], {param.name: given[param.name] for param in kernel.params})
+    each_wave_size.launch(kernel, lowered.grids[0], [padded, weight, guarded, 1e-6, len(x)][: len(kernel.params)])
     np.testing.assert_allclose(
         guarded[: x.size].reshape(x.shape), expected("rmsnorm", x, weight)[0], rtol=2**-10, atol=2**-24
     )

@@ -1,8 +1,8 @@
 """`pyir.helpers.rows.product_kernel`, which is now the library's job."""
 
 import pyir.helpers.rows
+from pyir.compat.grouped_product import _Product
 from pyir.helpers.rows import Group, Stage
-from pyir.kernels.matmul.grouped import _Product
 from pyir.targets import Target
 
 

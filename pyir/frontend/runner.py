@@ -5,28 +5,20 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-import attrs
-import numpy as np
-
-from pyir.frontend import arrays
 from pyir.frontend.inputs import actual as actual
 from pyir.frontend.programs import Source as Source
 from pyir.frontend.programs import routine_of
 from pyir.frontend.routine import Place, Routine
-from pyir.ir import Constant, Kernel, Value
+from pyir.ir import Kernel
 from pyir.ir.kernel import bulk_allocation
-from pyir.ops.tensor import TensorType, shape_of
+from pyir.ops.tensor import TensorType
 from pyir.passes.pipeline import Steps
-from pyir.passes.tensor.lower import Choices, Lowering, results_of
+from pyir.passes.tensor.lower import Choices, Lowering
 from pyir.passes.tensor.pipelines import Levels
 from pyir.passes.tensor.stage import Stage
 from pyir.runtime.arguments import Grid, check_grid
 from pyir.runtime.executables import Executables
-from pyir.runtime.sim.formulas import evaluate
-from pyir.runtime.tensors import is_torch_tensor, torch_to_numpy
 from pyir.targets import Target
-
-_OLD = {"tensor.map", "tensor.reduce", "tensor.matmul", "tensor.expand_dims", "tensor.return", "arith.constant"}
 
 
 def grid_of(stage: Stage, sizes: Mapping[str, int], target: Target) -> Grid:
@@ -82,17 +74,13 @@ class Runner:
         self.levels.program.run(program, target, verify_each=self._has_users_passes)
         return program
 
-    def prepare(
-        self, sizes: Mapping[str, int], arguments: Sequence[Any], place: Place, *, like: Any = None
-    ) -> Routine | Evaluated:
+    def prepare(self, sizes: Mapping[str, int], arguments: Sequence[Any], place: Place, *, like: Any = None) -> Routine:
         """A call for these sizes, and for arguments of such kinds. Results are of the kind of `like`, or of theirs.
 
         Its `run(arguments, scalars)` takes the bits of each scalar parameter, and gives a list of new arrays. Once
         sizes that take the same kernels have been met, this only works out grids, shapes and counts.
         """
         given = [arguments[source.position] for source in self._sources]
-        if not self._lowerings and not all(op.name in _OLD for op in self.formula.body):
-            return Evaluated(self, sizes, place, arrays.model_of(given) if like is None else like)
         lowering = self.lowering(place.target)
         choices = lowering.choose(sizes)
         key = (place, choices, frozenset(map(_residence, given)), like is not None and _residence(like))
@@ -108,38 +96,3 @@ class Runner:
 
 def _residence(array: Any) -> Hashable:
     return getattr(array, "is_cuda", None)
-
-
-@attrs.frozen
-class Evaluated:
-    runner: Runner
-    sizes: Mapping[str, int]
-    place: Place
-    like: Any
-
-    def run(self, arguments: Sequence[Any], scalars: Sequence[int] = ()) -> list[Any]:
-        runner = self.runner
-        args = runner.formula.body.args
-        tensors = [value for value in args if isinstance(value.type, TensorType)]
-        numbers = [value for value in args if value not in tensors]
-        given: dict[Value, Any] = {
-            value: Constant(value.type.element, bits) for value, bits in zip(numbers, scalars, strict=True)
-        }
-        for value, source in zip(tensors, runner._sources, strict=True):
-            array = arguments[source.position]
-            array = torch_to_numpy(array) if is_torch_tensor(array) else array
-            if source.lead is not None:
-                lead, span = actual((source.lead, *shape_of(value.type)), self.sizes)
-                first = np.lib.stride_tricks.as_strided(array, (lead + 1,), (-array.itemsize,))[-1:]
-                array = np.lib.stride_tricks.as_strided(first, (span,), (array.itemsize,))
-            given[value] = array
-        formula = runner.formula
-        found = evaluate(formula, [given[value] for value in formula.body.args], self.sizes, target=self.place.target)
-        if self.like is None:
-            return found
-        made = [
-            arrays.empty(x.shape, v.type.element, self.like) for x, v in zip(found, results_of(formula), strict=True)
-        ]
-        for tensor, array in zip(made, found, strict=True):
-            torch_to_numpy(tensor)[...] = array
-        return made

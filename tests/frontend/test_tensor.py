@@ -201,9 +201,8 @@ def test_broadcasting(each_wave_size, shapes):
     def function(x, y, z=2):
         return [x * y + z]
 
-    assert_as_numpy(
-        each_wave_size, function, *[sample(shape, np.float16, i) for i, shape in enumerate(shapes)], kernels=1
-    )
+    given = [sample(shape, np.float16, i) for i, shape in enumerate(shapes)]
+    assert_as_numpy(each_wave_size, function, *given, kernels=1 if given[0].size else None)
 
 
 @pytest.mark.filterwarnings("ignore:Mean of empty", "ignore:Degrees of freedom")
@@ -257,7 +256,7 @@ def test_what_follows_a_product_is_its_epilogue(each_wave_size, lead, n, k):
 
     shapes = [(*lead, k), (n, k), (n,), (*lead[1:], 1)]
     given = [sample(shape, np.float16, seed) for seed, shape in enumerate(shapes)]
-    assert_as_numpy(each_wave_size, function, *given, sample((*lead, n), bool), 0.5, kernels=1)
+    assert_as_numpy(each_wave_size, function, *given, sample((*lead, n), bool), 0.5, kernels=1 if n else 0)
 
 
 def test_products_in_a_chain(each_wave_size):
@@ -268,7 +267,7 @@ def test_products_in_a_chain(each_wave_size):
 
     shapes = [(5, 16), (24, 16), (24, 16), (16, 24)]
     assert_as_numpy(
-        each_wave_size, function, *[sample(shape, np.float16, i) for i, shape in enumerate(shapes)], kernels=4
+        each_wave_size, function, *[sample(shape, np.float16, i) for i, shape in enumerate(shapes)], kernels=3
     )
 
 

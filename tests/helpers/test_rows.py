@@ -38,5 +38,5 @@ def test_each_element_is_taken_once(each_wave_size, length):
     ("length", "form"), [(64, "rows a block"), (4099, "in registers.* accesses of 8"), (131_072, "streaming")]
 )
 def test_the_form_follows_the_length(length, form):
-    x = np.empty((2, length), np.float16)
+    x = np.empty((1024, length), np.float16)
     assert re.search(form, pyir.kernels.softmax.lower(x).explain())

@@ -199,7 +199,7 @@ def test_lds_is_held_to_the_devices_own_limit(mock_cuda):
 
 def test_jit_and_gemm_fit_themselves_to_a_device_with_less_lds(mock_cuda):
     mock_cuda["lds_bytes"] = 60 << 10
-    a, row = np.ones((128, 512), np.float16), np.ones((1, 1 << 17), np.float16)
+    a, row = np.ones((128, 512), np.float16), np.zeros((512, 1 << 17), np.float16)
     pyir.kernels.gemm(a, a, tile=(128, 128, 64), device="cuda")
     pyir.jit(lambda x: x - x.max(-1, keepdims=True))(row, device="cuda")
     assert len(mock_cuda.events()) == 2

@@ -9,7 +9,6 @@ from typing import TypeAlias
 from pyir.frontend.library.builder import is_near
 from pyir.index.expr import Expr
 from pyir.ir import Op, Value
-from pyir.kernels.matmul import grouped
 from pyir.kernels.matmul.stages import Form, in_parts, whole
 from pyir.kernels.matmul.tiles import default_splits, default_tile, for_each_of, rounded_rows
 from pyir.kernels.matmul.walk import Product, Walk
@@ -54,13 +53,9 @@ class _Matmul(LibraryKernel):
         return self._shares_left_with(other)
 
     def choose(self, nest: Nest, target: Target, sizes: Mapping[str, int] | None, fast_math: bool) -> Form:
-        if not isinstance(nest, Nest):
-            return grouped._Product(self.op).choose(nest, target, sizes, fast_math)
         return _form([Walk.of(nest)], target, sizes, fast_math)
 
     def stages(self, name: str, nest: Nest, target: Target, choice: Form) -> list[Stage]:
-        if not isinstance(nest, Nest):
-            return grouped._Product(self.op).stages(name, nest, target, choice)
         return _stages(name, [Walk.of(nest)], target, choice)
 
     def choose_beside(

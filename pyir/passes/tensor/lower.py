@@ -13,10 +13,12 @@ from pyir.ir.graph import clone_region
 from pyir.ir.interfaces import ConstantLike
 from pyir.ir.limits import MAX_NAME_LENGTH
 from pyir.ops import tensor
+from pyir.ops.tensor.copy import copy
 from pyir.passes.definition import REGISTER_PASS
 from pyir.passes.pipeline import Pipeline
+from pyir.passes.tensor import rows
 from pyir.passes.tensor.fuse import fuse
-from pyir.passes.tensor.old import Group, groups_of, rows
+from pyir.passes.tensor.fusion import Group, groups_of
 from pyir.passes.tensor.open import expand_tensors, is_tensor_op
 from pyir.passes.tensor.program import program_of
 from pyir.passes.tensor.stage import LibraryKernel, Stage
@@ -47,9 +49,7 @@ def _separate_results(formula: Kernel) -> None:
     with Builder.editing(formula) as b:
         for place, value in enumerate(results):
             if value.op is None or value in results[:place]:
-                results[place] = b.at(last).op(
-                    "tensor.map", value, op="arith.cast", options=(("to", value.type.element),)
-                )
+                results[place] = b.at(last).create(copy, [value]).result
     last.set_operands(results)
 
 

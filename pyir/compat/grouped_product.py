@@ -15,12 +15,11 @@ from pyir.helpers.rows.group import Group, Operand
 from pyir.helpers.rows.operands import ACCESS_BYTES, Parameters, stored_type
 from pyir.helpers.rows.operands import Stage as GroupStage
 from pyir.ir import F32, I64, Value, VectorType
+from pyir.ir.interfaces import Interface
 from pyir.ir.limits import MAX_NAME_LENGTH
 from pyir.kernels.matmul.build import Gemm, Problem, generate
 from pyir.kernels.matmul.tiles import Tile, default_splits, rounded_rows
 from pyir.ops.tensor import TensorType, shape_of
-from pyir.passes.tensor.old import adapted
-from pyir.passes.tensor.stage import LibraryKernel, Stage
 from pyir.targets import Target
 
 
@@ -57,9 +56,7 @@ class _Formula(SliceOp):
         return result if isinstance(result.type, VectorType) else b.vec_pack([result])
 
 
-class _Product(LibraryKernel):
-    takes_epilogue = True
-
+class _Product(Interface):
     @property
     def _problem(self) -> Problem:
         left, right = self.op.operands
@@ -74,9 +71,6 @@ class _Product(LibraryKernel):
         m = rounded_rows(math.prod(sizes[size] if isinstance(size, str) else size for size in rows))
         tile = problem.default_tile(target, m, may_split=fast_math)
         return tile, default_splits(target, tile, m=m, n=problem.n, k=problem.k) if fast_math else 1
-
-    def stages(self, name: str, nest: Group, target: Target, choice: tuple[Tile, int]) -> list[Stage]:
-        return [adapted(stage) for stage in self.group_stages(name, nest, target, choice)]
 
     def group_stages(self, name: str, group: Group, target: Target, choice: tuple[Tile, int]) -> list[GroupStage]:
         (left, right), (output,), (tile, splits) = self.op.operands, group.outputs, choice
