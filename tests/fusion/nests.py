@@ -147,6 +147,6 @@ def run_nests(formula, arguments, sizes):
                 allocate(value)
         for value in [value for library in group.libraries for value in library.inputs()]:
             np.testing.assert_array_equal(allocate(group.arrays.get(value, value)), given[value])
-        for nest in [group.nest]:
+        for nest in group.nests:
             _Kernel(nest, sizes, memory, written, given).run()
     return [allocate(value) for value in formula.body.last.operands]

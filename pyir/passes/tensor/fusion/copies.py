@@ -123,7 +123,7 @@ class _Copier:
         position = {op: place for place, op in enumerate(ops)}
         readers: dict[Op, set[Op]] = defaultdict(set)
         for op in filter(is_computation, ops):
-            for value in op.operands:
+            for value in op.operands[op.definition is assign :]:
                 if writers.get(source := self.views.read(value).source, op) is not op:
                     readers[writers[source]].add(op)
         if all(position[reader] < position[writer] for writer, own in readers.items() for reader in own):

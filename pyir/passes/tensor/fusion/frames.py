@@ -42,6 +42,7 @@ _SHORTEST_SHARING_ROW = 32
 _MOST_EDGES = 192  # parameters have little room
 _MOST_PLACES = 32
 _MOST_LIBRARIES = 2  # each has its accumulators
+_MOST_SIDES = 4
 _MOST_IDLE = 8  # a smaller space may run inside one that is so many times its size
 _OTHER_AXIS = "a value is needed at other places than those that compute it"
 
@@ -62,6 +63,7 @@ class Frame:
     outputs: Mapping[Value, Step]
     cost: int
     repeated: int = 0
+    sides: tuple[Frame, ...] = ()  # the frames that share a launch and nothing else, if this one only lists their edges
 
     @staticmethod
     def of(step: Step, outputs: list[Value]) -> Frame:
@@ -105,7 +107,8 @@ def vertical(producer: Frame, reader: Frame) -> Iterator[Plan | Refusal]:
     passed = [value for value in producer.outputs if value in reader.reads]
     kinds = {producer.kind, reader.kind}
     if any(value in reader.whole for value in producer.outputs):
-        yield "a scatter needs its array in memory" if reader.kind < Kind.LIBRARY else "it reads its inputs from memory"
+        step = next(step for step in reader.placed if not producer.outputs.keys().isdisjoint(step.whole))
+        yield f"{step.op.name} reads {'its array' if step.write else 'its operands'} from memory"
     elif any(producer.outputs[value].write for value in passed):
         yield "a scatter must end before its result is read"
     elif refusal := _clash(producer, reader):
@@ -126,19 +129,19 @@ def horizontal(first: Frame, second: Frame, shared: Value | None) -> Iterator[Pl
     if refusal := _clash(first, second):
         yield refusal
         return
-    if Kind.LIBRARY in (first.kind, second.kind) and first.kind is not second.kind:
+    if Kind.LIBRARY in (first.kind, second.kind):
         yield "a library's kernel takes along only what follows it"
         return
     for host, guest in ((first, second), (second, first)):
         if host.kind < guest.kind:
             continue
         if shared is None or shared not in host.reads or shared not in guest.reads:
-            yield _beside(host, guest)
+            yield _axis_by_axis(host, guest)
             continue
         array, own, other = space_of(shared.type), next(iter(host.reads[shared])), next(iter(guest.reads[shared]))
         if covering := host.covering(own, array):
             yield _aligned(host, covering, guest, other, array)
-        plan = _beside(host, guest)
+        plan = _axis_by_axis(host, guest)
         agrees = isinstance(plan, Plan) and composed(other, plan.places[0]).point == own.point
         yield plan if agrees or isinstance(plan, str) else "they read the array at different places"
 
@@ -180,8 +183,8 @@ def _aligned(host: Frame, own: Placement, guest: Frame, other: Place, array: Spa
     return Plan(host, guest, [place], Placement(place, once_a_row))
 
 
-def _beside(host: Frame, guest: Frame) -> Plan | Refusal:
-    """Axis by axis. An element-wise guest may be smaller, and then sits out at the other points."""
+def _axis_by_axis(host: Frame, guest: Frame) -> Plan | Refusal:
+    """An element-wise guest may be smaller, and then sits out at the other points."""
     axes = [(size, at) for size, at in zip(host.space, everywhere(host.space).point, strict=True) if size != ONE]
     if len(host.space) == len(guest.space):
         axes = list(zip(host.space, everywhere(host.space).point, strict=True))
@@ -287,6 +290,24 @@ def merged(plan: Plan, is_needed: Callable[[Value], bool], homes: Mapping[Value,
     whole = {**host.whole, **guest.whole}
     frame = Frame(host.kind, host.space, reads, whole, placed, outputs, host.cost + guest.cost, repeated)
     return "a block would read what another one overwrites" if _has_race(frame, homes) else frame
+
+
+def side_by_side(first: Frame, second: Frame, homes: Mapping[Value, Value]) -> Frame | Refusal:
+    """One launch for the kernels of a library that do not need each other."""
+    sides = (*(first.sides or [first]), *(second.sides or [second]))
+    if len(sides) > _MOST_SIDES or not all(side.kind is Kind.LIBRARY for side in sides):
+        return "only a few kernels of a library can share a launch"
+    if not all(own.runs_beside(other.op) for own in first.libraries for other in second.libraries):
+        return "their library cannot run them in one launch"
+    reads, whole = {**first.reads, **second.reads}, {**first.whole, **second.whole}
+    placed, outputs = {**first.placed, **second.placed}, {**first.outputs, **second.outputs}
+    for own, other in ((first, second), (second, first)):
+        written = [*own.outputs, *[step.write.source for step in own.placed if step.write]]
+        if {homes.get(v, v) for v in written} & {homes.get(v, v) for v in (*other.reads, *other.whole)}:
+            return "one reads what the other writes"
+    if len(reads) + len(placed) > _MOST_EDGES:
+        return "the kernel would have too many parameters"
+    return Frame(Kind.ALONE, first.space, reads, whole, placed, outputs, 0, sides=sides)
 
 
 def _stays_placed(with_outputs: set[Step], step: Step) -> bool:

@@ -12,6 +12,8 @@ from pyir.ir import Kernel, Op, PassError, Value
 from pyir.ir.graph import Attributes
 from pyir.passes.tensor.fusion.nests import nest_of
 from pyir.passes.tensor.fusion.partition import Part, Partition
+from pyir.passes.tensor.fusion.places import Space
+from pyir.passes.tensor.fusion.repeats import repeat_cheap_ops
 from pyir.passes.tensor.fusion.steps import Kind, Step
 from pyir.passes.tensor.nest import Given, Nest, op_key
 from pyir.passes.tensor.stage import LibraryKernel
@@ -19,20 +21,25 @@ from pyir.passes.tensor.stage import LibraryKernel
 
 @attrs.frozen(eq=False, slots=False)
 class Group:
-    """The ops of one kernel. A library's op that takes no epilogue has no nest.
+    """The ops of one kernel, and its nest. A library's op that takes no epilogue has none; several may run beside.
 
-    A scatter writes in place, so some values lie in the array of another, which `arrays` gives. The nest and `values`
+    A scatter writes in place, so some values lie in the array of another, which `arrays` gives. Nests and `values`
     name only arrays.
     """
 
     ops: Sequence[Op]
-    nest: Nest | None
+    nests: Sequence[Nest]
+    space: Space
     arrays: Mapping[Value, Value]
+
+    @property
+    def nest(self) -> Nest | None:
+        return self.nests[0] if self.nests else None
 
     @functools.cached_property
     def libraries(self) -> list[LibraryKernel]:
-        ops = self.ops if self.nest is None else [node.op for node in self.nest.nodes if isinstance(node, Given)]
-        return [library for op in ops if (library := LibraryKernel.of(op))]
+        given = [node.op for nest in self.nests for node in nest.nodes if isinstance(node, Given)]
+        return [library for op in (given if self.nests else self.ops) if (library := LibraryKernel.of(op))]
 
     @property
     def library(self) -> Op | None:
@@ -40,27 +47,26 @@ class Group:
         return self.libraries[0].op if self.libraries else None
 
     @functools.cached_property
-    def _named_by_libraries(self) -> list[Value]:
+    def _named(self) -> list[Value]:
         named = [value for library in self.libraries for value in library.inputs()]
-        return [self.arrays.get(value, value) for value in (*named, *(() if self.nest else self.ops[0].results))]
+        named += [value for nest in self.nests for value in nest.arguments] if self.nests else self.ops[0].results
+        return [self.arrays.get(value, value) for value in named]
 
     @functools.cached_property
     def values(self) -> list[Value]:
         """Its arrays and run-time scalars. Those of groups with one `key` correspond."""
-        named = (*self._named_by_libraries, *(self.nest.arguments if self.nest else ()))
-        return [value for value in dict.fromkeys(named) if value.constant is None]
+        return [value for value in dict.fromkeys(self._named) if value.constant is None]
 
     @functools.cached_property
     def key(self) -> Hashable:
         """Groups with one key have the same kernels."""
         numbers = {value: number for number, value in enumerate(self.values)}
-        named = (*self._named_by_libraries, *(self.nest.arguments if self.nest else ()))
-        values = tuple((numbers.get(value, value.constant), value.type) for value in named)
+        values = tuple((numbers.get(value, value.constant), value.type) for value in self._named)
         libraries = tuple(
             (op_key(own.op), own.key(), own.op.absent, *[value.type for value in (*own.op.operands, *own.op.results)])
             for own in self.libraries
         )
-        return values, libraries, self.nest and self.nest.key
+        return values, libraries, *[nest.key for nest in self.nests]
 
 
 def _steps_in_order(partition: Partition) -> dict[Part, list[Step]]:
@@ -72,8 +78,10 @@ def _steps_in_order(partition: Partition) -> dict[Part, list[Step]]:
 
 def number_groups(formula: Kernel) -> int:
     """Fuse, and give each op the number of its kernel. Returns how many have a new one."""
+    repeat_cheap_ops(formula)
     partition = Partition(formula, recorded=False)
     partition.fuse()
+    partition.share_launches()
     changes = 0
     for number, steps in enumerate(_steps_in_order(partition).values()):
         for op in [step.op for step in steps if step.op.attrs.get("group", number) != number]:
@@ -86,6 +94,7 @@ def recorded_partition(formula: Kernel) -> Partition:
     """The groups that the ops' attributes name. An op that names none is alone."""
     partition = Partition(formula, recorded=True)
     partition.fuse()
+    partition.share_launches()
     pieces: dict[int, list[Step]] = defaultdict(list)
     for part in partition.parts:
         if part.label is not None and not part.steps[0].is_idle:
@@ -102,13 +111,14 @@ def groups_in(partition: Partition) -> list[Group]:
     groups = []
     for part, steps in _steps_in_order(partition).items():
         ops = [step.op for step in steps]
-        if part.frame.kind is Kind.ALONE and not steps[0].operands:
+        frames = part.frame.sides or [part.frame]
+        if frames[0].kind is Kind.ALONE and not steps[0].operands:
             if not ops[0].implements(LibraryKernel):
                 message = f"{ops[0].name} is no view, brings no kernel, and has not been expanded into other tensor ops"
                 raise PassError(message, ops[0].location)
-            groups.append(Group(ops, None, partition.homes))
-        elif nest := nest_of(part.frame, steps, partition.homes):
-            groups.append(Group(ops, nest, partition.homes))
+            groups.append(Group(ops, (), part.frame.space, partition.homes))
+        elif nests := [nest for frame in frames if (nest := nest_of(frame, steps, partition.homes))]:
+            groups.append(Group(ops, nests, part.frame.space, partition.homes))
     return groups
 
 

@@ -100,7 +100,10 @@ def loops_for(space: Space, exprs: Point, *, keeps_last: bool) -> Loops:
         free.sort(key=lambda axis: (strides[axis] != 0, -strides[axis]))
     loops = loops.reordered(free + [len(point) - 1] * keeps_last)
 
-    for axis in reversed(range(len(free) - 1)):
+    axis = 0
+    while axis < len(loops.space) - keeps_last - 1:  # from the outside, as only then do the digits add up again
         if _are_dense(loops, exprs, axis):
             loops = loops.joined(axis)
+        else:
+            axis += 1
     return loops

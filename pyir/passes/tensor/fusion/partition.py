@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import attrs
 
 from pyir.ir import Kernel, Value
 from pyir.ops.tensor import TensorType, return_
 from pyir.passes.tensor.fusion.copies import homes_of, insert_copies, is_in_place
-from pyir.passes.tensor.fusion.frames import Frame, Plan, Refusal, horizontal, merged, vertical
+from pyir.passes.tensor.fusion.frames import Frame, Plan, Refusal, horizontal, merged, side_by_side, vertical
 from pyir.passes.tensor.fusion.order import Move, Order
 from pyir.passes.tensor.fusion.places import space_of
 from pyir.passes.tensor.fusion.reads import is_virtual
@@ -29,6 +29,10 @@ class Part:
     frame: Frame
     steps: list[Step]
     label: int | None
+
+
+def _may_merge(first: Part, second: Part) -> bool:
+    return first is not second and first.label is not None and first.label == second.label
 
 
 class Partition:
@@ -94,11 +98,25 @@ class Partition:
         for _ in range(_ROUNDS):  # one merge can make way for another
             count = len(self.order.ranks)
             for value in list(self.readers):
-                self._join_siblings(value)
+                self._join_siblings(value, self.merge)
             for part in reversed(self.parts):
                 self._join_readers(part.steps[0], list(part.frame.outputs))
             if count == len(self.order.ranks):
                 break
+
+    def share_launches(self) -> None:
+        """Last of all, as nothing can join them afterwards: products of one array, such as q, k and v."""
+        for value in dict.fromkeys(value for step in self.steps if step.kind is Kind.LIBRARY for value in step.whole):
+            self._join_siblings(value, self._share_launch)
+
+    def _share_launch(self, first: Part, second: Part, shared: Value) -> bool:
+        if not _may_merge(first, second):
+            return False
+        frame = side_by_side(*[part.frame for part in self.order.sorted((first, second))], self.homes)
+        if isinstance(frame, str) or isinstance(move := self.order.bringing_together(first, second), str):
+            return False
+        self._commit(first, second, frame, move)
+        return True
 
     def _epilogue(self, library: Step) -> list[Step]:
         """The chain of element-wise steps after it, up to the last of its narrowest values."""
@@ -121,34 +139,37 @@ class Partition:
                 nearest = heapq.nsmallest(_NEAREST, self.readers[value], key=self.order.ranks.__getitem__)
                 merges = any(self.merge(self.part_of[step], reader) for reader in nearest)
 
-    def _join_siblings(self, value: Value) -> None:
+    def _join_siblings(self, value: Value, merge: Callable[[Part, Part, Value], bool]) -> None:
         if len(self.readers[value]) < 2 or not isinstance(value.type, TensorType) or is_virtual(value):
             return
         earlier: list[Step] = []
         for step in [part.steps[0] for part in self.order.sorted(self.readers[value])]:
             nearest = reversed(earlier[-_NEAREST:])
-            if not any(self.merge(self.part_of[other], self.part_of[step], value) for other in nearest):
+            if not any(merge(self.part_of[other], self.part_of[step], value) for other in nearest):
                 earlier.append(step)
 
     def merge(self, first: Part, second: Part, shared: Value | None = None) -> bool:
         """Merge them if they may and can. `shared` is an array that both read."""
         attempt = (first.frame, second.frame, shared)
-        if first is second or first.label is None or first.label != second.label or attempt in self._refused:
+        if not _may_merge(first, second) or attempt in self._refused:
             return False
         if isinstance(found := self.attempt(first, second, shared), str):
             self._refused.add(attempt)
             return False
+        self._commit(first, second, *found)
+        return True
+
+    def _commit(self, first: Part, second: Part, frame: Frame, move: Move) -> None:
         kept, gone = (first, second) if len(first.steps) >= len(second.steps) else (second, first)
         for value in (*gone.frame.reads, *gone.frame.whole):
             self.readers[value].pop(gone, None)
             self.readers[value][kept] = None
         for value in (*first.frame.outputs, *second.frame.outputs):
             self.readers[value].pop(kept, None)
-        kept.frame, move = found
+        kept.frame = frame
         kept.steps += gone.steps
         self.part_of.update(dict.fromkeys(gone.steps, kept))
         self.order.merge(kept, gone, move)
-        return True
 
     def attempt(self, first: Part, second: Part, shared: Value | None = None) -> tuple[Frame, Move] | Refusal:
         """What they would be as one, or the first reason against it."""

@@ -90,6 +90,13 @@ def whole_inputs(op: Op) -> Sequence[Value]:
     return library.inputs() if library else op.operands
 
 
+def needs_array(op: Op, operand: Value) -> bool:
+    """Whether the operand, or what it is a view of, must lie in memory."""
+    if op.definition is indexed.scatter:
+        return operand is op.operands[0]
+    return op.definition is return_ or op.implements(LibraryKernel)
+
+
 @kept
 def _broadcast_place(operand: Space, space: Space) -> Place:
     point = everywhere(space).point[len(space) - len(operand) :]
@@ -122,7 +129,8 @@ def _known_index(read: Read) -> Expr | None:
     return counted(read) if is_iota(read.source) else None
 
 
-def _cost(op: Op) -> int:
+def cost_of(op: Op) -> int:
+    """Of a map."""
     dialect, _, name = op.attrs["op"].rpartition(".")
     return 1 if dialect == "arith" and not any(word in name for word in ("div", "rem", "mod")) else EXPENSIVE
 
@@ -141,7 +149,7 @@ def step_of(op: Op, views: Views, number: int = 0) -> Step:
     space = space_of((op.results or op.operands)[0].type)
     if definition is map_ or definition is copy:
         operands = [_read(views, value, space) for value in op.operands]
-        return Step(op, Kind.ELEMENTS, space, operands, cost=0 if definition is copy else _cost(op))
+        return Step(op, Kind.ELEMENTS, space, operands, cost=0 if definition is copy else cost_of(op))
     if definition is indexed.assign:
         destination, value = map(views.read, op.operands)
         return Step(op, Kind.ELEMENTS, space, [value], write=destination)
