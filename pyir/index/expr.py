@@ -145,6 +145,7 @@ def size(name: str) -> Expr:
     return _single(Symbol(name))
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def index(name: str, extent: Like) -> Expr:
     """A number from 0 up to `extent`."""
     return ZERO if Expr.of(extent).constant == 1 else _single(Symbol(name, Expr.of(extent)))
@@ -160,11 +161,21 @@ def maximum(first: Like, second: Like) -> Expr:
 
 def flat(point: Sequence[Like], strides: Sequence[Like]) -> Expr:
     """The offset of `point`."""
+    return _flat(tuple(point), tuple(strides))
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _flat(point: tuple[Like, ...], strides: tuple[Like, ...]) -> Expr:
     return _recombined(sum((at * stride for at, stride in zip(point, strides, strict=True)), ZERO))
 
 
 def dense_strides(shape: Sequence[Like]) -> list[Expr]:
-    return [Expr.of(math.prod(shape[axis + 1 :])) for axis in range(len(shape))]
+    return [*_dense_strides(tuple(shape))]
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _dense_strides(shape: tuple[Like, ...]) -> tuple[Expr, ...]:
+    return tuple(Expr.of(math.prod(shape[axis + 1 :])) for axis in range(len(shape)))
 
 
 def unflat(offset: Expr, shape: Sequence[Like]) -> list[Expr]:
@@ -241,6 +252,7 @@ def _is_never_negative(expr: Expr) -> bool:
     return False
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def _multiples(expr: Expr, divisor: Expr) -> tuple[Expr, Expr]:
     """The terms that `divisor` divides, divided by it, and the others."""
     (wanted, scale), *_ = divisor.terms

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterable
 from typing import ClassVar, TypeAlias
@@ -27,6 +28,7 @@ class ShapeError(DeduceError):
         self.sizes = sizes
 
 
+@functools.lru_cache(maxsize=1 << 14, typed=True)
 def as_expr(size: Size, point: tuple[Expr, ...] = ()) -> Expr:
     """`i[k]` in its text stands for `point[k]`."""
     try:

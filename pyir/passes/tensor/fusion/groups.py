@@ -69,6 +69,15 @@ class Group:
         return values, libraries, *[nest.key for nest in self.nests]
 
 
+_last_fused: dict[Hashable, Partition] = {}
+"""Lowering mostly follows fusion at once, and then need not find the frames again."""
+
+
+def _snapshot(formula: Kernel) -> Hashable:
+    types = tuple(value.type for value in formula.body.args)
+    return types, tuple((op, op.operands, op.attrs.key) for op in formula.body)
+
+
 def _steps_in_order(partition: Partition) -> dict[Part, list[Step]]:
     steps: dict[Part, list[Step]] = {part: [] for part in partition.parts}
     for step in partition.steps:
@@ -87,6 +96,8 @@ def number_groups(formula: Kernel) -> int:
         for op in [step.op for step in steps if step.op.attrs.get("group", number) != number]:
             op.attrs = Attributes({**op.attrs, "group": number})
             changes += 1
+    _last_fused.clear()
+    _last_fused[_snapshot(formula)] = partition
     return changes
 
 
@@ -124,4 +135,4 @@ def groups_in(partition: Partition) -> list[Group]:
 
 def groups_of(formula: Kernel) -> list[Group]:
     """The kernels that the ops' attributes name, in the order in which they run. It adds the copies that they need."""
-    return groups_in(recorded_partition(formula))
+    return groups_in(_last_fused.pop(_snapshot(formula), None) or recorded_partition(formula))
