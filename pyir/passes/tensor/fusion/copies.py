@@ -165,8 +165,8 @@ def _scheduled(ops: list[Op], readers: dict[Op, set[Op]]) -> tuple[list[Op], lis
     return list(ordered), blocked
 
 
-def insert_copies(formula: Kernel) -> Views:
-    """A second call changes nothing. Gives the views that it has resolved on the way."""
+def insert_copies(formula: Kernel) -> None:
+    """A second call changes nothing."""
     copier = _Copier(formula)
     copier.copy_unreadable()
     copier.copy_overwritten()
@@ -175,4 +175,3 @@ def insert_copies(formula: Kernel) -> Views:
         copier.order_scatters()
         copier.copy_shared()  # a chain that was broken no longer ends in its parameter
     copier.assign_last()
-    return copier.views

@@ -13,7 +13,6 @@ from pyir.ir.graph import Attributes
 from pyir.passes.tensor.fusion.nests import nest_of
 from pyir.passes.tensor.fusion.partition import Part, Partition
 from pyir.passes.tensor.fusion.places import Space
-from pyir.passes.tensor.fusion.repeats import repeat_cheap_ops
 from pyir.passes.tensor.fusion.steps import Kind, Step
 from pyir.passes.tensor.nest import Given, Nest, op_key
 from pyir.passes.tensor.stage import LibraryKernel
@@ -87,7 +86,6 @@ def _steps_in_order(partition: Partition) -> dict[Part, list[Step]]:
 
 def number_groups(formula: Kernel) -> int:
     """Fuse, and give each op the number of its kernel. Returns how many have a new one."""
-    repeat_cheap_ops(formula)
     partition = Partition(formula, recorded=False)
     partition.fuse()
     partition.share_launches()

@@ -14,7 +14,8 @@ from pyir.passes.tensor.fusion.copies import homes_of, insert_copies, is_in_plac
 from pyir.passes.tensor.fusion.frames import Frame, Plan, Refusal, horizontal, merged, side_by_side, vertical
 from pyir.passes.tensor.fusion.order import Move, Order
 from pyir.passes.tensor.fusion.places import space_of
-from pyir.passes.tensor.fusion.reads import is_virtual
+from pyir.passes.tensor.fusion.reads import Views, is_virtual
+from pyir.passes.tensor.fusion.repeats import repeat_cheap_ops
 from pyir.passes.tensor.fusion.steps import Kind, Step, is_computation, step_of
 
 _NEAREST = 4  # readers of a value that are tried
@@ -42,7 +43,10 @@ class Partition:
     """
 
     def __init__(self, formula: Kernel, *, recorded: bool) -> None:
-        views = insert_copies(formula)
+        insert_copies(formula)
+        if not recorded:
+            repeat_cheap_ops(formula)
+        views = Views()
         ops = [op for op in formula.body if is_computation(op) and not is_in_place(op)]
         self.steps = [step_of(op, views, number) for number, op in enumerate(ops)]
         self.homes = homes_of(formula)

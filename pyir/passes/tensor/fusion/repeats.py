@@ -47,5 +47,5 @@ def repeat_cheap_ops(formula: Kernel) -> None:
         if sharing and op.implements(IndexMap):
             stored.add(op)
         for user in others if sharing else others[1:]:
-            own = copy_op(op, formula.body, {}, user).result
+            own = copy_op(op, formula.body, {}, op).result
             unchecked.set_operands(user, [own if operand is value else operand for operand in user.operands])
