@@ -2,8 +2,8 @@
 
 import pyir.compat.epilogues as _released_epilogues  # noqa: F401
 import pyir.compat.names as _released_names  # noqa: F401
-import pyir.compat.product as _released_product  # noqa: F401
 import pyir.compat.traits as _released_traits  # noqa: F401
+import pyir.helpers.rows as _released_rows  # noqa: F401
 from pyir import helpers, kernels, passes, registry, tensor, tile
 from pyir.codegen import Binary, Report, compile, compile_many
 from pyir.frontend.jit import jit

@@ -54,7 +54,7 @@ class JitFunction:
             raise UsageError(f"a jit function cannot have a parameter {name!r}: calls take that as an option")
         functools.update_wrapper(self, function, updated=())
         self._name = getattr(function, "__name__", "formula").strip("<>")[:MAX_NAME_LENGTH] or "formula"
-        self._takes_self, self._fast_math = "self" in parameters, bool(fast_math)
+        self._takes_self = "self" in parameters
         passes = None if pipeline is None else Pipeline(pipeline)
         options = Options(bool(fuse), bool(fast_math), passes, bool(dynamic))
         self._tracer = Tracer(self._name, function, _known, options)
@@ -128,10 +128,7 @@ class JitFunction:
         variant = found.formula.variant(found.sizes, arguments, found.history)
         inputs = [arguments[position] for position in found.formula.arrays]
         place = Place.of(inputs, device, None) if target is None else Place(None, None, get_target(target))
-        graph, sizes = variant.runner.lowering(place.target).formula, variant.sizes(found.sizes)
-        stages = variant.runner.stages(place.target, sizes)
-        kernels = [stage.kernel for stage in stages]
-        return Lowered(graph.clone(), kernels, place.target, graph, stages, sizes, self._fast_math, doubt)
+        return Lowered(variant.runner, place.target, variant.sizes(found.sizes), doubt)
 
     def __get__(self, instance: object, owner: type | None = None) -> JitFunction:
         if instance is not None and self._takes_self:

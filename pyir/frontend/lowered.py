@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-import math
+import functools
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 import attrs
 
 from pyir.codegen import Binary, compile
-from pyir.frontend.runner import actual, grid_of
-from pyir.ir import Kernel, Op, Value
+from pyir.frontend.runner import Runner, grid_of
+from pyir.ir import Kernel, Module, Op
 from pyir.ir.errors import Diagnostic
-from pyir.ops.tensor import TensorType
+from pyir.passes.tensor.fusion import Group
+from pyir.passes.tensor.fusion.account import bytes_moved_by, refusals, without_fusion
+from pyir.passes.tensor.lower import Lowering
 from pyir.passes.tensor.stage import Stage
 from pyir.targets import Target
 
 
 def _label(op: Op) -> str:
     """The name by which the user knows an op."""
-    name: str = op.attrs.get("op") or op.attrs.get("kind") or op.name
+    name = str(op.attrs.get("op") or op.attrs.get("kind") or op.name) if op.name.startswith("tensor.") else op.name
     dialect, _, short = name.rpartition(".")
     return short if dialect in ("arith", "math", "tensor") else name
 
@@ -28,58 +30,96 @@ def _kernels(count: int) -> str:
     return f"{count} kernel{'s' * (count != 1)}"
 
 
-@attrs.frozen(eq=False, repr=False)
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Lowered:
-    """`graph` is the formula as `tensor.*` ops, each with its `group`. `kernels` run in order, over `grids`."""
+    """A formula for one target and one set of sizes. `_doubt` is why its function is traced on every call."""
 
-    graph: Kernel
-    kernels: list[Kernel]
+    _runner: Runner
     target: Target
-    _traced: Kernel  # `graph` is the user's copy of it
-    _stages: Sequence[Stage]
     _sizes: Mapping[str, int]
-    _fast_math: bool
-    _doubt: Diagnostic | None  # why the function is traced on every call
+    _doubt: Diagnostic | None = None
+
+    def __attrs_post_init__(self) -> None:
+        self._stages  # noqa: B018  (so that `lower` raises what there is to raise)
+
+    @property
+    def _lowering(self) -> Lowering:
+        return self._runner.lowering(self.target)
+
+    @functools.cached_property
+    def _stages(self) -> list[Stage]:
+        return self._runner.stages(self.target, self._sizes)
+
+    @functools.cached_property
+    def _unfused(self) -> list[Group]:
+        return without_fusion(self._lowering.formula)
+
+    @functools.cached_property
+    def graph(self) -> Kernel:
+        """The formula as `tensor.*` ops, each with its `group`."""
+        return self._lowering.formula.clone()
+
+    @functools.cached_property
+    def module(self) -> Module:
+        """The program of buffers and launches, and the kernels that it launches."""
+        return Module(self._runner.program(self.target, self._sizes))
+
+    @functools.cached_property
+    def kernels(self) -> list[Kernel]:
+        """One for each launch, in order. Equal groups have the same one."""
+        return [stage.kernel for stage in self._stages]
 
     @property
     def grids(self) -> list[tuple[int, int, int]]:
         return [grid_of(stage, self._sizes, self.target) for stage in self._stages]
 
     def compile(self) -> list[Binary]:
-        return [compile(kernel, self.target, fast_math=self._fast_math) for kernel in self.kernels]
+        runner = self._runner
+        binaries = {
+            kernel: compile(kernel, self.target, pipeline=runner.levels.kernels, fast_math=runner.fast_math)
+            for kernel in dict.fromkeys(self.kernels)
+        }
+        return [binaries[kernel] for kernel in self.kernels]
 
-    def _bytes(self, groups: Iterable[Iterable[object]]) -> int:
-        types = [value.type for values in groups for value in values if isinstance(value, Value)]
-        tensors = [type for type in types if isinstance(type, TensorType)]
-        return sum(math.prod(actual(type.shape, self._sizes)) * type.elem.nbytes for type in tensors)
-
-    @property
-    def _ops(self) -> list[Op]:
-        return list(dict.fromkeys(op for stage in self._stages for op in stage.ops))
+    def _bytes(self, groups: Iterable[Group]) -> int:
+        return sum(bytes_moved_by(group, self._sizes) for group in groups)
 
     @property
     def bytes_moved(self) -> int:
-        """For these shapes, with each kernel reading each input once and writing each output once."""
-        return self._bytes(stage.arguments for stage in self._stages)
+        """For these shapes, with each group reading each element that it needs once, and writing each once."""
+        return self._bytes(self._lowering.groups)
 
     @property
     def bytes_unfused(self) -> int:
         """The same with a kernel for each op."""
-        return self._bytes({*op.operands, *op.results} for op in self._ops)
+        return self._bytes(self._unfused)
 
     def explain(self) -> str:
         """What fused, what did not and why, the bytes moved before and after, and why calls trace if they all do."""
-        ops = len(self._ops)
-        lines = [f"{self.graph.name} on {self.target}: {ops} ops fused into {_kernels(len(self._stages))}"]
+        name, groups = self._lowering.formula.name, {group.ops[0]: group for group in self._lowering.groups}
+        lines = [f"{name} on {self.target}: {len(self._unfused)} ops fused into {_kernels(len(self._stages))}"]
         for number, stage in enumerate(self._stages):
             counts = Counter(map(_label, stage.ops))
             listed = ", ".join(name if count == 1 else f"{name} ×{count}" for name, count in counts.items())
-            lines += [f"kernel {number}: {listed}", f"  {stage.description}"]
+            shape = tuple(size.evaluate(self._sizes) for size in groups[stage.ops[0]].space)
+            lines += [f"kernel {number} over {shape}: {listed}", f"  {stage.description}"]
+        lines += self._refusals()
         lines.append(f"bytes moved: {self.bytes_unfused:,} before fusion, {self.bytes_moved:,} after")
         if self._doubt is not None:
             where = f" ({self._doubt.location})" if self._doubt.location else ""
             lines.append(f"traced on every call: {self._doubt.message}{where}")
         return "\n".join(lines)
 
+    def _refusals(self) -> list[str]:
+        numbers = {op: number for number, stage in enumerate(self._stages) for op in stage.ops}
+        lines: dict[tuple[int, int], str] = {}
+        for maker, reader, reason in refusals(self._lowering.formula):
+            if maker in numbers and reader in numbers and numbers[maker] != numbers[reader]:
+                ends = " and ".join(f"{_label(op)} in kernel {numbers[op]} ({op.location})" for op in (maker, reader))
+                is_off = None in (maker.attrs.get("group"), reader.attrs.get("group"))
+                reason = reason or ("fusion is off" if is_off else "they were given different groups")
+                lines.setdefault((numbers[maker], numbers[reader]), f"not fused: {ends}: {reason}")
+        return [lines[pair] for pair in sorted(lines)]
+
     def __repr__(self) -> str:
-        return f"<{self.graph.name!r} lowered to {_kernels(len(self.kernels))} for {self.target}>"
+        return f"<{self._lowering.formula.name!r} lowered to {_kernels(len(self.kernels))} for {self.target}>"

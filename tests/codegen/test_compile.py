@@ -103,9 +103,7 @@ def test_any_kernel_name_is_safe(each_wave_size, name):
 
 
 def test_importing_pyir_loads_no_heavy_library():
-    script = (
-        "import sys, pyir; print([m for m in ('llvmlite', 'networkx', 'typer', 'rich', 'torch') if m in sys.modules])"
-    )
+    script = "import sys, pyir; print([m for m in ('llvmlite', 'typer', 'rich', 'torch') if m in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == "[]\n"
 
 

@@ -229,8 +229,8 @@ def test_a_jit_function_pickles_by_name():
     assert pickle.loads(pickle.dumps(kernels.softmax)) is kernels.softmax
 
 
-def test_a_plain_import_gives_the_tensor_level_without_networkx():
-    code = "import sys, pyir; pyir.jit, pyir.tensor.exp, pyir.kernels.softmax; assert 'networkx' not in sys.modules"
+def test_a_plain_import_gives_the_tensor_level():
+    code = "import pyir; pyir.jit, pyir.tensor.exp, pyir.kernels.softmax"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -1,5 +1,7 @@
 """What the fuse pass puts in one kernel, and tensor kernels as ordinary IR."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from pyir import F32, Pipeline, kernels, tensor
 from tests.support import count
 
 X, ROW = np.arange(24, dtype=np.float16).reshape(3, 8) / 8, np.ones(8, np.float16)
-SQUARE = np.ones((8, 8), np.float16)
+SQUARE, LARGE = np.ones((8, 8), np.float16), np.ones((64, 1024), np.float32)
 
 
 @pyir.jit
@@ -30,6 +32,41 @@ def test_independent_reductions_share_a_barrier():
     assert count(binary.kernel, "gpu.barrier") == 1
 
 
+def shifted_in_place(x):
+    x[1:] = x[:-1] + 1
+
+
+def scattered_and_read(x):
+    x[0] = 1
+    return x + 1
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "number", "reason"),
+    [
+        (lambda x: x.sum(-1).sum(-1), [X], 2, "different sizes"),
+        (lambda x: (x - x.sum(-1, keepdims=True)).sum(0), [SQUARE], 2, "reduce along different axes"),
+        (lambda x, y: x.sum(-1, keepdims=True) * y, [X, X[:, :5].copy()], 2, "different sizes, 8 and 5"),
+        (lambda x, w: (x * (w + 1), w + 1), [X, ROW], 2, "needed elsewhere too"),
+        (lambda x, w: x * tensor.exp(w), [LARGE, LARGE[0]], 2, "computed again for each element"),
+        (lambda x, w: (x + 1) @ w.T, [X, SQUARE], 2, "matmul reads its operands from memory"),
+        (lambda x, w: kernels.softmax(x @ w.T), [X, SQUARE], 2, "cannot reduce"),
+        (lambda x, y, w: x @ w.T + y @ w.T, [X, X + 1, SQUARE], 2, "one matrix product"),
+        (lambda x, w: (x @ w.T)[:, ::2] + 1, [X, SQUARE], 2, "needed at other places"),
+        (lambda x, w: x * 2 + kernels.softmax((x * 2) @ w.T), [X, SQUARE], 3, "another kernel must run between"),
+        (shifted_in_place, [X], 2, "a block would read what another one overwrites"),
+        (scattered_and_read, [X], 2, "a scatter must end before its result is read"),
+    ],
+)
+def test_explain_says_why_ops_stay_apart(function, arguments, number, reason):
+    lowered = pyir.jit(function).lower(*arguments)
+    assert len(lowered.kernels) == number
+    assert re.search(f"not fused: .*test_fuse.py.*{reason}", lowered.explain())
+    for op in lowered.graph.walk():  # kernels run in the order of their numbers, so there is no cycle
+        makers = [value.op.attrs.get("group") or 0 for value in op.operands if value.op]
+        assert op.attrs.get("group") is None or max(makers, default=0) <= op.attrs["group"]
+
+
 def test_a_product_takes_its_epilogue_along_even_before_a_reduction():
     lowered = pyir.jit(lambda x, w, bias: kernels.softmax(tensor.maximum(x @ w.T + bias, 0))).lower(X, SQUARE, ROW)
     first = [op.attrs.get("op", op.name) for op in lowered.graph.walk() if op.attrs.get("group") == 0]
@@ -47,6 +84,7 @@ def test_explain_counts_bytes():
 def test_without_fusion_each_op_is_a_kernel():
     lowered = pyir.jit(lambda x: (x * x).sum(-1) + 1, fuse=False).lower(X)
     assert len(lowered.kernels) == 3
+    assert "fusion is off" in lowered.explain()
 
 
 def test_a_long_formula_fuses():

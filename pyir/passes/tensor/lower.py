@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -96,17 +96,17 @@ class Lowering:
         if key not in kind.chosen:
             if len(kind.chosen) >= _CHOICES_KEPT:
                 kind.chosen.clear()
-            writer: Any = LibraryKernel.of(kind.group.library) or rows
+            choose, _, work = _writer_of(kind.group)
             with users_hook("the choice of a kernel", PassError):
-                kind.chosen[key] = writer.choose(kind.group.nest, self._target, sizes, self._fast_math)
+                kind.chosen[key] = choose(work, self._target, sizes, self._fast_math)
         return kind.chosen[key]
 
     def _form(self, kind: _Kind, choice: Hashable) -> list[Stage]:
         if choice not in kind.forms:
             group = kind.group
-            writer: Any = LibraryKernel.of(group.library) or rows
+            _, write, work = _writer_of(group)
             with users_hook(f"writing the kernels of {(group.library or group.ops[-1]).name}", PassError):
-                stages = writer.stages(kind.name, group.nest, self._target, choice)
+                stages = write(kind.name, work, self._target, choice)
             for kernel in dict.fromkeys(stage.kernel for stage in stages) if self._tidy else ():
                 Pipeline(_TIDY).run(kernel, self._target)
             kind.forms[choice] = stages
@@ -122,6 +122,16 @@ class Lowering:
         return program_of(self.formula, self.stages(choices), results_of(self.formula))
 
 
+def _writer_of(group: Group) -> tuple[Callable[..., Hashable], Callable[..., list[Stage]], Any]:
+    """What chooses the form of its kernels, what writes them, and the nest or the nests that both take."""
+    if not group.libraries:
+        return rows.choose, rows.stages, group.nest
+    library = group.libraries[0]
+    if len(group.nests) > 1:
+        return library.choose_beside, library.stages_beside, group.nests
+    return library.choose, library.stages, group.nest
+
+
 def _require_kernels(op: Any) -> None:
     if not is_tensor_op(op):
         raise PassError(f"{op.name} cannot stand among tensor ops; apply it with tensor.map", op.location)
@@ -134,7 +144,7 @@ def _sizes_in(group: Group) -> list[str]:
     values = [*group.values, *[value for op in group.ops for value in (*op.operands, *op.results)]]
     texts = {size for value in values for size in tensor.shape_of(value.type) if isinstance(size, str)}
     named = {symbol.text for text in texts for symbol in tensor.shapes.as_expr(text).symbols}
-    return sorted(named.union(getattr(group.nest, "sizes", ())))
+    return sorted(named.union(*[nest.sizes for nest in group.nests]))
 
 
 def _rebound(stages: Sequence[Stage], model: Group, group: Group) -> list[Stage]:

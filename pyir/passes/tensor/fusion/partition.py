@@ -68,21 +68,16 @@ class Partition:
 
     def _link(self) -> None:
         for value, readers in self.readers.items():
-            for reader in readers if value in self._makers else ():
-                self.order.link(self.maker(value), reader)
+            if maker := self.maker(value):
+                for reader in readers:
+                    self.order.link(maker, reader)
         for step, writer in self.part_of.items():
             if step.write is not None:
-                overwritten = step.write.source
-                while True:  # a scatter of nothing leaves the contents as they were
-                    for reader in self.readers[overwritten]:
-                        self.order.link(reader, writer)
-                    maker = self._makers.get(overwritten)
-                    if maker is None or not (maker.is_idle and maker.whole):
-                        break
-                    (overwritten,) = maker.whole
+                for reader in self.readers[step.write.source]:
+                    self.order.link(reader, writer)
 
-    def maker(self, value: Value) -> Part:
-        return self.part_of[self._makers[value]]
+    def maker(self, value: Value) -> Part | None:
+        return self.part_of[self._makers[value]] if value in self._makers else None
 
     @property
     def parts(self) -> list[Part]:

@@ -166,6 +166,6 @@ def _scatter(op: Op, views: Views) -> Step:
     x, value, *indices = op.operands
     space = tuple(map(as_expr, broadcast(*[shape_of(own.type) for own in (value, *indices)])))
     if ZERO in space:
-        return Step(op, Kind.ALONE, whole=[x], is_idle=True)
+        return Step(op, Kind.ALONE, whole=[x], write=views.read(x), is_idle=True)
     point, lookups = _indexed(views, x, indices, space, "to")
     return Step(op, Kind.ELEMENTS, space, [_read(views, value, space)], lookups, [x], Read(x, Place(point)), _LOOKUP)
