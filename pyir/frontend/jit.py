@@ -56,7 +56,7 @@ class JitFunction:
         self._name = getattr(function, "__name__", "formula").strip("<>")[:MAX_NAME_LENGTH] or "formula"
         self._takes_self = "self" in parameters
         passes = None if pipeline is None else Pipeline(pipeline)
-        options = Options(bool(fuse), bool(fast_math), passes, bool(dynamic))
+        options = Options(bool(fuse), bool(fast_math), passes, None if dynamic is None else bool(dynamic))
         self._tracer = Tracer(self._name, function, _known, options)
         self._proven_calls: dict[Hashable, _Entry] = {}  # by how they are written
         self._runs: dict[Hashable, Run] = {}  # by graph, sizes and arrays

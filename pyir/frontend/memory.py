@@ -60,7 +60,6 @@ def can_step(array: Any) -> bool:
 def pattern_of(array: Any) -> tuple[int, ...] | None:
     """Its strides, with ±2 for any longer one. None if it is dense, or must be copied and so will be."""
     is_dense = array.flags.c_contiguous if isinstance(array, np.ndarray) else array.is_contiguous()
-    is_dense = True  # until strided parameters are lowered
     return None if is_dense or not can_step(array) else tuple(max(-2, min(step, 2)) for step in strides_of(array))
 
 

@@ -203,7 +203,8 @@ class Tensor:
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         is_namesake = function.__module__ not in ("numpy", "numpy.linalg")  # np.emath.sqrt is not np.sqrt
         name = f"{function.__module__}.{function.__name__}" if is_namesake else function.__name__
-        return _function(name)(*args, **options)
+        usual = {"order": "C", "device": None}  # with `like=`, NumPy passes its defaults on
+        return _function(name)(*args, **{key: x for key, x in options.items() if key not in usual or x != usual[key]})
 
     def _unknown(self, *args: Any, **options: Any) -> NoReturn:
         raise SymbolicValueError(

@@ -22,7 +22,7 @@ from pyir.frontend.trace import names_in_index
 from pyir.helpers import IRBuilder
 from pyir.ir import Constant, Kernel, Op, Value
 from pyir.ops import tensor
-from pyir.ops.tensor import Shape, TensorType, shape_of
+from pyir.ops.tensor import Shape, Size, TensorType, shape_of
 from pyir.ops.tensor.indexed import assign
 from pyir.ops.tensor.rows import fold, scan, sort
 from pyir.ops.tensor.shapes import as_expr
@@ -109,11 +109,13 @@ class Variants:
 
     def _runner(self, numbers: Mapping[str, int], multiples: Mapping[str, int], bits: Mapping[int, int]) -> Runner:
         graph, options = self.graph.clone(), self._options
-        give_sizes(graph, {**numbers, **{name: f"{k}*{name}" for name, k in multiples.items() if k > 1}})
+        given: dict[str, Size] = {**numbers, **{name: f"{k}*{name}" for name, k in multiples.items() if k > 1}}
+        give_sizes(graph, given)
+        sources = [Source(source.position, given.get(str(source.lead), source.lead)) for source in self.sources]
         scalars = [value for value in graph.body.args if not isinstance(value.type, TensorType)]
         for place, own in bits.items():
             _compile_in(graph, scalars[place], own)
-        return Runner(graph, self.sources, pipeline=options.pipeline, fuse=options.fuse, fast_math=options.fast_math)
+        return Runner(graph, sources, pipeline=options.pipeline, fuse=options.fuse, fast_math=options.fast_math)
 
 
 def _compile_in(graph: Kernel, param: Value, bits: int) -> None:
