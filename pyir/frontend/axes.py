@@ -31,6 +31,12 @@ def some_axes(ndim: int, axis: Any) -> tuple[int, ...]:
     return axes
 
 
+def reduced_axes(ndim: int, axis: Any) -> tuple[int, ...]:
+    """In rising order. NumPy lets a single number pass for a row."""
+    is_row = not ndim and not isinstance(axis, tuple) and axis in (0, -1)
+    return () if is_row else tuple(sorted(some_axes(ndim, axis)))
+
+
 def count(number: Any, what: str) -> Expr:
     """A number that cannot be negative."""
     sizes = level().sizes

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from pyir.frontend.axes import some_axes
+from pyir.frontend.axes import reduced_axes
 from pyir.frontend.elementwise import astype, sqrt
 from pyir.frontend.level import level
 from pyir.frontend.promotion import named_type
@@ -32,7 +32,7 @@ def _reduce(kind: str, x: Any, axis: Any, keepdims: Any) -> Tensor:
     if rows.dtype.is_storage_only:
         result = _reduce(kind, astype(rows, F32), axis, keepdims)
         return astype(result, rows.dtype) if result.dtype is F32 else result
-    axes = tuple(sorted(some_axes(rows.ndim, axis)))
+    axes = reduced_axes(rows.ndim, axis)
     return tensor_of(level().reduce(precise_value(rows), kind, axes, bool(keepdims)))
 
 
@@ -83,7 +83,7 @@ def _as_statistic(result: Tensor, x: Any, dtype: Any) -> Tensor:
 
 
 def _length(x: Tensor, axis: Any) -> Any:
-    sizes = [x.shape[each] for each in some_axes(x.ndim, axis)]
+    sizes = [x.shape[each] for each in reduced_axes(x.ndim, axis)]
     return functools.reduce(operator.mul, sizes) if sizes else 1
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pyir.frontend import elementwise, reductions
-from pyir.frontend.axes import count, one_axis, some_axes
+from pyir.frontend.axes import count, one_axis, reduced_axes
 from pyir.frontend.elementwise import astype
 from pyir.frontend.level import level
 from pyir.frontend.selection import extents
@@ -55,7 +55,7 @@ def fold(combine: Callable[..., Any], *tensors: Any, axis: Any = None, keepdims:
     `combine` takes the elements of two states and gives those of one. It is applied in any order and grouping.
     """
     states = _states(tensors)
-    axes = sorted(some_axes(states[0].ndim, axis))
+    axes = reduced_axes(states[0].ndim, axis)
     rows = [level().rows(precise_value(state), axes) for state in states]
     results = [*map(tensor_of, level().combined("fold", _on_values(combine, rows), rows))]
     return _one_or_all([copy(expand_dims(result, axes)) for result in results] if keepdims else results)

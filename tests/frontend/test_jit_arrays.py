@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import pyir
-from pyir import kernels, tensor
+from pyir import I32, kernels, tensor
 from pyir.frontend import jit, tracer, variants
 from pyir.passes.tensor import rows
 from tests.frontend.with_numpy import assert_as_numpy, counting, run_op_by_op
@@ -97,7 +97,7 @@ def _held_in_each_way(w):
         "named tuple": lambda x: pair.w[x % 3] * pair.gain,
         "defaults": lambda x: by_default(x),
         "partial": lambda x: partial(x),
-        "jit function": lambda x: inner(x) if isinstance(x.dtype, pyir.ScalarType) else w[x % 3],
+        "jit function": lambda x: inner(x) if x.dtype is I32 else w[x % 3],
         "global": lambda x: _reads_a_global(x) + w[0],
     }
 
@@ -157,6 +157,7 @@ def test_an_array_that_cannot_have_a_stand_in_is_read_on_every_call(counts):
         pyir.jit(lambda x: W[x] + x.T)(X)
 
 
+@pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
 def test_torch_tensors_from_outside(each_wave_size):
     torch = pytest.importorskip("torch")
     table, ids = torch.randn(5, 4), torch.tensor([4, 0])
