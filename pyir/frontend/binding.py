@@ -51,7 +51,8 @@ _numpy_key = operator.attrgetter("__class__", "dtype", "shape", "strides", "flag
 
 
 def _torch_key(tensor: Any) -> Hashable:
-    return type(tensor), tensor.dtype, tensor.shape, tensor.stride(), tensor.device, tensor.layout
+    order = tensor.is_contiguous() or (tensor.stride(), tensor.layout)
+    return type(tensor), tensor.dtype, tensor.shape, tensor.device, order
 
 
 def array_key(array: Any) -> Hashable:

@@ -16,7 +16,8 @@ class Call:
     """A prepared run, with the way from a call's numbers to its scalars and from its arrays to its results."""
 
     def __init__(self, formula: Formula, variant: Variant, sizes: Mapping[str, int], run: Run) -> None:
-        self._formula, self._variant, self._run = formula, variant, run
+        self._formula, self._variant = formula, variant
+        self.run, self.wrap = run, formula.wrap
         self._counted = [sizes[name] for name in formula.counted]
         self._last: tuple[list[tuple[int, Any]], list[int]] | None = None
 
@@ -34,9 +35,6 @@ class Call:
         scalars = self._variant.passed(found[:count])
         self._last = [(position, arguments[position]) for position in self._formula.numbers], scalars
         return scalars
-
-    def run(self, arguments: Sequence[Any], scalars: list[int]) -> Any:
-        return self._formula.wrap(self._run(arguments, scalars))
 
 
 class _PlacedCall(Call):

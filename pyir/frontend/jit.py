@@ -78,7 +78,7 @@ class JitFunction:
         else:
             arguments = spelling.arrange(given) if suffix is None else given + suffix
             if holds() and (scalars := call.scalars(arguments)) is not None:
-                return call.run(arguments, scalars)
+                return call.wrap(call.run(arguments, scalars))
         return self._call_anew(given, list(named), device, target)
 
     def _call_anew(
@@ -98,7 +98,7 @@ class JitFunction:
         call = call_of(formula, variant, found.sizes, run, arguments)
         entry = _with_kept(found.holds, spelling.defaults + found.outside), spelling.suffix, spelling, call
         keep(self._proven_calls, (device, target, *keywords, *keys_of(given)), entry, _CALLS_KEPT)
-        return call.run(arguments, call.scalars(arguments) or [])
+        return call.wrap(run(arguments, call.scalars(arguments) or []))
 
     def _prepared(
         self, found: Found, variant: Variant, arguments: Sequence[Any], device: str | None, target: str | Target | None

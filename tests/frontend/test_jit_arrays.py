@@ -206,7 +206,9 @@ def test_a_growing_row_is_two_kernels_in_all(monkeypatch):
 def test_what_is_known_of_a_length(dynamic, wanted, monkeypatch):
     lengths, real = [], variants.Runner
     run_op_by_op(monkeypatch)
-    monkeypatch.setattr(variants, "Runner", lambda x, *a, **k: lengths.append(x.params[0].type.shape[1]) or real(x, *a, **k))
+    monkeypatch.setattr(
+        variants, "Runner", lambda x, *a, **k: lengths.append(x.params[0].type.shape[1]) or real(x, *a, **k)
+    )
     function = pyir.jit(lambda x: x.mean(-1), dynamic=dynamic)
     for n in (768, 1024, 2048, 768, 1000, 7):
         assert function(np.full((n % 5, n), 3, np.float32)).tolist() == [3] * (n % 5)

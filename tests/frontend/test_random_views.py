@@ -41,7 +41,9 @@ def some_step(rng, a, b, shape):
             *[f"{a}[{some_index(rng, shape, tensors=True)}]"] * 4,
             *[f"{a} + {b}", f"{a} * 3 - {b}.sum({axis}, keepdims=True)", f"np.where({a} > {b}, {a}, -k)"] * 2,
             *[f"{a}.transpose({rng.sample(range(ndim), ndim)})", f"{a}.swapaxes({axis}, {other})"],
-            *[f"{a}.reshape({rng.choice(['-1', '-1, 2', '3, -1', '2, -1, 2', f'{a}.shape[::-1]', f'-1, {a}.shape[-1]'])})"]
+            *[
+                f"{a}.reshape({rng.choice(['-1', '-1, 2', '3, -1', '2, -1, 2', f'{a}.shape[::-1]', f'-1, {a}.shape[-1]'])})"
+            ]
             * 3,
             f"np.concatenate([{a}, {rng.choice([b, f'-{a}'])}], {axis})",
             f"np.stack([{a}, {b}], {axis})",
@@ -112,7 +114,9 @@ def drawn(seed):
             names.append(name)
     lines.append(f"return {names[-1]}, {rng.choice(names)}")
     changed = [given[:3] + (rng.randint(0, 2),), arguments_of(rng, [size + rng.choice([0, 1, 2]) for size in shape])]
-    changed = [tuple(x.astype(own.dtype) if np.ndim(x) else x for x, own in zip(c, given, strict=True)) for c in changed]
+    changed = [
+        tuple(x.astype(own.dtype) if np.ndim(x) else x for x, own in zip(c, given, strict=True)) for c in changed
+    ]
     return lines, cut, [own for own in (given, *changed) if numpys(lines, cut, own) is not None]
 
 

@@ -53,6 +53,8 @@ def assert_as_numpy(function, *given, compiled=None, cut=lambda *arrays: arrays,
     results = _listed((compiled or pyir.jit(function))(*cut(*ours), **options))
     for number, (result, exact) in enumerate(zip(results, wanted, strict=True)):
         stands_in = exact.dtype == np.float64 and result.dtype == np.float32
-        np.testing.assert_array_equal(result, exact.astype(np.float32) if stands_in else exact, str(number), strict=True)
+        np.testing.assert_array_equal(
+            result, exact.astype(np.float32) if stands_in else exact, str(number), strict=True
+        )
     for array, exact in zip(ours, theirs, strict=True):
         np.testing.assert_array_equal(array, exact, "an argument")
