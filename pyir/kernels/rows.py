@@ -7,6 +7,8 @@ from pyir.frontend.jit import jit
 from pyir.ir import F32, F64, UsageError
 from pyir.tensor import Tensor
 
+_for_each_width = jit(dynamic=False)  # a model has a few, and they never change
+
 
 def _widened(x: Tensor) -> Tensor:
     if not isinstance(x, Tensor) or not x.dtype.is_float:
@@ -14,21 +16,21 @@ def _widened(x: Tensor) -> Tensor:
     return x if x.dtype is F64 else x.astype(F32)
 
 
-@jit
+@_for_each_width
 def rmsnorm(x: Tensor, weight: Tensor, eps: float = 1e-6) -> Tensor:
     """x / sqrt(mean(x²) + eps) * weight."""
     h = _widened(x)
     return (h * tensor.rsqrt(tensor.mean(h * h, axis=-1, keepdims=True) + eps) * weight).astype(x.dtype)
 
 
-@jit
+@_for_each_width
 def add_rmsnorm(x: Tensor, residual: Tensor, weight: Tensor, eps: float = 1e-6) -> tuple[Tensor, Tensor]:
     """The rmsnorm of x + residual, and that sum, which is rounded to the dtype of x first."""
     total = (x + residual).astype(x.dtype)
     return rmsnorm(total, weight, eps), total
 
 
-@jit
+@_for_each_width
 def layernorm(x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
     """(x - mean(x)) / sqrt(var(x) + eps) * weight + bias."""
     h = _widened(x)

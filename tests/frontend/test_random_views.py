@@ -36,19 +36,18 @@ def some_step(rng, a, b, shape):
     ndim = len(shape)
     axis, other = (rng.randrange(-ndim, ndim) for _ in range(2))
     axes, keep = tuple(rng.sample(range(ndim), rng.randint(1, ndim))), rng.random() < 0.5
+    new_shape = rng.choice(["-1", "-1, 2", "3, -1", "2, -1, 2", f"{a}.shape[::-1]", f"-1, {a}.shape[-1]"])
+    border = rng.choice(["constant", "constant", "edge", "reflect", "wrap"])
     return rng.choice(
         [
             *[f"{a}[{some_index(rng, shape, tensors=True)}]"] * 4,
             *[f"{a} + {b}", f"{a} * 3 - {b}.sum({axis}, keepdims=True)", f"np.where({a} > {b}, {a}, -k)"] * 2,
             *[f"{a}.transpose({rng.sample(range(ndim), ndim)})", f"{a}.swapaxes({axis}, {other})"],
-            *[
-                f"{a}.reshape({rng.choice(['-1', '-1, 2', '3, -1', '2, -1, 2', f'{a}.shape[::-1]', f'-1, {a}.shape[-1]'])})"
-            ]
-            * 3,
+            *[f"{a}.reshape({new_shape})"] * 3,
             f"np.concatenate([{a}, {rng.choice([b, f'-{a}'])}], {axis})",
             f"np.stack([{a}, {b}], {axis})",
             f"np.array_split({a}, 2, {axis})[{int(keep)}]",
-            f"np.pad({a}, ({rng.randint(0, 2)}, k), {rng.choice(['constant', 'constant', 'edge', 'reflect', 'wrap'])!r})",
+            f"np.pad({a}, ({rng.randint(0, 2)}, k), {border!r})",
             *[f"np.flip({a}, {axes})", f"np.roll({a}, k, {axis})", f"{a}.repeat(2, {axis})", f"np.tile({a}, (2, 1))"],
             *[f"np.tril({a}, k)", f"{a}.diagonal(0, {axis}, {other})", f"np.broadcast_to({a}, (2, *{a}.shape))"],
             *[f"{a}.{kind}({axes}, keepdims={keep})" for kind in ("sum", "max")],
@@ -62,7 +61,7 @@ def some_step(rng, a, b, shape):
 
 
 def some_write(rng, a, b, shape):
-    """Only to arguments, and to copies: NumPy lays other arrays out as it likes, which decides what a reshape shares."""
+    """Steps that make an array copy it in C order, as its layout decides what a reshape of it shares."""
     place = f"{a}[{some_index(rng, shape, tensors=True)}]"
     value = rng.choice(["k", f"{b}.sum()", f"np.flip({place}).copy()", f"{b}[{some_slice(rng)}].copy()"])
     added = f"np.add.at({a}, {b}.ravel()[:9] % len({a}), k)"
@@ -113,7 +112,7 @@ def drawn(seed):
             lines += new
             names.append(name)
     lines.append(f"return {names[-1]}, {rng.choice(names)}")
-    changed = [given[:3] + (rng.randint(0, 2),), arguments_of(rng, [size + rng.choice([0, 1, 2]) for size in shape])]
+    changed = [(*given[:3], rng.randint(0, 2)), arguments_of(rng, [size + rng.choice([0, 1, 2]) for size in shape])]
     changed = [
         tuple(x.astype(own.dtype) if np.ndim(x) else x for x, own in zip(c, given, strict=True)) for c in changed
     ]

@@ -30,10 +30,12 @@ np.vstack([i, i]); np.hstack([x, x]); np.hstack([i, x[0, 0, 0]]); np.concatenate
 np.pad(x, 1); np.pad(x, [(1, 0), (0, 0), (k, 2)], constant_values=-k); np.pad(x, (2, 1), constant_values=(7, 8))
 np.pad(x, (3, 7), "edge"); np.pad(x, (3, 7), "wrap"); np.pad(x[:1], (3, 7), "reflect"); np.pad(x, 5, "symmetric")
 np.flip(x); np.flip(x, (0, 2)); np.roll(x, 5); np.roll(x, -k, 1); np.roll(x, (1, 2), (0, 2)); np.roll(x[:0], 1, 0)
-x.repeat(2); x.repeat(k, 1); x.repeat(0, 0); i.repeat([2, 0, 1]); np.tile(x, 2); np.tile(i, (2, k)); np.tile(x[:0], (2, 1, 0))
+x.repeat(2); x.repeat(k, 1); x.repeat(0, 0); i.repeat([2, 0, 1]); np.tile(x, 2); np.tile(i, (2, k))
+np.tile(x[:0], (2, 1, 0))
 np.tril(x); np.triu(x, k); np.tril(x > 4, -1); np.triu(i); x.diagonal(); x.diagonal(-k, 2, 1); x.diagonal(9); x.trace(1)
 np.diag(i, k); np.diag(i, -2); np.diag(x[0]); np.lib.stride_tricks.sliding_window_view(x, (2, 3), (1, 2))
-x.sum(); x.sum(0); x.sum((2, 0), keepdims=True); x.sum(()); x.max(1); x.min((0, 1)); x.argmax(); x.argmin(0, keepdims=True)
+x.sum(); x.sum(0); x.sum((2, 0), keepdims=True); x.sum(()); x.max(1); x.min((0, 1)); x.argmax()
+x.argmin(0, keepdims=True)
 (x > 1).all(0); (x > 9).any(); (x % 3).prod(1); x.mean((0, 2)); x - x.max(0); x[:0].sum(0); x[:, :0].sum((0, 1))
 x.cumsum(); x.cumsum(0); (x % 3).cumprod(1); (x > 4).cumsum(-1); x.cumsum(1, np.int8); x[:, :0].cumsum(1)
 np.maximum.accumulate(x); np.add.reduce(x); np.minimum.reduce(x, (1, 2)); np.logical_or.accumulate(x > 9, 2)
@@ -41,12 +43,15 @@ np.diff(x); np.diff(x > 4, 2, 1); np.sort(x); np.sort(x, 0); np.sort(x, None); n
 np.zeros_like(x); np.ones_like(x, np.float16); np.full_like(x, k, shape=(2, k)); x + np.arange(x.shape[-1])
 np.full((k, 3), i, like=x); np.zeros(x.shape, like=x); np.ones((), bool, like=x); np.eye(k, x.shape[1], 1, like=x)
 np.arange(k, like=x); np.arange(k, k + x.shape[0], like=x); np.arange(9, -k, -2, like=x); np.arange(k, 0, like=x)
-np.arange(0.5, k, 0.3, like=x); np.arange(x.size, dtype=np.int8, like=x); np.tri(3, k=-k, like=x); np.identity(k, like=x)
+np.arange(0.5, k, 0.3, like=x); np.arange(x.size, dtype=np.int8, like=x); np.tri(3, k=-k, like=x)
+np.identity(k, like=x)
 """
 WRITES = """
-x[...] = 3; x[1:] = x[:-1]; x[::-1] = x; x[:, k] = x[:, 0]; x[..., ::2] += x[..., 1::2]; x[k] *= k; x[0, 0] = x[None, 1, 1]
+x[...] = 3; x[1:] = x[:-1]; x[::-1] = x; x[:, k] = x[:, 0]; x[..., ::2] += x[..., 1::2]; x[k] *= k
+x[0, 0] = x[None, 1, 1]
 x[:, :k] = 0.5 * x[:, -k:]; x[0, 0, :2] = [7, 8]; x.fill(k); x.sort(1); x[x > 9] = -1; x[x[..., 0] > 9] = x[0, 0]
-x[i[:2]] = x[:2]; x[:, i[:2], 1:] = k; x[i[:2], :, i[:2]] += 1; x[k, i[:2]] = 0; x.T[i[:2]] = 5; x[:, ::-1][:, i[:2]] = 4
+x[i[:2]] = x[:2]; x[:, i[:2], 1:] = k; x[i[:2], :, i[:2]] += 1; x[k, i[:2]] = 0; x.T[i[:2]] = 5
+x[:, ::-1][:, i[:2]] = 4
 x.reshape(-1)[i[:2]] = 1; x[1:].reshape(-1, 2)[i[:2], 1] = 2; x[:, 1:].reshape(len(x), -1)[0] = 1
 np.add.at(x, i, 1); np.add.at(x[0], (i, i), i); np.subtract.at(x.T, i, x.T[:3]); np.maximum.at(x, (k, i), 9)
 np.minimum.at(x[::-1], i, k); np.put_along_axis(x, x.argmax(1, keepdims=True), -1, 1); np.copyto(x, x[0])
