@@ -1,5 +1,6 @@
 """Functions on the tensors of a `@pyir.jit` function, with NumPy's names and rules."""
 
+from pyir.frontend.contractions import dot, einsum, inner, tensordot
 from pyir.frontend.creation import (
     arange,
     diag,
@@ -103,13 +104,13 @@ from pyir.frontend.functions import (
 from pyir.frontend.indexing import copyto, put_along_axis, take, take_along_axis
 from pyir.frontend.joining import append, array_split, concatenate, hstack, pad, split, stack, unstack, vstack
 from pyir.frontend.powers import power, reciprocal
+from pyir.frontend.products import matmul, outer, vecdot
 from pyir.frontend.random import random_bits, random_integers, random_normal, random_uniform
 from pyir.frontend.reductions import (
     all,
     any,
     argmax,
     argmin,
-    matmul,
     max,
     mean,
     min,
@@ -149,17 +150,18 @@ __all__ = [
     "arctan2", "arctanh", "argmax", "argmin", "argsort", "array_split", "asarray", "asin", "asinh", "astype", "atan",
     "atan2", "atanh", "bitwise_and", "bitwise_or", "bitwise_xor", "broadcast_to", "cbrt", "ceil", "clip", "concatenate",
     "copy", "copysign", "copyto", "cos", "cosh", "cumprod", "cumsum", "deg2rad", "diag", "diagonal", "diff", "divide",
-    "divmod", "equal", "erf", "erfc", "exp", "exp2", "expand_dims", "expm1", "eye", "flip", "floor", "floor_divide",
-    "fmax", "fmin", "fmod", "fold", "full", "full_like", "greater", "greater_equal", "hstack", "hypot", "identity",
-    "invert", "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal", "linspace", "log", "log1p", "log2",
-    "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "map", "matmul",
+    "divmod", "dot", "einsum", "equal", "erf", "erfc", "exp", "exp2", "expand_dims", "expm1", "eye", "flip", "floor",
+    "floor_divide", "fmax", "fmin", "fmod", "fold", "full", "full_like", "greater", "greater_equal", "hstack", "hypot",
+    "identity", "inner", "invert", "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal", "linspace", "log",
+    "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "map", "matmul",
     "matrix_transpose", "max", "maximum", "mean", "min", "minimum", "moveaxis", "multiply", "nan_to_num", "nanmax",
-    "nanmin", "negative", "not_equal", "ones", "ones_like", "pad", "positive", "power", "prod", "put_along_axis",
-    "rad2deg", "random_bits", "random_integers", "random_normal", "random_uniform", "ravel", "reciprocal", "remainder",
-    "repeat", "reshape", "right_shift", "rint", "roll", "round", "rsqrt", "scan", "sigmoid", "sign", "signbit", "sin",
-    "sinh", "sliding_window_view", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "subtract", "sum",
-    "swapaxes", "take", "take_along_axis", "tan", "tanh", "tile", "topk", "trace", "transpose", "tri", "tril", "triu",
-    "trunc", "unstack", "var", "vstack", "where", "zeros", "zeros_like",
+    "nanmin", "negative", "not_equal", "ones", "ones_like", "outer", "pad", "positive", "power", "prod",
+    "put_along_axis", "rad2deg", "random_bits", "random_integers", "random_normal", "random_uniform", "ravel",
+    "reciprocal", "remainder", "repeat", "reshape", "right_shift", "rint", "roll", "round", "rsqrt", "scan", "sigmoid",
+    "sign", "signbit", "sin", "sinh", "sliding_window_view", "sort", "split", "sqrt", "square", "squeeze", "stack",
+    "std", "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile", "topk",
+    "trace", "transpose", "tri", "tril", "triu", "trunc", "unstack", "var", "vecdot", "vstack", "where", "zeros",
+    "zeros_like",
 ]  # fmt: skip
 
 

@@ -117,6 +117,10 @@ class Level(abc.ABC):
         """The unrounded sums of `x @ right`."""
         self._refuse("a matrix")
 
+    def attention(self, operands: Sequence[Value], causal: bool, scale: float | None) -> Value:
+        """The unrounded result for q, k, v and perhaps a mask."""
+        self._refuse("given to attention")
+
     def for_scalars(self) -> Level:
         """The level inside a combiner."""
         return self

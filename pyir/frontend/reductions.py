@@ -1,4 +1,4 @@
-"""`pyir.tensor`'s reductions and matrix product. A row is the elements along the axes that are reduced."""
+"""`pyir.tensor`'s reductions. A row is the elements along the axes that are reduced."""
 
 from __future__ import annotations
 
@@ -21,7 +21,6 @@ from pyir.frontend.traced import (
     precise_value,
     public,
     tensor_of,
-    value_of,
 )
 from pyir.ir import F32, F64, I1, UsageError
 from pyir.ir.constant import NUMBER_CLASSES
@@ -122,11 +121,3 @@ def any(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
 def all(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     """Whether no element of each row is zero."""
     return ~any(~astype(x, I1), axis, keepdims=keepdims)
-
-
-@public()
-def matmul(x1: Any, x2: Any, *, dtype: Any = None) -> Tensor:
-    """x @ w.T of f16 or bf16. It is summed in f32 and rounded to `dtype`, by default that of x."""
-    left = as_tensor(x1)
-    sums = tensor_of(level().product(value_of(left), x2))
-    return astype(sums, left.dtype if dtype is None else dtype)

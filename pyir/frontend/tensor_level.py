@@ -15,14 +15,15 @@ from pyir.frontend.trace import Trace
 from pyir.frontend.traced import Tensor, value_of
 from pyir.index import views
 from pyir.index.expr import Expr
+from pyir.index.expr_text import point_in
 from pyir.index.views import View
-from pyir.ir import BF16, F16, Constant, ScalarType, UsageError, Value
+from pyir.ir import Constant, ScalarType, UsageError, Value
 from pyir.ops import tensor
 from pyir.ops.tensor import TensorType, scalar_call, shape_of
 from pyir.ops.tensor.indexed import gather, scatter
 from pyir.ops.tensor.rows import sort
 from pyir.ops.tensor.shapes import as_expr
-from pyir.ops.tensor.views import attributes_of, iota
+from pyir.ops.tensor.views import IndexMap, attributes_of, iota
 from pyir.ops.tensor.views import view as view_op
 
 
@@ -78,14 +79,15 @@ class TensorLevel(Level):
         return self.view(reduced, views.expanded(self.extents(reduced), axes)) if keepdims and not is_last else reduced
 
     def product(self, x: Value, right: Any) -> Value:
-        is_transposed = isinstance(right, Tensor) and right.alias is not None and right.ndim == 2
-        if not is_transposed or right.mT.alias.selection.resolved() != views.whole(
-            self.extents(right.alias.root.value)
-        ):
-            raise UsageError("a matrix product is written x @ w.T, with w of shape (N, K); transpose w before the call")
-        if right.dtype not in (F16, BF16):
-            raise UsageError(f"in x @ w.T both operands must be f16, or both bf16, and w needs two axes; got {right}")
-        return self._trace.emit(tensor.matmul, [x, value_of(right.alias.root)])
+        view = IndexMap.of(value_of(right).op)
+        if view and view.other() is None and right.ndim == 2:  # w.T needs no second view to undo it
+            source, (i, j) = view.source(), point_in(self.extents(right.value))
+            if self.extents(source) == self.extents(right.value)[::-1] and [*view.index((i, j))] == [j, i]:
+                return self._trace.emit(tensor.matmul, [x, source])
+        return self._trace.emit(tensor.matmul, [x, value_of(right.mT)])
+
+    def attention(self, operands: Sequence[Value], causal: bool, scale: float | None) -> Value:
+        return self._trace.emit(tensor.attention, operands, causal=causal, scale=scale)
 
     def for_scalars(self) -> Level:
         return _ScalarLevel(self.b, self.sizes)

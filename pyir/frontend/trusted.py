@@ -7,11 +7,18 @@ import types
 
 import numpy as np
 
-from pyir.frontend.traced import FUNCTIONS
+from pyir.frontend.traced import FUNCTIONS, F
 from pyir.ir import ScalarType, Type
 from pyir.registry import OpDef
 
 _NUMPY = ("dtype", "finfo", "iinfo", "isscalar", "issubdtype")
+_JOINING: list[object] = []
+
+
+def joins_formulas(function: F) -> F:
+    """Declares that, given tensors, this function of the library does nothing but emit ops."""
+    _JOINING.append(function)
+    return function
 
 
 def is_trusted(value: object) -> bool:
@@ -25,7 +32,7 @@ def is_trusted(value: object) -> bool:
     if kind is np.ufunc:
         return vars(np).get(value.__name__) is value  # type: ignore[attr-defined]  # not one made of a Python function
     torch = vars(sys.modules.get("torch") or types.SimpleNamespace())
-    functions = [*map(vars(np).get, (*_NUMPY, *FUNCTIONS)), torch.get("is_tensor")]
+    functions = [*map(vars(np).get, (*_NUMPY, *FUNCTIONS)), *_JOINING, torch.get("is_tensor")]
     return kind is torch.get("dtype") or any(value is function for function in functions)
 
 

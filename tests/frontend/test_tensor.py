@@ -306,8 +306,6 @@ OUTSIDE = np.ones(4, np.float32)
         (lambda x: x if x > 0 else -x, "known only when the kernel runs"),
         (lambda x: x[:, :, :], "3 axes, but the tensor has 2"),
         (lambda x: x + 1j, "a tensor or a real number"),
-        (lambda x: x @ x, r"written x @ w\.T"),
-        (lambda x: x @ x.T, "must be f16, or both bf16"),
         (lambda x: x.astype(np.complex64), "cannot be complex64"),
         (lambda x: x.astype("int8") + 300, "300 does not fit i8"),
         (lambda x: x << 1, "left_shift does not apply to float32"),

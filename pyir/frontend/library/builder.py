@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -15,16 +14,17 @@ from pyir.frontend.kernel.builder import KernelBuilder
 from pyir.frontend.kernel.facts import SHORT_STRIDE_BYTES
 from pyir.frontend.kernel.regions import remove_unread
 from pyir.frontend.kernel.tile_level import TileLevel
-from pyir.frontend.library.strided import Strided, extents_of, has_indices
-from pyir.index.expr import ZERO, Atom, Call, Expr, Like, Monomial, Symbol, is_never_negative
+from pyir.frontend.library.strided import Strided, extents_of
+from pyir.index.expr import ZERO, Expr, Like, is_never_negative
 from pyir.ir import I32, I64, PtrType, ScalarType, Value
 from pyir.ir.limits import MAX_NAME_LENGTH
 from pyir.ops.nvidia.tensor_map import LARGEST_SIZE
-from pyir.passes.tensor.stage import ALIGN, Stage, stored_type
+from pyir.passes.tensor.nest import Axis
+from pyir.passes.tensor.rows.draft import Draft
+from pyir.passes.tensor.stage import ALIGN, stored_type
 from pyir.targets import Target
 
 _I32_LIMIT = 2**31
-_OPS = {"//": "arith.div", "%": "arith.mod", "min": "arith.smin", "max": "arith.smax"}
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -64,26 +64,25 @@ def _short_stride(own: Strided) -> int:
     return SHORT_STRIDE_BYTES // stored_type(own.array.type.element).nbytes
 
 
-class StageBuilder:
-    """`indices` holds the scalar or the tile that each index of an expression stands for."""
+class StageBuilder(Draft):
+    """`indices` holds what `bind` has been told."""
+
+    builder_class = KernelBuilder
+    b: KernelBuilder
 
     def __init__(self, name: str, waves: int, target: Target) -> None:
-        self.b = KernelBuilder(name[:MAX_NAME_LENGTH], waves * target.wave_size)
-        self.b.known_target = target
-        self.indices: dict[str, Value] = {}
-        self._level = TileLevel(self.b)
-        self._arguments: list[Value | Expr] = []
-        self._params: dict[Value | tuple[Expr, ScalarType], Value] = {}
+        super().__init__(name[:MAX_NAME_LENGTH], waves * target.wave_size, target, None)
+        self.indices: dict[str, Expr] = {}
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
-        with self.b.tracing(), self._level.emitting():
+        with self.b.tracing(), TileLevel(self.b).emitting():
             yield
-
-    def stage(self, grid: Sequence[Like], description: str) -> Stage:
         remove_unread(self.b.kernel.body)
-        self.b.known_target = None
-        return Stage(self.b.kernel, self._arguments, grid, description)
+
+    def bind(self, axis: Axis, scalar: Value) -> None:
+        """The block's index along that axis."""
+        self.indices[axis.name] = self.named(scalar, axis.extent)
 
     def declare(self, *, reads: Iterable[Value] = (), writes: Iterable[Value] = ()) -> None:
         """Parameters for tensors and scalars of the formula."""
@@ -92,7 +91,7 @@ class StageBuilder:
         for value in writes:
             self._declare(value, readonly=False)
 
-    def _declare(self, value: Value, **revoked: bool) -> None:
+    def _declare(self, value: Value, **revoked: Any) -> None:
         """A pointer starts with the promises of both kinds, and each use revokes one."""
         kernel, is_scalar = self.b.kernel, isinstance(value.type, ScalarType)
         if value not in self._params:
@@ -100,18 +99,13 @@ class StageBuilder:
             promises: Any = {} if is_scalar else {"noalias": True, "readonly": True, "writeonly": True, "align": ALIGN}
             name = kernel.unused_name(value.name or "array")
             self._params[value] = self.b.param(name, type, **promises | revoked)
-            self._arguments.append(value)
         else:
             position = kernel.body.args.index(self._params[value])
             kernel.params[position] = attrs.evolve(kernel.params[position], **revoked)
 
-    def param_of(self, value: Value) -> Value:
-        return self._params[value]
-
     def _passed(self, count: Expr, type: ScalarType) -> Value:
         if (count, type) not in self._params:
-            self._params[count, type] = self.b.param(self.b.kernel.unused_name("size"), type)
-            self._arguments.append(count)
+            self._params[count, type] = self.b.param(self.b.kernel.unused_name(str(count)), type)
         return self._params[count, type]
 
     def count(self, count: Like, type: ScalarType = I32) -> Value:
@@ -139,51 +133,13 @@ class StageBuilder:
         scale = _I32_LIMIT // limit
         return self._shown(self._passed(factor * scale, I32) >> (scale.bit_length() - 1), factor, limit)
 
-    def apply(self, op: str, /, *operands: Value, **options: Any) -> Value:
-        """A scalar op, on scalars or tiles."""
-        return self._level.map(op, operands, tuple(options.items()))
-
-    def cast(self, value: Value, to: ScalarType) -> Value:
-        return value if value.type.element is to else self.apply("arith.cast", value, to=to)
-
-    def index(self, expr: Expr) -> Value:
-        """As an i64. The host computes what has no index."""
-        factors: dict[Monomial, Expr] = {}
-        for atoms, factor in expr.terms:
-            moving = tuple(atom for atom in atoms if has_indices(Expr((((atom,), 1),))))
-            still = tuple(atom for atom in atoms if atom not in moving)
-            factors[moving] = factors.get(moving, ZERO) + Expr(((still, factor),))
-        terms = []
-        for atoms, scale in factors.items():
-            values = [*map(self._atom, atoms)]
-            values += [] if values and scale.constant == 1 else [self.cast(self.factor(scale), I64)]
-            terms.append(functools.reduce(functools.partial(self.apply, "arith.mul"), values))
-        return self.sum(terms) if terms else self.b.const(0, I64)
-
-    def sum(self, terms: Iterable[Value]) -> Value:
-        """Scalars first, so that few sums are of tiles."""
-        ordered = sorted(terms, key=lambda term: math.prod(self._level.shape(term)))
-        return functools.reduce(functools.partial(self.apply, "arith.add"), ordered)
-
-    def _atom(self, atom: Atom) -> Value:
-        if isinstance(atom, Symbol):
-            return self.cast(self.indices[atom.text], I64)
-        left, right = self.index(atom.left), self.index(atom.right)
-        if atom.operator.isalpha() or is_never_negative(atom.left):
-            return self.apply(_OPS[atom.operator], left, right)
-        return self._floored(atom, left, right)
-
-    def _floored(self, atom: Call, left: Value, right: Value) -> Value:
-        rest = self.apply("arith.mod", self.sum([self.apply("arith.mod", left, right), right]), right)
-        return rest if atom.operator == "%" else self.apply("arith.div", self.apply("arith.sub", left, rest), right)
-
-    def array(self, own: Strided, *, is_near: bool = False) -> Array:
+    def strided(self, own: Strided, *, is_near: bool = False) -> Array:
         """`is_near` is what the function of that name has said."""
         limits = [None] * len(own.strides[:-2]) + [_short_stride(own) if is_near else None] * len(own.strides[-2:])
         strides = tuple(map(self.factor, own.strides, limits))
-        described = self.param_of(own.array), own.array.type.element, tuple(map(self.count, own.shape)), strides
+        described = self.param(own.array), own.array.type.element, tuple(map(self.count, own.shape)), strides
         if own.start == ZERO:
             return Array(*described)
         step, type = own.start.multiple, I32 if is_near else I64
-        origin = self.cast(self.index(own.start // step), type)
+        origin = self.number((own.start // step).replaced(self.indices), type)
         return Shifted(*described, (origin, self.count(_steps_in(own), type), self.factor(Expr.of(step))))

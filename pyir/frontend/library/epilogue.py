@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
 from pyir.frontend.kernel.tile_level import Tile, as_tile_value
+from pyir.frontend.level import level
 from pyir.frontend.library.builder import StageBuilder
 from pyir.frontend.library.strided import Place, Strided
-from pyir.index.expr import ZERO, Expr
-from pyir.ir import I1, I64, U8, Op, PassError, ScalarType, Value
-from pyir.ops.tile.types import is_tile, tile_type
-from pyir.passes.tensor import nest as nests
-from pyir.passes.tensor.nest import Access, Axis, Given, Guard, Load, Nest, Node, Store
+from pyir.index.expr import ZERO, Expr, minimum
+from pyir.index.layout import Layout
+from pyir.ir import Op, ScalarType, Value
+from pyir.ops.tile.rules import block_of
+from pyir.ops.tile.types import tile_type
+from pyir.passes.tensor.nest import Access, Apply, Axis, Given, Guard, Load, Nest, Node, Scalar, Store
+from pyir.passes.tensor.rows.patch import Patch, needed_for
+from pyir.passes.tensor.rows.tiling import POSITIONS, ROWS, RUN
+
+_LONGEST_RUN = 8
 
 
 def given_ops(nest: Nest) -> list[Op]:
@@ -29,17 +35,15 @@ class Epilogue:
     axes: Sequence[Axis]
     point: Sequence[Expr]
 
-    def own(self, expr: Expr) -> Expr:
-        names = [axis.name for axis in (*self.nest.rows, self.nest.column)]
-        return expr.replaced(dict(zip(names, self.point, strict=True)))
+    @property
+    def indices(self) -> dict[str, Expr]:
+        return {axis.name: at for axis, at in zip((*self.nest.rows, self.nest.column), self.point, strict=True)}
 
     def window(self, access: Access) -> Strided | None:
         """If a tile of its elements is a window of the array."""
         if access.looked_up or access.guards or (isinstance(access, Store) and access.combine != "set"):
             return None
-        if isinstance(access, Store) and access.once_a_row:
-            return None
-        return Place(access.array, self.own(access.offset)).along(self.axes[-2:])
+        return Place(access.array, access.offset).replaced(self.indices).along(self.axes[-2:])
 
     @property
     def has_only_windows(self) -> bool:
@@ -68,119 +72,112 @@ class Writer:
 
 
 class _Evaluation:
+    """Maps and windows leave the layouts to the compiler. What needs an index for each element goes to a `Patch`."""
+
     def __init__(
         self, builder: StageBuilder, epilogue: Epilogue, origin: Sequence[Value], given: Mapping[Op, Value]
     ) -> None:
-        self._builder, self._epilogue, self._given = builder, epilogue, given
-        self._b, self._apply = builder.b, builder.apply
+        self._builder, self._b, self._epilogue, self._given = builder, builder.b, epilogue, given
         self._shape, self._corner = tile_type(next(iter(given.values()))).shape, origin[-2:]
         self._values: dict[Node, Value] = {}
         self._of_sums: set[Value] = set(given.values())  # these lie as the matrix instructions have left them
         self._of_loads: set[Value] = set()  # and these as suits memory
-        builder.indices |= {axis.name: at for axis, at in zip(epilogue.axes, origin, strict=True)}
-        for axis, start, shape in zip(epilogue.axes[-2:], self._corner, self._lines, strict=True):
-            steps = self._b.op("tile.reshape", self._b.op("tile.arange", size=max(shape)), shape=shape)
-            builder.indices[axis.name] = self._apply("arith.add", steps, start)
-
-    @property
-    def _lines(self) -> list[tuple[int, int]]:
-        return [(self._shape[0], 1), (1, self._shape[1])]
+        for axis, at in zip(epilogue.axes[:-2], origin, strict=False):
+            builder.bind(axis, at)
 
     def run(self) -> None:
         """Stores come last, since one may overwrite what a load reads."""
         nest, location = self._epilogue.nest, self._b.location
-        for node in (node for node in nest.nodes if not isinstance(node, Store)):
+        plain, of_given = set[Node](), set[Node]()
+        for node in nest.nodes:
+            if plain.issuperset(node.inputs) and self._is_plain(node):
+                plain.add(node)
+            if isinstance(node, Given) or not of_given.isdisjoint(node.inputs):
+                of_given.add(node)
+        windows, others = ([store for store in nest.stores if (store in plain) == wanted] for wanted in (True, False))
+        ready = plain & of_given
+        handed = [own for node in needed_for(others, ready) for own in node.inputs if own in ready]
+        for node in needed_for([*handed, *[store.node for store in windows]], ()):
             self._b.location = getattr(node, "location", None) or location
             self._values[node] = self._computed(node)
-        for store in nest.stores:
-            self._b.location = store.location or location
-            self._store(store)
         self._b.location = location
+        if others:
+            patch = self._patch(dict.fromkeys(handed))
+            patch.values([node for store in others for node in store.inputs])
+            for store in others:
+                patch.store(store)
+        for store in windows:
+            self._store(store)
+
+    def _is_plain(self, node: Node) -> bool:
+        if isinstance(node, Access):
+            return self._epilogue.window(node) is not None
+        return isinstance(node, Given | Scalar | Apply)
 
     def _computed(self, node: Node) -> Value:
-        match node:
-            case Given(op=op):
-                return self._given[op]
-            case nests.Scalar(value=value):
-                return self._builder.param_of(value) if value.constant is None else self._b.constant(value.constant)
-            case nests.Index(expr=expr):
-                return self._index(expr)
-            case nests.Apply():
-                return self._mapped(node.definition.name, [self._values[x] for x in node.operands], node.attributes)
-            case nests.Within():
-                choices = self._values[node.node], self._values[node.other]
-                return self._mapped("arith.select", [self._all([*map(self._holds, node.guards)]), *choices], {})
-            case Load():
-                loaded = self._load(node)
-                loaded = (
-                    self._apply("arith.cmp", loaded, self._b.const(0, U8), pred="ne") if node.element is I1 else loaded
-                )
-                self._of_loads |= {loaded} if is_tile(loaded) and tile_type(loaded).shape == self._shape else set()
-                return loaded
-        raise PassError(f"an epilogue works element by element, so it cannot hold a {type(node).__name__}")
+        if isinstance(node, Given):
+            return self._given[node.op]
+        if isinstance(node, Scalar):
+            return self._builder.param(node.value)
+        if isinstance(node, Apply):
+            return self._mapped(node)
+        assert isinstance(node, Load)
+        loaded = self._builder.cast(self._load(node), node.element)
+        if tile_type(loaded).shape == self._shape:
+            self._of_loads.add(loaded)
+        return loaded
 
-    def _mapped(self, op: str, operands: Sequence[Value], options: Mapping[str, object]) -> Value:
+    def _mapped(self, node: Apply) -> Value:
         """Where sums meet a whole tile from memory they move to its layout, in which they would be stored anyway."""
+        operands = [self._values[own] for own in node.operands]
         has_loads = not self._of_loads.isdisjoint(operands)
         if has_loads:
             operands = [self._b.op("tile.convert", x, layout=None) if x in self._of_sums else x for x in operands]
-        result = self._apply(op, *operands, **options)
+        result = level().map(node.definition.name, operands, tuple(node.attributes.items()))
         if has_loads:
             self._of_loads.add(result)
         elif not self._of_sums.isdisjoint(operands):
             self._of_sums.add(result)
         return result
 
-    def _index(self, expr: Expr) -> Value:
-        return self._builder.index(self._epilogue.own(expr))
-
-    def _is_below(self, at: Value, extent: Value) -> Value:
-        is_past_start = self._apply("arith.cmp", at, self._b.const(0, at.type.element), pred="ge")
-        return self._all([is_past_start, self._apply("arith.cmp", at, extent, pred="lt")])
-
-    def _holds(self, guard: Guard) -> Value:
-        return self._is_below(self._index(guard.at), self._index(guard.extent))
-
-    def _all(self, tests: Sequence[Value]) -> Value:
-        return functools.reduce(functools.partial(self._apply, "arith.land"), tests or [self._b.const(True, I1)])
-
     def _load(self, load: Load) -> Value:
-        pointer, window = self._builder.param_of(load.array), self._epilogue.window(load)
-        if window is None:
-            gathered: Value = self._b.op("tile.gather", pointer, *self._offsets(load))
-            return gathered
+        """One row or one column of it, if the others are the same."""
+        window = self._epilogue.window(load)
+        assert window is not None
         moves = [stride != ZERO for stride in window.strides]
         shape = tuple(size if own else 1 for size, own in zip(self._shape, moves, strict=True))
         origin = [at if own else self._b.const(0, at.type) for at, own in zip(self._corner, moves, strict=True)]
-        loaded: Value = self._b.op(
-            "tile.load", pointer, None, shape=shape, **self._builder.array(window).window(origin)
-        )
+        array = self._builder.strided(window)
+        loaded: Value = self._b.op("tile.load", array.pointer, None, shape=shape, **array.window(origin))
         return loaded
 
     def _store(self, store: Store) -> None:
-        pointer, window = self._builder.param_of(store.array), self._epilogue.window(store)
-        value = as_tile_value(self._builder.cast(self._values[store.node], pointer.type.element), self._shape)
-        if window is not None:
-            self._b.op("tile.store", pointer, value, **self._builder.array(window).window(self._corner))
-        elif store.combine == "set":
-            self._b.op("tile.scatter", pointer, *self._offsets(store), value)
-        else:
-            self._b.op("tile.atomic", pointer, *self._offsets(store), value, kind=store.combine)
+        window = self._epilogue.window(store)
+        assert window is not None
+        array = self._builder.strided(window)
+        value = as_tile_value(self._builder.cast(self._values[store.node], array.pointer.type.element), self._shape)
+        self._b.op("tile.store", array.pointer, value, **array.window(self._corner))
 
-    def _offsets(self, access: Access) -> tuple[Value, Value]:
-        """A bound on them, and one for each place of the tile: -1 where memory must not be touched."""
-        builder, b, column = self._builder, self._b, self._epilogue.nest.column
-        axes = self._epilogue.axes[-2:]
-        tests = [self._is_below(builder.indices[axis.name], builder.count(axis.extent)) for axis in axes]
-        tests += map(self._holds, access.guards)
-        if isinstance(access, Store) and access.once_a_row:
-            tests.append(self._holds(Guard(column.index, Expr.of(1))))
-        terms = [self._index(access.offset)]
-        for lookup in access.looked_up:
-            at, extent = builder.cast(self._values[lookup.node], I64), self._index(lookup.extent)
-            is_negative = self._apply("arith.cmp", at, b.const(0, I64), pred="lt")
-            at = self._apply("arith.select", is_negative, builder.sum([at, extent]), at)
-            tests.append(self._is_below(at, extent))
-            terms.append(self._apply("arith.mul", at, self._index(lookup.stride)))
-        offsets = self._apply("arith.select", self._all(tests), builder.sum(terms), b.const(-1, I64))
-        return b.const(2**63 - 1, I64), as_tile_value(offsets, self._shape)
+    def _patch(self, handed: Iterable[Node]) -> Patch:
+        """Over the same points, in runs along the columns. It knows the nodes that are `handed` to it."""
+        builder, b, (row, column), nest = self._builder, self._b, self._epilogue.axes[-2:], self._epilogue.nest
+        width = math.gcd(_LONGEST_RUN, self._shape[1], column.extent.multiple)
+        shape = self._shape[0], self._shape[1] // width, width
+        of_runs = block_of(b.kernel, b.target).blocked(shape[:RUN])
+        layout = Layout(*[[(*step, 0) for step in steps] for steps in (of_runs.lanes, of_runs.waves)])
+
+        def covering(axis: int, first: Value, count: Expr) -> tuple[Expr, list[Guard]]:
+            at = builder.named(first, count) + builder.axis(layout, axis, shape[axis])
+            return builder.named(minimum(at, count - 1), count), [Guard(at, count)]
+
+        own_row, row_edge = covering(ROWS, self._corner[0], row.extent)
+        position, column_edge = covering(POSITIONS, b.div(self._corner[1], width), column.extent // width)
+        run = builder.axis(layout, RUN, width)
+        own = builder.indices | {row.name: own_row, column.name: position * width + run}
+        indices = {name: at.replaced(own) for name, at in self._epilogue.indices.items()}
+        rewritten = {node.array for node in nest.nodes if isinstance(node, Load)} & {x.array for x in nest.stores}
+        patch = Patch(builder, layout, shape, indices, run, rewritten, row_edge, None, column_edge)
+        for node in handed:
+            flat = b.op("tile.convert", self._values[node], layout=layout.reshaped(shape, self._shape))
+            patch.known[node] = b.op("tile.reshape", flat, shape=shape, layout=layout)
+        return patch

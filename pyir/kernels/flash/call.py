@@ -12,8 +12,12 @@ import attrs
 import numpy as np
 
 from pyir.frontend import arrays
+from pyir.frontend import products as in_formula
 from pyir.frontend.caches import keep
+from pyir.frontend.level import LEVEL
 from pyir.frontend.routine import Place
+from pyir.frontend.scalars import fixed
+from pyir.frontend.trusted import joins_formulas
 from pyir.ir import F32, ScalarType, UsageError
 from pyir.kernels.flash.blocks import MOST_PACKED_QUERIES, Blocks, default_blocks, padded_depth
 from pyir.kernels.flash.program import attend, merge, must_scale_first
@@ -25,6 +29,7 @@ _PLANS_KEPT = 1024
 _plans: dict[Hashable, _Plan] = {}
 
 
+@joins_formulas
 @outside_torch_compile
 def attention(
     q: Any,
@@ -42,15 +47,15 @@ def attention(
 
     k and v may have fewer heads, each serving a run of q's. `causal` aligns the last query with the last key.
     `scale` is 1 / √depth by default. `mask` broadcasts to the scores, and is boolean (True attends) or added.
-    A query that attends to nothing gives zeros.
+    A query that attends to nothing gives zeros. Inside a jit function it becomes part of the formula.
     """
+    if LEVEL.get() is not None:
+        if any(option is not None for option in (device, target, blocks)):
+            raise UsageError("inside a jit function attention takes no device, target or blocks")
+        return in_formula.attention(q, k, v, *_checked_options(fixed(causal), fixed(scale)), mask)
     given = [q, k, v] if mask is None else [q, k, v, mask]
     require_eager(given)
-    if not isinstance(causal, bool | np.bool_):
-        raise UsageError(f"causal must be True or False, got {causal!r:.80}; a mask goes as mask=")
-    if scale is not None and not (isinstance(scale, numbers.Real) and abs(scale) < 2.0**127):
-        raise UsageError(f"scale must be a finite number, got {scale!r:.80}")
-    scale = None if scale is None else float(scale)
+    causal, scale = _checked_options(causal, scale)
     try:
         key: Hashable = (
             causal,
@@ -65,7 +70,7 @@ def attention(
     except (AttributeError, TypeError, RuntimeError):  # no array, or not hashable: the long way knows what to say
         key = plan = None
     if plan is None:
-        plan = _Plan.of(q, k, v, bool(causal), scale, mask, Place.of(given, device, target), blocks)
+        plan = _Plan.of(q, k, v, causal, scale, mask, Place.of(given, device, target), blocks)
         if key is not None:
             keep(_plans, key, plan, _PLANS_KEPT)
     return plan.run(q, k, v, mask, arrays.model_of(given))
@@ -141,6 +146,14 @@ class _Plan:
         self.attend(q, k, v, mask, totals, norms)
         self.merge(totals, norms, out)
         return result
+
+
+def _checked_options(causal: object, scale: Any) -> tuple[bool, float | None]:
+    if not isinstance(causal, bool | np.bool_):
+        raise UsageError(f"causal must be True or False, got {causal!r:.80}; a mask goes as mask=")
+    if scale is not None and not (isinstance(scale, numbers.Real) and abs(scale) < 2.0**127):
+        raise UsageError(f"scale must be a finite number, got {scale!r:.80}")
+    return bool(causal), None if scale is None else float(scale)
 
 
 def _checked_types(arrays_by_name: Mapping[str, Any], causal: bool, scale: float | None) -> list[TensorType]:

@@ -149,7 +149,7 @@ class _Attention(LibraryKernel):
         (batch, heads, rows, depth), (DK, DV) = (axis.extent for axis in own.axes), own.depths
         epilogue, length = Epilogue(nest, own.axes, own.point), extents_of(self.op.result)[2]
         scale = scale_of(self.op.attrs["scale"], own.k.shape[3].evaluate({}))
-        scales_first = program.must_scale_first(scale, own.mask and own.mask.array.type.element)
+        scales_first = program.must_scale_first(scale, own.mask.array.type.element if own.mask else None)
         causal = self.op.attrs["causal"] and length.constant != 1
         row_blocks = (rows + blocks.queries - 1) // blocks.queries
         splits = _splits(row_blocks * heads * batch, own.k.shape[2], blocks.splits, target)
@@ -160,9 +160,9 @@ class _Attention(LibraryKernel):
         first.declare(reads=self.inputs(), writes=[part.array for part in parts])
         epilogue.declare(first)
         with first.tracing():
-            q, k, v, mask = (x and first.array(x, is_near=choice.is_near) for x in (own.q, own.k, own.v, own.mask))
+            q, k, v, mask = (x and first.strided(x, is_near=choice.is_near) for x in (own.q, own.k, own.v, own.mask))
             program.attend(
-                *(q, k, v, mask, *(map(first.array, parts) if parts else (None, None))),
+                *(q, k, v, mask, *(map(first.strided, parts) if parts else (None, None))),
                 first.b.const(scale, F32),
                 first.count(length),
                 BM=blocks.queries,
@@ -185,7 +185,9 @@ class _Attention(LibraryKernel):
         epilogue.declare(second)
         with second.tracing():
             most, finish = blocks.splits, Writer(second, epilogue)
-            program.merge(*map(second.array, parts), None, SPLITS=most, DV=DV, scales_first=scales_first, finish=finish)
+            program.merge(
+                *map(second.strided, parts), None, SPLITS=most, DV=DV, scales_first=scales_first, finish=finish
+            )
         grid = rows * minimum(splits - 1, 1), heads, batch
         return [*stages, second.stage(grid, "the merge of its parts, if there are keys enough to be split")]
 

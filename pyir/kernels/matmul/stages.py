@@ -60,7 +60,7 @@ def in_parts(name: str, walk: Walk, target: Target, form: Form) -> list[Stage]:
     first.declare(reads=walk.factors, writes=[parts.array])
     with first.tracing():
         block = _Block(first, [walk], arranged.tile, form.splits)
-        tile.store(first.array(parts), (block.part, *block.corner), *block.sums(form, arranged.sums))
+        tile.store(first.strided(parts), (block.part, *block.corner), *block.sums(form, arranged.sums))
 
     last = StageBuilder(name, PARTS_WAVES, target)
     last.declare(reads=[parts.array])
@@ -68,7 +68,7 @@ def in_parts(name: str, walk: Walk, target: Target, form: Form) -> list[Stage]:
     with last.tracing():
         adding = _Block(last, [walk], PARTS_TILE)
         origin = adding.batch, *adding.corner
-        sums = program.sum_of_parts(last.array(parts), origin, (PARTS_TILE.m, PARTS_TILE.n), form.splits)
+        sums = program.sum_of_parts(last.strided(parts), origin, (PARTS_TILE.m, PARTS_TILE.n), form.splits)
         Writer(last, walk.epilogue)(origin, sums)
     return [
         first.stage([block.count], f"a matrix product, tile {form.tile}, in parts"),
@@ -90,7 +90,7 @@ class _Block:
             self.part, place = b.div(place, builder.count(tiles)), b.mod(place, builder.count(tiles))
         self.batch, self._split = b.div(self.part, splits), b.mod(self.part, splits)
         self.corner: tuple[Value, Value] = program.corner(place, *map(builder.count, (rows, columns)), own.m, own.n)
-        builder.indices[walks[0].batch.name] = self.batch
+        builder.bind(walks[0].batch, self.batch)
 
     def sums(self, form: Form, layout: tile.Layout | None) -> list[tile.Tile]:
         builder, own = self._builder, self._tile
@@ -98,7 +98,7 @@ class _Block:
         def multiply(walk: Walk, origin: Sequence[Value]) -> Sequence[Value]:
             if len(self._walks) > 1:
                 builder.b.sync()  # so that all the loops can have one place in LDS
-            left, *rights = (builder.array(factor, is_near=form.is_near) for factor in (walk.left, *walk.rights))
+            left, *rights = (builder.strided(factor, is_near=form.is_near) for factor in (walk.left, *walk.rights))
             sizes = own.m, own.n, own.k
             sums = program.multiply(left, rights, origin, sizes, self._split, form.splits, own.stages, layout=layout)
             return [each.value for each in sums]

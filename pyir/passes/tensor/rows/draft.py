@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from pyir import registry
 from pyir.helpers import IRBuilder
@@ -60,18 +60,21 @@ def _is_size(atom: Atom) -> bool:
 class Draft:
     """With `is_narrow`, every index is known to fit 32 bits."""
 
+    builder_class: ClassVar[type[IRBuilder]] = IRBuilder
+
     def __init__(
         self, name: str, threads: int, target: Target, location: Location | None, *, is_narrow: bool = False
     ) -> None:
-        self.b = IRBuilder(name, threads)
+        self.b = self.builder_class(name, threads)
         self.b.known_target, self.b.location = target, location
         self.is_narrow = is_narrow
-        self._params: dict[Value | Expr, Value] = {}
+        self._params: dict[Value | Expr | tuple[Expr, ScalarType], Value] = {}
         self._meanings: dict[str, Value | Expr] = {}
         self._built: dict[Hashable, Value] = {}
 
-    def stage(self, blocks: Like, description: str) -> Stage:
-        return Stage(self.b.kernel, list(self._params), blocks, description)
+    def stage(self, blocks: Like | Sequence[Like], description: str) -> Stage:
+        arguments = [key[0] if isinstance(key, tuple) else key for key in self._params]
+        return Stage(self.b.kernel, arguments, blocks, description)
 
     def array(self, array: Value, *, reads: bool, writes: bool, noalias: bool = True) -> Value:
         """The first call for an array says how the kernel uses it."""
