@@ -30,7 +30,7 @@ from pyir.passes.tensor.fusion.places import (
     space_of,
 )
 from pyir.passes.tensor.fusion.reads import has_strides, is_empty, is_iota, is_unwieldy, lookups_in
-from pyir.passes.tensor.fusion.steps import EXPENSIVE, Kind, Placement, Step
+from pyir.passes.tensor.fusion.steps import EXPENSIVE, Kind, Placement, Step, may_fault
 from pyir.passes.tensor.nest import Guard
 from pyir.passes.tensor.stage import LibraryKernel
 
@@ -62,6 +62,7 @@ class Frame:
     placed: Mapping[Step, Placement]
     outputs: Mapping[Value, Step]
     cost: int
+    may_fault: bool
     repeated: int = 0
     sides: tuple[Frame, ...] = ()  # the frames that share a launch and nothing else, if this one only lists their edges
 
@@ -72,12 +73,15 @@ class Frame:
             if source.constant is None and not is_empty(source):
                 reads.setdefault(source, {})[place] = None
         placed = {step: Placement(everywhere(step.space))}
-        whole = dict.fromkeys(step.whole)
-        return Frame(step.kind, step.space, reads, whole, placed, dict.fromkeys(outputs, step), step.cost)
+        whole, made = dict.fromkeys(step.whole), dict.fromkeys(outputs, step)
+        return Frame(step.kind, step.space, reads, whole, placed, made, step.cost, may_fault(step.op))
 
     def placement(self, output: Value) -> Placement:
         step = self.outputs[output]
         return step.result_at(self.placed[step])
+
+    def plainest_read(self, value: Value) -> Place:
+        return min(self.reads[value], key=lambda place: (len(place.guards), len(lookups_in(place.point))))
 
     @property
     def libraries(self) -> list[LibraryKernel]:
@@ -117,7 +121,7 @@ def vertical(producer: Frame, reader: Frame) -> Iterator[Plan | Refusal]:
         if producer.kind is Kind.ELEMENTS:
             yield _inlined(producer, reader, passed)
         array = space_of(passed[0].type)
-        made, read = producer.placement(passed[0]), next(iter(reader.reads[passed[0]]))
+        made, read = producer.placement(passed[0]), reader.plainest_read(passed[0])
         if producer.kind is max(kinds):
             yield _checked(_aligned(producer, made, reader, read, array), producer, reader, passed)
         if reader.kind is max(kinds) is not Kind.ELEMENTS and (covering := reader.covering(read, array)):
@@ -138,7 +142,7 @@ def horizontal(first: Frame, second: Frame, shared: Value | None) -> Iterator[Pl
         if shared is None or shared not in host.reads or shared not in guest.reads:
             yield _axis_by_axis(host, guest)
             continue
-        array, own, other = space_of(shared.type), next(iter(host.reads[shared])), next(iter(guest.reads[shared]))
+        array, own, other = space_of(shared.type), host.plainest_read(shared), guest.plainest_read(shared)
         if covering := host.covering(own, array):
             yield _aligned(host, covering, guest, other, array)
         plan = _axis_by_axis(host, guest)
@@ -235,10 +239,10 @@ def _inlined(producer: Frame, reader: Frame, passed: list[Value]) -> Plan | Refu
                 return "a gather needs an array with strides"
             places[place] = None
     home = next(filter(None, (reader.covering(place, producer.space) for place in places)), None)
-    is_spread = any(_is_spread(place, producer.space, reader.space) for place in places)
-    repeated = (producer.cost + producer.repeated) * (len(places) - 1 + is_spread)
     count = count_in(reader.space).constant
     is_small = count is not None and count <= _FEW_POINTS
+    is_spread = not is_small and any(_is_spread(place, producer.space, reader.space) for place in places)
+    repeated = (producer.cost + producer.repeated) * (len(places) - 1 + is_spread)
     if repeated and reader.repeated + repeated > _MOST_REPEATED * (8 if is_small else 1):
         return "it would be computed again for each element that reads it"
     return Plan(reader, producer, list(places), home, repeated)
@@ -259,15 +263,17 @@ def _is_spread(place: Place, array: Space, space: Space) -> bool:
     used, axes = indices_in(place.point), indices_in(everywhere(space).point)
     if not used or (place.guards and used == axes):
         return False
-    length = space[-1].constant
-    is_shared = not used & everywhere(space).point[-1].symbols and (length is None or length >= _SHORTEST_SHARING_ROW)
-    is_shared = is_shared and not lookups_in(place.point)
-    return not is_never_negative(count_in(array) - count_in(space[:-1] if is_shared else space))
+    rows = max((axis for axis, at in enumerate(everywhere(space).point, 1) if at.symbols & used), default=0)
+    length = count_in(space[rows:]).constant
+    is_shared = (length is None or length >= _SHORTEST_SHARING_ROW) and not lookups_in(place.point)
+    return not is_never_negative(count_in(array) - count_in(space[:rows] if is_shared else space))
 
 
 def merged(plan: Plan, is_needed: Callable[[Value], bool], homes: Mapping[Value, Value]) -> Frame | Refusal:
     """`is_needed` tells the outputs that something else reads. `homes` has the arrays that values share."""
     host, guest, home = plan.host, plan.guest, plan.home
+    if guest.may_fault and any(place.guards for place in plan.places):
+        return "an op that may fault would also see what padding leaves out"
     outputs = {value: step for frame in (host, guest) for value, step in frame.outputs.items() if is_needed(value)}
     stays = functools.partial(_stays_placed, set(outputs.values()))
     placed = {step: placement for step, placement in host.placed.items() if stays(step)}
@@ -287,8 +293,10 @@ def merged(plan: Plan, is_needed: Callable[[Value], bool], homes: Mapping[Value,
     if len(reads) + len(placed) > _MOST_EDGES:
         return "the kernel would have too many parameters"
     repeated = host.repeated + guest.repeated + plan.repeated
-    whole = {**host.whole, **guest.whole}
-    frame = Frame(host.kind, host.space, reads, whole, placed, outputs, host.cost + guest.cost, repeated)
+    whole, cost = {**host.whole, **guest.whole}, host.cost + guest.cost
+    frame = Frame(
+        host.kind, host.space, reads, whole, placed, outputs, cost, host.may_fault or guest.may_fault, repeated
+    )
     return "a block would read what another one overwrites" if _has_race(frame, homes) else frame
 
 
@@ -307,7 +315,7 @@ def side_by_side(first: Frame, second: Frame, homes: Mapping[Value, Value]) -> F
             return "one reads what the other writes"
     if len(reads) + len(placed) > _MOST_EDGES:
         return "the kernel would have too many parameters"
-    return Frame(Kind.ALONE, first.space, reads, whole, placed, outputs, 0, sides=sides)
+    return Frame(Kind.ALONE, first.space, reads, whole, placed, outputs, 0, False, sides=sides)
 
 
 def _stays_placed(with_outputs: set[Step], step: Step) -> bool:

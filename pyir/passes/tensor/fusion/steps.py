@@ -9,8 +9,8 @@ from typing import NamedTuple
 import attrs
 
 from pyir.index.expr import ZERO, Expr, index
-from pyir.ir import Op, Value
-from pyir.ops.tensor import TensorType, broadcast, indexed, map_, reduce, return_, rows, shape_of
+from pyir.ir import Op, Trait, Value
+from pyir.ops.tensor import TensorType, broadcast, indexed, map_, reduce, return_, rows, scalar_call, shape_of
 from pyir.ops.tensor.copy import copy
 from pyir.ops.tensor.shapes import as_expr
 from pyir.passes.tensor.fusion.places import ONE, Place, Point, Space, everywhere, kept, needed, space_of
@@ -133,6 +133,19 @@ def cost_of(op: Op) -> int:
     """Of a map."""
     dialect, _, name = op.attrs["op"].rpartition(".")
     return 1 if dialect == "arith" and not any(word in name for word in ("div", "rem", "mod")) else EXPENSIVE
+
+
+def may_fault(op: Op) -> bool:
+    """Whether it is a map that is undefined for some elements, or whose expansion may be."""
+    if op.definition is not map_:
+        return False
+    definition, attributes = scalar_call(op.attrs["op"], op.attrs["options"])
+    if any(attributes[attr.name] for attr in definition.attrs if attr.promise):
+        return True
+    if Trait.MAY_FAULT in definition.traits:  # a constant divisor or shift is as good for one element as for any
+        return len(op.operands) < 2 or any(value.constant is None for value in op.operands[1:])
+    is_known = "evaluate" in definition.hooks or definition.name.startswith("math.")
+    return not is_known and Trait.SPECULATABLE not in definition.traits
 
 
 def step_of(op: Op, views: Views, number: int = 0) -> Step:
