@@ -11,9 +11,10 @@ import attrs
 from pyir.ir import Kernel, Value
 from pyir.ops.tensor import TensorType, return_
 from pyir.passes.tensor.fusion.copies import homes_of, insert_copies, is_in_place
-from pyir.passes.tensor.fusion.frames import Frame, Plan, Refusal, horizontal, merged, side_by_side, vertical
+from pyir.passes.tensor.fusion.frames import Frame, Plan, Refusal, merged, side_by_side
 from pyir.passes.tensor.fusion.order import Move, Order
 from pyir.passes.tensor.fusion.places import space_of
+from pyir.passes.tensor.fusion.plans import horizontal, vertical
 from pyir.passes.tensor.fusion.reads import Views, is_virtual
 from pyir.passes.tensor.fusion.repeats import repeat_cheap_ops
 from pyir.passes.tensor.fusion.steps import Kind, Step, is_computation, step_of
