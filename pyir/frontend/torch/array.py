@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from pyir.frontend.torch.sizes import SYMBOLIC, Shape, Symbols, Unsupported, plain
@@ -67,6 +68,15 @@ class Draft:
                 self._numbers[key] = Array(self, self.b.constant(constant_of(given, type)))
         return self._numbers[key]
 
+    @contextlib.contextmanager
+    def in_region(self) -> Iterator[None]:
+        """Ops work on scalars there, and what is made there stays there."""
+        outer, self._numbers = self._numbers, {}
+        try:
+            yield
+        finally:
+            self._numbers = outer
+
     def iota(self, shape: Iterable[Like], index: Callable[[list[Expr]], Like]) -> Array:
         return self.emit(iota, **attributes_of(View.of(shape, lambda at: [index(at)])))
 
@@ -90,7 +100,7 @@ _reshaped = functools.lru_cache(maxsize=1 << 12)(views.reshaped)
 _transposed = functools.lru_cache(maxsize=1 << 12)(views.transposed)
 
 
-def _operator(floats: str, integers: str, booleans: str = "", **options: str) -> Callable[[Array, Any], Array]:
+def _operator(floats: str, integers: str, booleans: str = "") -> Callable[[Array, Any], Array]:
     def method(self: Array, other: Any) -> Array:
         op = floats if self.type.is_float else booleans or integers if self.type is I1 else integers
         return self.map(f"arith.{op}", other)
@@ -122,6 +132,10 @@ class Array:
     def tensor(self) -> Array:
         """A scalar as a tensor with no axes."""
         return self if isinstance(self.value.type, TensorType) else self.draft.emit(view, self, shape=(), index=())
+
+    @property
+    def rounded(self) -> Array:
+        return self if self.unrounded is None else Array(self.draft, self.value)
 
     def to(self, type: ScalarType) -> Array:
         if type is self.type:
@@ -163,7 +177,7 @@ class Array:
 
     def view(self, seen: View, other: Any = None) -> Array:
         """`other` is what lies outside."""
-        if 0 in self.shape:  # so that nothing reads it
+        if 0 in self.shape or (0 in seen.shape and self.ndim):  # so that nothing reads it
             return self.like(other or 0).broadcast(seen.shape)
         if (attributes := _attributes(seen, self.shape)) is None:
             return self
@@ -195,9 +209,12 @@ class Array:
 
 
 def _mapped(op: str, operands: list[Array], options: dict[str, Any]) -> Array:
+    draft = operands[0].draft
+    if draft.b.region.owner is not None:
+        return Array(draft, draft.b.op(op, *[operand.value for operand in operands], **options))
     if len({operand.shape for operand in operands} - {()}) > 1:
         operands = agreeing(operands)
-    return operands[0].draft.emit(tensor.map_, *operands, op=op, options=tuple(options.items()))
+    return draft.emit(tensor.map_, *operands, op=op, options=tuple(options.items()))
 
 
 def common_shape(arrays: Sequence[Array]) -> Shape:
@@ -211,6 +228,8 @@ def agreeing(arrays: Sequence[Array]) -> list[Array]:
     """With one spelling for each size, as the formula's ops need to broadcast them."""
     shape = common_shape(arrays)
     return [
-        array.broadcast(1 if own == 1 else size for own, size in zip(array.shape, shape[len(shape) - array.ndim :], strict=True))
+        array.broadcast(
+            1 if own == 1 else size for own, size in zip(array.shape, shape[len(shape) - array.ndim :], strict=True)
+        )
         for array in arrays
     ]

@@ -42,6 +42,9 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         return stand_in
 
     def node_of(self, given: Any) -> Any:
+        if isinstance(given, SYMBOLIC):
+            self._add(node := self.graph.create_node("get_attr", "number"), given)
+            return node
         if not isinstance(given, torch.Tensor):
             return given
         if id(given) not in self._nodes:
@@ -58,7 +61,11 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if torch.Tag.data_dependent_output in op.tags or torch.Tag.dynamic_output_shape in op.tags and op != aten.index.Tensor:
+        if (
+            torch.Tag.data_dependent_output in op.tags
+            or (torch.Tag.dynamic_output_shape in op.tags
+            and op != aten.index.Tensor)
+        ):
             raise Unsupported("its result depends on data")
         result = op(*args, **kwargs)
         if not any("Tensor" in str(returned.type) for returned in op._schema.returns):
@@ -75,7 +82,12 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
     def _functional(self, op: Any, written: Any) -> Any:
         """An op in place on a tensor that nothing else sees is the plain op, whose result takes the tensor's name."""
         plain = getattr(getattr(aten, op._opname.removesuffix("_"), None), op._overloadname, None)
-        if id(written) not in self._owners or plain is None or plain._schema.is_mutable or torch.Tag.inplace_view in op.tags:
+        if (
+            id(written) not in self._owners
+            or plain is None
+            or plain._schema.is_mutable
+            or torch.Tag.inplace_view in op.tags
+        ):
             raise Unsupported(f"its decomposition writes in place, with {op}")
         return plain
 

@@ -141,7 +141,7 @@ def _compared(function: Callable[[Array, Array], Array], call: Call, x: Any, y: 
     """Both are rounded to their common type, as a comparison would show any digit that torch does not have."""
     _, dtype = elementwise_dtypes(*call.fakes, type_promotion_kind=ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT)
     type = U8 if (common := element_of(dtype)) is I1 else common
-    return function(*[_rounded(call.operand(own, type)).to(widened(type)) for own in (x, y)])
+    return function(*[call.operand(own, type).rounded.to(widened(type)) for own in (x, y)])
 
 
 for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
@@ -158,7 +158,7 @@ def _(call: Call, x: Array) -> Array:
 
 @lowers("prims::isfinite")
 def _(call: Call, x: Array) -> Array:
-    return abs(_rounded(x).to(widened(x.type))) < float("inf") if x.type.is_float else call.operand(True)
+    return abs(x.rounded.to(widened(x.type))) < float("inf") if x.type.is_float else call.operand(True)
 
 
 @lowers("where prims::where")
@@ -166,25 +166,21 @@ def _(call: Call, condition: Array, x: Any, y: Any) -> Array:
     return condition.to(I1).where(call.operand(x), call.operand(y))
 
 
-def _rounded(x: Array) -> Array:
-    return Array(x.draft, x.value)
-
-
 @lowers("_to_copy clone lift_fresh_copy prims::clone prims::convert_element_type prims::device_put")
 def _(call: Call, x: Any, *args: Any, **options: Any) -> Array:
     """A conversion that is asked for always rounds."""
-    return _rounded(call.operand(x))
+    return call.operand(x).rounded
 
 
 @lowers("copy")
 def _(call: Call, old: Array, new: Any, non_blocking: bool = False) -> Array:
-    return _rounded(call.operand(new))
+    return call.operand(new).rounded
 
 
-@lowers("view prims::view_of_dtype")
+@lowers("view")
 def _(call: Call, x: Array, dtype: Any) -> Array:
     """The one view that strides do not describe."""
-    if not hasattr(dtype, "itemsize") or x.type.bits != call.type.bits:
+    if x.type.bits != call.type.bits:
         raise Unsupported("it changes the size of an element")
     return x.map("arith.bitcast", to=call.type)
 

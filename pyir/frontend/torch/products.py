@@ -109,7 +109,14 @@ def _(call: Call, x: Array, weight: Array, bias: Array | None, *settings: Any) -
 
 
 def _max_pool(
-    rank: int, call: Call, x: Array, widths: Any, steps: Any = (), padding: Any = 0, dilation: Any = 1, ceil: bool = False
+    rank: int,
+    call: Call,
+    x: Array,
+    widths: Any,
+    steps: Any = (),
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil: bool = False,
 ) -> tuple[Array, Array]:
     if not x.type.is_float:
         raise Unsupported("it pools integers")

@@ -38,7 +38,7 @@ def _accumulation(kind: str, call: Call, x: Array, dim: Axes = None, keepdim: bo
 
 
 def _selection(kind: str, call: Call, x: Array, dim: Axes = None, keepdim: bool = False, **options: Any) -> Array:
-    return _reduced(call, Array(x.draft, x.value), kind, dim)
+    return _reduced(call, x.rounded, kind, dim)
 
 
 def _with_index(kind: str, call: Call, x: Array, dim: Any = None, keepdim: bool = False) -> Any:

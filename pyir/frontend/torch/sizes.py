@@ -77,11 +77,24 @@ def view_of(base: Layout, layout: Layout) -> View:
 
     def index(at: list[Expr]) -> list[Like]:
         offset = flat(at, layout.strides) + layout.offset - base.offset
-        axes = [axis for axis in base.order if base.shape[axis] != 1]
-        point = dict(zip(axes, unflat(offset, [base.shape[axis] for axis in axes]), strict=True))
+        axes = [axis for axis in base.order if base.shape[axis] != 1 and base.strides[axis] != 0]
+        found = unflat(offset, [base.shape[axis] for axis in axes]) if base.is_dense else _apart(offset, base, axes)
+        point = dict(zip(axes, found, strict=True))
         return [point.get(axis, 0) for axis in range(len(base.shape))]
 
-    return View.of(layout.shape, index)
+    return View.of(layout.shape, (lambda at: [0] * len(base.shape)) if 0 in (*base.shape, *layout.shape) else index)
+
+
+def _apart(offset: Expr, base: Layout, axes: list[int]) -> list[Expr]:
+    """`unflat`, for a tensor with gaps."""
+    point = []
+    for position, axis in enumerate(axes):
+        inner = sum((base.shape[own] - 1) * base.strides[own] for own in axes[position + 1 :])
+        if not is_never_negative(base.strides[axis] - 1 - inner):
+            raise Unsupported("the axes of its operand interleave")
+        point.append(offset // base.strides[axis])
+        offset %= base.strides[axis]
+    return point
 
 
 @attrs.frozen

@@ -1,0 +1,100 @@
+"""What `torch.compile` calls: AOTAutograd makes functional aten graphs, forward and backward, and each is split."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+from pyir.frontend.torch.attention import keeping_attention
+from pyir.frontend.torch.options import Options
+from pyir.frontend.torch.split import CompiledGraph, Fallback, Splitter
+from pyir.ir import CompileError, Error
+from pyir.ir.errors import unknown_name
+
+_MODES = ("default", "reduce-overhead")
+_LISTED = 20
+_numbers = itertools.count()
+_recordings: list[list[CompiledGraph]] = []  # not a context variable: autograd's threads compile too
+
+
+class FallbackWarning(UserWarning):
+    """Some ops of a graph run in torch, as pyir cannot compile them."""
+
+
+class UnsupportedError(CompileError):
+    """With the option `strict`, pyir cannot compile an op. `fallbacks` has all such ops of the graph."""
+
+    def __init__(self, fallbacks: Sequence[Fallback]) -> None:
+        first, self.fallbacks = fallbacks[0], list(fallbacks)
+        others = ", ".join(dict.fromkeys(other.op for other in fallbacks if other.op != first.op))
+        nor = f"; nor can it compile {others}" if others else ""
+        message = f"pyir cannot compile {first.op}: {first.reason}{nor}. Without the option strict, torch runs such ops"
+        super().__init__(message, first.location)
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[list[CompiledGraph]]:
+    """A list that gains each graph which the back end compiles during the `with` block."""
+    graphs: list[CompiledGraph] = []
+    _recordings.append(graphs)
+    try:
+        yield graphs
+    finally:
+        _recordings[:] = [other for other in _recordings if other is not graphs]
+
+
+def _failing(error: Error) -> Callable[..., NoReturn]:
+    """The call raises it. Raised while compiling, it would come wrapped in torch's own error, or be suppressed."""
+
+    def fail(*arguments: Any) -> NoReturn:
+        raise error
+
+    return fail
+
+
+def _compile(kind: str, options: Options, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
+    function, graph = Splitter(f"{kind}{next(_numbers)}", module, options).split()
+    if graph.fallbacks and options.strict:
+        return make_boxed_func(_failing(UnsupportedError(graph.fallbacks)))
+    for graphs in _recordings:
+        graphs.append(graph)
+    if lines := list(dict.fromkeys(map(str, graph.fallbacks))):
+        more = [f"... and {len(lines) - _LISTED} more"] * (len(lines) > _LISTED)
+        message = "\n  ".join(["pyir leaves these ops to torch:", *lines[:_LISTED], *more])
+        where = graph.fallbacks[0].location
+        warnings.warn_explicit(message, FallbackWarning, *((where.file, where.line) if where else ("<graph>", 0)))
+    return make_boxed_func(function)
+
+
+def backend(
+    module: torch.fx.GraphModule,
+    inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str = "default",
+) -> Callable[..., Any]:
+    """The back end that `torch.compile(model, backend="pyir")` finds."""
+    try:
+        if mode not in _MODES:
+            raise unknown_name("mode", mode, _MODES)
+        chosen = Options.of(options or {})
+    except Error as error:
+        return _failing(error)
+    compiler = aot_autograd(
+        fw_compiler=functools.partial(_compile, "forward", chosen),
+        bw_compiler=functools.partial(_compile, "backward", chosen),
+        partition_fn=min_cut_rematerialization_partition,
+        keep_inference_input_mutations=True,
+    )
+    with keeping_attention():
+        compiled: Callable[..., Any] = compiler(module, inputs)
+    return compiled

@@ -1,0 +1,196 @@
+"""Splits an aten graph into formulas and ops that torch runs, and writes the function that calls them in turn."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import os
+import re
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import attrs
+import torch
+from torch import fx
+from torch.utils._pytree import tree_leaves
+
+from pyir.frontend.torch.lower import Bases, fake_of, viewed_by
+from pyir.frontend.torch.options import Options
+from pyir.frontend.torch.segment import Segment, is_host_number
+from pyir.frontend.torch.sizes import Symbols, Unsupported
+from pyir.ir import DeduceError, Kernel
+from pyir.ir.limits import MAX_PARAMS
+from pyir.ir.location import Location, is_users
+
+aten = torch.ops.aten
+USERS_NAMESPACE = "pyir_ops"
+_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_ABOUT_SIZES = (aten.sym_size, aten.sym_stride, aten.sym_numel, aten.sym_storage_offset)
+_CHECKS = (aten._assert_async, aten._assert_scalar, aten.sym_constrain_range, aten.sym_constrain_range_for_size)
+_COPIES = (aten._to_copy.default, aten.copy.default, aten.copy_.default, torch.ops.prims.device_put.default)
+
+
+@attrs.frozen
+class Fallback:
+    """An op that runs in torch, why, and the line that it came from."""
+
+    op: str
+    reason: str
+    location: Location | None
+
+    def __str__(self) -> str:
+        return f"{self.op}: {self.reason}{f' ({self.location})' if self.location else ''}"
+
+
+@attrs.frozen(eq=False)
+class CompiledGraph:
+    """What became of one of torch's graphs. Its formulas run in order, with the fallbacks between them."""
+
+    name: str
+    formulas: list[Kernel]
+    fallbacks: list[Fallback]
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _location(stack: str) -> Location | None:
+    """The innermost line that is neither torch's nor pyir's."""
+    frames = [Location(file, int(line)) for file, line in _FRAME.findall(stack)]
+    users = [frame for frame in frames if is_users(frame.file) and not frame.file.startswith(_TORCH)]
+    return (users or frames or [None])[-1]
+
+
+def _tensors_of(*nodes: fx.Node) -> Iterator[Any]:
+    for fake in map(fake_of, nodes):
+        yield from [fake] if isinstance(fake, torch.Tensor) else (x for x in tree_leaves(fake) if torch.is_tensor(x))
+
+
+def _called_by(node: fx.Node) -> Any:
+    """torch wraps an op that writes in place, to keep the graph functional."""
+    return node.args[0] if str(node.target).startswith("auto_functionalized") else node.target
+
+
+class Splitter:
+    """Views and numbers are given to torch only if something there needs them, and then cost no kernel."""
+
+    def __init__(self, name: str, module: fx.GraphModule, options: Options) -> None:
+        self._name, self._module, self._options = name, module, options
+        self._nodes = list(module.graph.nodes)
+        self._inputs = [node for node in self._nodes if node.op == "placeholder"]
+        self._symbols = Symbols([*map(fake_of, self._inputs)])
+        self._bases = Bases(self._symbols)
+        self._decompositions: dict[Hashable, fx.Graph] = {}
+        devices = (fake.device for fake in _tensors_of(*self._nodes))
+        self._device = next((device for device in devices if device.type == "cuda"), torch.device("cpu"))
+        self._fallbacks: list[Fallback] = []
+        self._segments: dict[Segment, fx.Node] = {}  # those that have ended, each with its call
+        self._homes: dict[fx.Node, Segment] = {}
+        self._open = self._new_segment()
+        self._graph, self._attributes = fx.Graph(), dict[str, Any]()
+        self._copies = {node: self._graph.placeholder(node.name) for node in self._inputs}
+        shown = tuple(self._copies[self._inputs[position]] for position in self._symbols.positions)
+        self._values = self._graph.call_method("read", (self._attribute(self._symbols), *shown)) if shown else ()
+
+    def split(self) -> tuple[Callable[..., Any], CompiledGraph]:
+        for node in self._nodes:
+            if node.op == "call_function":
+                self._visit(node)
+        self._end_segment()
+        self._graph.node_copy(self._nodes[-1], self._in_torch)
+        for segment in self._segments:
+            segment.close()
+        compiled = CompiledGraph(self._name, [segment.formula for segment in self._segments], self._fallbacks)
+        return fx.GraphModule(self._attributes, self._graph).forward, compiled
+
+    def _attribute(self, value: Any) -> fx.Node:
+        self._attributes[name := f"part{len(self._attributes)}"] = value
+        return self._graph.get_attr(name)
+
+    def _new_segment(self) -> Segment:
+        name = f"{self._name}_{len(self._segments)}"
+        return Segment(name, self._symbols, self._bases, self._decompositions, self._device, self._options)
+
+    def _end_segment(self) -> None:
+        segment = self._open
+        if next(reversed(self._homes.values()), None) is segment:
+            arguments = [*map(self._in_torch, segment.arguments)]
+            self._segments[segment] = self._graph.call_method(
+                "run", (self._attribute(segment), self._values, *arguments)
+            )
+        self._open = self._new_segment()
+
+    def _visit(self, node: fx.Node) -> None:
+        packet = getattr(node.target, "overloadpacket", None)
+        try:
+            if self._bases.add(node) or packet in _ABOUT_SIZES or packet is aten._assert_tensor_metadata:
+                return
+            if node.target is operator.getitem:
+                if node.args[0] in self._homes:
+                    self._lower(node)
+            elif packet in _CHECKS or getattr(_called_by(node), "namespace", "") == USERS_NAMESPACE:
+                self._leave(node)
+            elif packet is not None or any(True for _ in _tensors_of(node, *node.all_input_nodes)):
+                self._compile(node)
+        except (Unsupported, DeduceError) as refusal:
+            if viewed_by(node) is None:  # torch makes a view without a kernel
+                reason = refusal.message if isinstance(refusal, DeduceError) else str(refusal)
+                self._fallbacks.append(Fallback(str(_called_by(node)), reason, _location(node.stack_trace or "")))
+            self._leave(node)
+
+    def _compile(self, node: fx.Node) -> None:
+        if not isinstance(node.target, torch._ops.OpOverload):
+            raise Unsupported("it is no aten op")
+        tensors = [*_tensors_of(node, *node.all_input_nodes)]
+        away = [fake for fake in tensors if fake.device != self._device]
+        if away:
+            is_result_away = any(fake.device != self._device for fake in _tensors_of(node))
+            is_transfer = node.target in _COPIES and len(away) < len(tensors)
+            is_host_arithmetic = len(away) == len(tensors) and all(map(is_host_number, away))
+            if is_transfer or is_host_arithmetic:
+                return self._leave(node)
+            if is_result_away:
+                raise Unsupported(f"it runs on {away[0].device}, and the graph on {self._device}")
+        if len(self._open.formula.params) + len(tensors) > MAX_PARAMS - 8:
+            self._end_segment()
+            if len(tensors) > MAX_PARAMS - 8:
+                raise Unsupported(f"it takes {len(tensors)} tensors")
+        self._assign(node) if node.target is aten.copy_.default else self._lower(node)
+
+    def _lower(self, node: fx.Node) -> None:
+        self._open.draft.b.location = _location(node.stack_trace or "") or self._open.formula.location
+        self._open.scope.lower(node)
+        self._homes[node] = self._open
+
+    def _assign(self, node: fx.Node) -> None:
+        """Such copies end a graph, one for each argument that the function changes."""
+        argument, value, *_ = node.args
+        if argument.op != "placeholder" or node.users.keys() - {self._nodes[-1]}:
+            raise Unsupported("it writes in place")
+        self._open.assign(argument, value)
+        self._homes[node] = self._open
+        self._copies[node] = self._copies[argument]
+
+    def _leave(self, node: fx.Node) -> None:
+        """torch runs it: before the open formula if it can, so that this goes on."""
+        writes = not isinstance(node.target, torch._ops.OpOverload) or node.target._schema.is_mutable
+        if writes or any(map(self._is_pending, node.all_input_nodes)):
+            self._end_segment()
+        self._in_torch(node)
+
+    def _is_pending(self, node: fx.Node) -> bool:
+        if node in self._copies or node in self._homes:
+            return self._homes.get(node) is self._open
+        return any(map(self._is_pending, node.all_input_nodes))
+
+    def _in_torch(self, node: fx.Node) -> fx.Node:
+        if node not in self._copies:
+            if (segment := self._homes.get(node)) is not None:
+                segment.results.append(node)
+                copy = self._graph.call_function(operator.getitem, (self._segments[segment], len(segment.results) - 1))
+            elif node.op == "get_attr":
+                copy = self._attribute(operator.attrgetter(node.target)(self._module))
+            else:
+                copy = self._graph.node_copy(node, self._in_torch)
+                copy.meta = {}
+            self._copies[node] = copy
+        return self._copies[node]
