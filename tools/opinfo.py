@@ -1,0 +1,133 @@
+"""PyTorch's own OpInfo suite through the back end, against eager PyTorch.
+
+    python tools/opinfo.py [--device cuda] [--jobs 16] [--samples 3] [--dtype bfloat16] [--dynamic] [entry ...]
+
+An entry is "strict" if each sample compiles as one graph with `strict` and agrees, and "in torch" if it agrees only
+with some op left to torch. One that goes wrong with torch's `aot_eager` too is "torch's". The rest are "WRONG" or
+"ERROR", and make the script fail. Results are cloned, so that views are compiled too.
+"""
+
+import argparse
+import collections
+import functools
+import multiprocessing
+import sys
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils import _pytree as pytree
+
+import pyir.torch
+
+ENTRIES = {entry.full_name: entry for entry in op_db}
+VERDICTS = ["no samples", "strict", "in torch", "torch's", "ERROR", "WRONG"]  # an entry gets the last of its samples'
+TOLERANCES = {torch.float32: 1e-4, torch.float64: 1e-9, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+
+
+def samples_of(entry, device, dtype, count):
+    """Spread evenly over the entry's, ending with its last."""
+    torch.manual_seed(0)
+    samples = list(entry.sample_inputs(device, dtype)) if entry.supports_dtype(dtype, device) else []
+    return [samples[at] for at in sorted({(n + 1) * len(samples) // count - 1 for n in range(count)} - {-1})]
+
+
+def function_of(entry, sample):
+    """The call as a function of its tensors, and those."""
+    leaves, structure = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
+    places = [at for at, leaf in enumerate(leaves) if torch.is_tensor(leaf)]
+    others, op = [None if torch.is_tensor(leaf) else leaf for leaf in leaves], entry.op
+
+    def function(*tensors):
+        filled = list(others)
+        for at, tensor in zip(places, tensors, strict=True):
+            filled[at] = tensor
+        first, args, kwargs = pytree.tree_unflatten(filled, structure)
+        return pytree.tree_map_only(torch.Tensor, torch.clone, op(first, *args, **kwargs))
+
+    return function, [leaves[at] for at in places]
+
+
+def outcome(function, tensors):
+    """What it gives, and what it leaves in copies of the tensors."""
+    copies = [x.clone() if x.layout != torch.strided or x.is_contiguous() else x for x in tensors]
+    torch.manual_seed(1)
+    return pytree.tree_leaves((function(*copies), copies))
+
+
+def compare(entry, found, expected):
+    assert len(found) == len(expected), "another number of results"
+    for own, right in zip(found, expected, strict=True):
+        if not torch.is_tensor(right):
+            assert own == right or (own != own and right != right), f"{own} for {right}"
+        elif entry.has_nondeterministic_output or "empty" in entry.name:
+            assert (own.shape, own.dtype) == (right.shape, right.dtype)
+        else:
+            tolerance = TOLERANCES.get(right.dtype.to_real(), 0)
+            scale = right.to_dense().abs().nan_to_num(0, 0, 0).max().item() if tolerance and right.numel() else 0
+            atol = tolerance * min(max(scale, 1), 1000) / 10
+            torch.testing.assert_close(own, right, rtol=tolerance, atol=atol, equal_nan=True)
+
+
+def attempt(entry, function, tensors, expected, **how):
+    """The exception, if it does not agree."""
+    torch._dynamo.reset()
+    try:
+        compare(entry, outcome(torch.compile(function, **how), tensors), expected)
+    except Exception as error:
+        return error
+
+
+def judge(entry, sample, dynamic, options):
+    function, tensors = function_of(entry, sample)
+    try:
+        expected = outcome(function, tensors)
+    except RuntimeError:  # this build of torch lacks the op
+        return "no samples", ""
+    run = functools.partial(attempt, entry, function, tensors, expected, dynamic=dynamic)
+    with pyir.torch.recording() as graphs:
+        refusal = run(backend="pyir", fullgraph=True, options={"strict": True, **options})
+    if refusal is None:
+        return ("strict", "") if any(graph.formulas for graph in graphs) else ("in torch", "no tensor is computed")
+    is_refused = isinstance(refusal, pyir.torch.UnsupportedError | torch._dynamo.exc.TorchDynamoException)
+    is_refused &= not isinstance(refusal, torch._dynamo.exc.BackendCompilerFailed)
+    failure = run(backend="pyir", options=options) if is_refused else refusal
+    if failure is None:
+        return "in torch", getattr(refusal, "message", "the graph breaks").partition(". Without")[0]
+    if run(backend="aot_eager", fullgraph=not is_refused) is not None:
+        return "torch's", str(failure)
+    return "WRONG" if isinstance(failure, AssertionError) else "ERROR", f"{failure} ON {sample.summary()}"
+
+
+def check(name, device="cpu", dtype="float32", samples=3, dynamic=False, **options):
+    """An entry's verdict, and the reason for it."""
+    entry = ENTRIES[name]
+    with warnings.catch_warnings(action="ignore"):
+        chosen = samples_of(entry, device, getattr(torch, dtype), samples)
+        verdicts = [judge(entry, sample, dynamic, options) for sample in chosen]
+    return max(verdicts, key=lambda verdict: VERDICTS.index(verdict[0]), default=("no samples", ""))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("entries", nargs="*", default=list(ENTRIES))
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--samples", type=int, default=3)
+    parser.add_argument("--dynamic", action="store_true")
+    parser.add_argument("--jobs", type=int, default=1)
+    settings = vars(parser.parse_args())
+    names, jobs = settings.pop("entries"), settings.pop("jobs")
+    counts = collections.Counter()
+    # Forked before the GPU is opened, so that the workers need not import the suite again.
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("fork"), torch.set_num_threads, (1,)) as pool:
+        for name, (verdict, reason) in zip(names, pool.map(functools.partial(check, **settings), names), strict=True):
+            counts[verdict] += 1
+            print(f"{verdict:10} {name:48} {' '.join(reason.split())[:400]}", flush=True)
+    print(f"{len(names)} entries:", ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS))
+    return bool(counts["WRONG"] or counts["ERROR"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
