@@ -1,0 +1,150 @@
+"""`pyir.torch.op`: a jit function or a kernel as an operator of torch's.
+
+Every such operator has one schema, and writes nothing. An argument that the function writes is copied, the copy is one
+more result, and the caller's side assigns it. So autograd and every tracer see all that happens.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from pyir.frontend.jit import JitFunction
+from pyir.frontend.torch.outcomes import Function, outcome_of
+from pyir.frontend.torch.sizes import SYMBOLIC
+from pyir.frontend.torch.split import USERS_NAMESPACE
+from pyir.ir import UsageError
+
+_SCHEMA = "(Tensor[] tensors, Scalar[] numbers, str spelling, int[] written) -> Tensor[]"
+_names: set[str] = set()
+
+
+def _spelt(args: Any, named: Any) -> tuple[list[Any], list[Any], str]:
+    """The tensors, the numbers, and text that holds all else, so that an exported program can be saved."""
+    leaves, structure = pytree.tree_flatten((args, named))
+    tensors, numbers, kinds = [], [], list[Any]()
+    for leaf in leaves:
+        if isinstance(leaf, torch.Tensor):
+            tensors.append(leaf)
+            kinds.append("tensor")
+        elif leaf is None or isinstance(leaf, bool | str):
+            kinds.append({"value": leaf})
+        elif isinstance(leaf, (int, float, *SYMBOLIC)):
+            numbers.append(leaf)
+            kinds.append("number")
+        elif isinstance(leaf, torch.dtype):
+            kinds.append({"dtype": str(leaf).removeprefix("torch.")})
+        else:
+            raise UsageError(
+                "an operator takes tensors, numbers, strings, torch's dtypes, None, and lists, tuples and dicts of "
+                f"those; got {type(leaf).__name__}"
+            )
+    return tensors, numbers, json.dumps([pytree.treespec_dumps(structure), kinds])
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _parsed(spelling: str) -> tuple[Any, list[Any]]:
+    structure, kinds = json.loads(spelling)
+    return pytree.treespec_loads(structure), kinds
+
+
+def _arguments(tensors: Sequence[Any], numbers: Sequence[Any], spelling: str) -> tuple[Any, Any]:
+    structure, kinds = _parsed(spelling)
+    rest = {"tensor": iter(tensors), "number": iter(numbers)}
+
+    def leaf(kind: Any) -> Any:
+        return next(rest[kind]) if isinstance(kind, str) else kind["value"] if "value" in kind else getattr(torch, kind["dtype"])
+
+    args, named = pytree.tree_unflatten([*map(leaf, kinds)], structure)
+    return args, named
+
+
+def _unused_name(function: Function) -> str:
+    stem = re.sub(r"\W+", "_", f"{function.__module__}_{getattr(function, '__name__', 'op')}", flags=re.ASCII).strip("_")
+    name = next(own for n in range(len(_names) + 1) if (own := f"op_{stem}_{n}".removesuffix("_0")) not in _names)
+    _names.add(name)
+    return f"{USERS_NAMESPACE}::{name}"
+
+
+class _Operator:
+    def __init__(self, function: Function, backward: Callable[..., Any] | None) -> None:
+        self._function, self._backward = function, op(backward) if isinstance(backward, JitFunction) else backward
+        self._op = torch.library.custom_op(_unused_name(function), self._run, mutates_args=(), schema=_SCHEMA)
+        self._op.register_fake(self._fake)
+        self._op.register_vmap(self._each)
+        self._op.register_autograd(self._gradients, setup_context=self._save)
+
+    def __call__(self, *args: Any, **named: Any) -> Any:
+        tensors, numbers, spelling = _spelt(args, named)
+        if not tensors:
+            raise UsageError("an operator needs a tensor among its arguments")
+        outcome = outcome_of(self._function, tensors, numbers, functools.partial(_arguments, spelling=spelling))
+        results = self._op(tensors, numbers, spelling, outcome.written)
+        count = len(results) - len(outcome.written)
+        for place, new in zip(outcome.written, results[count:], strict=True):
+            tensors[place].copy_(new)
+        return outcome.wrap(results[:count])
+
+    def _run(self, tensors: list[Any], numbers: list[Any], spelling: str, written: list[int]) -> list[Any]:
+        given = [x.clone() if place in written else x.detach() for place, x in enumerate(tensors)]
+        args, named = _arguments(given, numbers, spelling)
+        returned = pytree.tree_leaves(self._function(*args, **named))
+        return [*[x for x in returned if x is not None], *[given[place] for place in written]]
+
+    def _fake(self, tensors: list[Any], numbers: list[Any], spelling: str, written: list[int]) -> list[Any]:
+        outcome = outcome_of(self._function, tensors, numbers, functools.partial(_arguments, spelling=spelling))
+        model = max(tensors, key=lambda x: x.is_cuda)
+        made = [model.new_empty(shape, dtype=dtype) for shape, dtype in outcome.results]
+        return [*made, *[torch.empty_like(tensors[place]) for place in written]]
+
+    def _each(self, batch: Any, axes: Any, tensors: list[Any], *rest: Any) -> tuple[list[Any], list[int]]:
+        """Under `torch.vmap`, a call for each element of the batch."""
+        pairs = [*zip(tensors, axes[0], strict=True)]
+        calls = [[x if axis is None else x.select(axis, n) for x, axis in pairs] for n in range(batch.batch_size)]
+        results = [torch.stack(parts) for parts in zip(*[self._op(own, *rest) for own in calls], strict=True)]
+        return results, [0] * len(results)
+
+    def _save(self, ctx: Any, inputs: tuple[Any, ...], output: list[Any]) -> None:
+        tensors, ctx.numbers, ctx.spelling, ctx.written = inputs
+        new = dict(zip(ctx.written, output[len(output) - len(ctx.written) :], strict=True))
+        ctx.save_for_backward(*[new.get(place, x) for place, x in enumerate(tensors)])
+
+    def _gradients(self, ctx: Any, grads: list[Any]) -> tuple[Any, ...]:
+        name, tensors = getattr(self._function, "__name__", "the operator"), ctx.saved_tensors
+        if self._backward is None:
+            raise UsageError(f"{name} has no gradient; give pyir.torch.op a backward=, or detach its arguments")
+        args, named = _arguments(tensors, ctx.numbers, ctx.spelling)
+        named.pop("grid", None)
+        found = self._backward(*grads, *args, **named)
+        found = [*found] if isinstance(found, tuple | list) else [found]
+        if len(found) > len(tensors) or not all(own is None or isinstance(own, torch.Tensor) for own in found):
+            raise UsageError(f"the backward of {name} must give a tensor or None for each of its {len(tensors)} tensors")
+        # torch takes an empty list for one of tensors, and wants such a list back.
+        return found + [None] * (len(tensors) - len(found)), None if ctx.numbers else [], None, None if ctx.written else []
+
+
+def op(function: Function | None = None, /, backward: Callable[..., Any] | None = None) -> Any:
+    """A jit function or a kernel as an operator, which autograd, `torch.compile`, `torch.export` and `vmap` follow.
+
+    `backward(*grads, *args, **named)` gets a gradient for each result and then for each tensor that was written,
+    and gives one for each tensor among the arguments, in order. It is a jit function, or Python that calls torch.
+    """
+    if function is None:
+        return functools.partial(op, backward=backward)
+    if not isinstance(function, Function):
+        raise UsageError(f"op takes a @pyir.jit function or a @pyir.kernel, got {function!r:.80}")
+    if not (backward is None or callable(backward)) or (isinstance(backward, Function) and not isinstance(backward, JitFunction)):
+        raise UsageError(f"backward must be a jit function, or a Python function that returns; got {backward!r:.80}")
+    operator = _Operator(function, backward)
+
+    @functools.wraps(function, updated=())
+    def call(*args: Any, **named: Any) -> Any:
+        return operator(*args, **named)
+
+    return torch.compiler.allow_in_graph(call)
