@@ -8,6 +8,7 @@ import pytest
 from examples import softmax
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
+EXAMPLES = [path for path in EXAMPLES if path.stem != "smollm2_generate"]  # too long; test_models.py runs two layers
 
 
 @pytest.mark.parametrize("script", EXAMPLES, ids=lambda path: path.name)

@@ -28,8 +28,8 @@ import importlib, pkgutil, sys
 import numpy as np
 import pyir
 
-for module in pkgutil.walk_packages(pyir.__path__, "pyir."):
-    if module.name.count(".") == 1 and module.name != "pyir.__main__":
+for module in pkgutil.iter_modules(pyir.__path__, "pyir."):
+    if module.name not in ("pyir.__main__", "pyir.torch"):
         importlib.import_module(module.name)
 assert pyir.kernels.softmax(np.zeros((1, 4), np.float32)).tolist() == [[0.25] * 4]
 assert pyir.compile(pyir.IRBuilder("empty").kernel).hsaco

@@ -86,17 +86,38 @@ def judge(entry, sample, dynamic, options):
     except RuntimeError:  # this build of torch lacks the op
         return "no samples", ""
     run = functools.partial(attempt, entry, function, tensors, expected, dynamic=dynamic)
+    if is_random(function, tensors):  # with strict, pyir draws other numbers than torch
+        return verdict_in_torch(run, options, sample, "it is random")
     with pyir.torch.recording() as graphs:
         refusal = run(backend="pyir", fullgraph=True, options={"strict": True, **options})
     if refusal is None:
         return ("strict", "") if any(graph.formulas for graph in graphs) else ("in torch", "no tensor is computed")
-    is_refused = isinstance(refusal, pyir.torch.UnsupportedError | torch._dynamo.exc.TorchDynamoException)
-    is_refused &= not isinstance(refusal, torch._dynamo.exc.BackendCompilerFailed)
-    failure = run(backend="pyir", options=options) if is_refused else refusal
-    if failure is None:
-        return "in torch", getattr(refusal, "message", "the graph breaks").partition(". Without")[0]
-    if run(backend="aot_eager", fullgraph=not is_refused) is not None:
-        return "torch's", str(failure)
+    if isinstance(refusal, pyir.torch.UnsupportedError):
+        return verdict_in_torch(run, options, sample, refusal.message.partition(". Without")[0])
+    if run(backend="aot_eager", fullgraph=True) is not None:
+        return verdict_in_torch(run, options, sample, "torch cannot make one graph of it")
+    return blamed(refusal, sample)
+
+
+def is_random(function, tensors):
+    """Whether it moves a generator on."""
+
+    def states():
+        return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
+
+    torch.manual_seed(1)
+    before = states()
+    outcome(function, tensors)
+    return not all(map(torch.equal, before, states()))
+
+
+def verdict_in_torch(run, options, sample, reason):
+    if (failure := run(backend="pyir", options=options)) is None:
+        return "in torch", reason
+    return ("torch's", str(failure)) if run(backend="aot_eager") is not None else blamed(failure, sample)
+
+
+def blamed(failure, sample):
     return "WRONG" if isinstance(failure, AssertionError) else "ERROR", f"{failure} ON {sample.summary()}"
 
 

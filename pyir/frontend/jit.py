@@ -146,6 +146,13 @@ class JitFunction:
         return f"<jit function {self._name}>"
 
 
+def trace_of(function: JitFunction, args: Sequence[Any], named: dict[str, Any]) -> tuple[Spelling, Found]:
+    """The trace that such a call would run."""
+    given = (*args, *named.values())
+    spelling = Spelling.of(function._name, function.__wrapped__, given, list(named))
+    return spelling, function._tracer.find(spelling, spelling.arrange(given))
+
+
 def _known(value: object) -> Sequence[str] | None:
     return ("__wrapped__",) if type(value) is JitFunction else () if is_trusted(value) else None
 

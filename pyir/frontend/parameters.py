@@ -42,8 +42,9 @@ class _Input:
     lead: Expr | None
 
 
-def _axis_size(axis: int, array: Any) -> int:
-    return int(array.shape[axis])
+def _axis_size(axis: int, array: Any) -> Any:
+    """Symbolic for one of torch's fake tensors."""
+    return array.shape[axis]
 
 
 def _step(axis: int, array: Any) -> int:

@@ -41,7 +41,7 @@ class Measure:
     def __call__(self, arguments: Sequence[Any]) -> dict[str, int] | None:
         """None if the trace does not hold for them."""
         found = self.replay(arguments)
-        if found is None or min(found, default=0) < 0:
+        if found is None or any(own < 0 for own in found):
             return None
         sizes = dict(zip(self.names, found, strict=True))
         holds = all(expr.evaluate(sizes) >= 0 for expr in self.never_negative)

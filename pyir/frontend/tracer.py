@@ -39,6 +39,7 @@ class Found:
     history: History
     outside: tuple[Any, ...]
     holds: Callable[[], bool] | None
+    is_reusable: bool = True  # else Python saw the sizes themselves, and the formula says nothing of other calls
 
 
 @attrs.frozen
@@ -87,10 +88,12 @@ class Tracer:
                     if proof.doubt is None:
                         return self._keep(kinds, proof, recording, history)
                     keep(self._doubted, kinds, proof, _TRACES_KEPT)
-                    return Found(self._graphs.formula(recording), recording.trace.sizes.values, history, (), None)
+                    return Found(
+                        self._graphs.formula(recording), recording.trace.sizes.values, history, (), None, False
+                    )
             keep(self._doubted, kinds, proof, _TRACES_KEPT)
         _, recording = self._record(proof, spelling, arguments)
-        return Found(self._graphs.formula(recording), recording.trace.sizes.values, history, (), None)
+        return Found(self._graphs.formula(recording), recording.trace.sizes.values, history, (), None, False)
 
     def trace_afresh(self, spelling: Spelling, arguments: Sequence[Any]) -> tuple[Found, Diagnostic | None]:
         """A formula that owes nothing to earlier calls, and why every call traces, if it does."""

@@ -16,8 +16,8 @@ from pyir.runtime.notices import GradientWarning, warn
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
-_MAKE_AN_OP = "wrap the call in a torch.library.custom_op"
-_KEEP_GRADIENT = "detach it, or write a torch.autograd.Function"
+_MAKE_AN_OP = "call it as a jit function or a @pyir.kernel that pyir.torch.op has made an operator"
+_KEEP_GRADIENT = "detach it, or give pyir.torch.op a backward="
 
 
 def is_torch_tensor(value: object) -> bool:
@@ -88,23 +88,23 @@ def require_eager(values: Iterable[Any]) -> None:
     for tensor in filter(is_torch_tensor, values):
         modes = state._TorchDispatchModeKey
         if state._is_tracing():
-            _refuse("torch.jit.trace", "")
+            _refuse("torch.jit.trace")
         if any(state._get_dispatch_mode(mode) is not None for mode in (modes.FAKE, modes.PROXY)):
-            _refuse("torch.export or another of torch's tracers", " with register_fake")
+            _refuse("torch.export or another of torch's tracers")
         # Under torch.func.grad even a constant is wrapped by its first op.
         if state._functorch.is_functorch_wrapped_tensor(tensor.detach()):
-            _refuse("torch.vmap or another torch.func transform", " with register_vmap, or pass the whole batch")
+            _refuse("torch.vmap or another torch.func transform")
         if forward_ad.unpack_dual(tensor).tangent is not None:
             warn(GradientWarning, f"a tensor has a forward-mode tangent, which a pyir kernel drops; {_KEEP_GRADIENT}")
 
 
-def _refuse(machinery: str, how: str) -> NoReturn:
-    raise LaunchError(f"{machinery} cannot look inside a pyir kernel; {_MAKE_AN_OP}{how}")
+def _refuse(machinery: str) -> NoReturn:
+    raise LaunchError(f"{machinery} cannot look inside a pyir kernel; {_MAKE_AN_OP}")
 
 
 def outside_torch_compile(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
     """What `torch.compiler.disable` does, without importing torch: a graph ends at the call, which runs as it is."""
-    reason = f"torch cannot look inside a pyir kernel; to keep one graph, {_MAKE_AN_OP} with register_fake"
+    reason = f"torch cannot look inside a pyir kernel; to keep one graph, {_MAKE_AN_OP}"
 
     @functools.wraps(function)
     def call(*args: _Parameters.args, **named: _Parameters.kwargs) -> _Result:

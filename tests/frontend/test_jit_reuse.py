@@ -281,7 +281,7 @@ def test_torch_compile_runs_a_jit_function_between_its_graphs(torch):
     assert [compiled(x, k).tolist() for k in (2, 3)] == [[3, 3], [5, 5]]
     assert torch.compile(function, **options)(x, 4).tolist() == [4, 4]
     assert graphs and not any("mul" in graph for graph in graphs)
-    with pytest.raises(Exception, match="custom_op"):
+    with pytest.raises(Exception, match=r"pyir\.torch\.op"):
         torch.compile(lambda x: function(x, 2), fullgraph=True, **options)(x)
-    with pytest.raises(pyir.LaunchError, match=r"torch\.vmap .*\.custom_op"):
+    with pytest.raises(pyir.LaunchError, match=r"torch\.vmap .*pyir\.torch\.op"):
         torch.vmap(lambda row: function(row, 2))(torch.ones(3, 2))

@@ -238,7 +238,7 @@ def test_a_repeated_launch_still_reads_its_call_and_tells_autograd(mock, mock_to
     assert mock.events() == [f"{SIDE:x} waits for {TORCH:x}", f"launch on {SIDE:x}"]
     with pytest.raises(pyir.LaunchError, match="device is 'sim'"):
         pyir.launch(binary, 1, [y, 1.0], "sim")
-    with pytest.raises(pyir.LaunchError, match="custom_op"):
+    with pytest.raises(pyir.LaunchError, match=r"pyir\.torch\.op"):
         mock_torch.vmap(lambda row: pyir.launch(binary, 1, [row, 1.0]) or row)(y.view(2, 4))
     with pytest.warns(pyir.GradientWarning, match="'y'"):
         pyir.launch(binary, 1, [y.requires_grad_(), 1.0])

@@ -113,7 +113,7 @@ def test_torch_compile_runs_the_call_between_two_graphs(x, add_one):
         assert compiled(x + 1).tolist() == [9, 15, 21, 27]
     assert len(graphs) == count >= 2
     torch.compiler.reset()
-    with pytest.raises(Exception, match="custom_op"):
+    with pytest.raises(Exception, match=r"pyir\.torch\.op"):
         torch.compile(add_one, backend="eager", fullgraph=True)(x)
 
 
@@ -141,7 +141,7 @@ MACHINERY = {
 def test_machinery_that_would_miss_the_kernel_is_told_what_to_do(x, add_one, machinery):
     add_one(x)  # a cached call must refuse too
     run = MACHINERY.get(machinery, lambda f, x: torch.func.grad(lambda w: (w * f(x)).sum())(x))
-    with pytest.raises(pyir.LaunchError, match=r"torch\.library\.custom_op") as caught:
+    with pytest.raises(pyir.LaunchError, match=r"pyir\.torch\.op") as caught:
         run(add_one, x)
     assert caught.value.location.file == __file__
 

@@ -36,12 +36,16 @@ def constant_of(number: Any, type: ScalarType) -> Constant:
 
 
 class Draft:
-    """A formula that is being written. `scalars` gives each scalar parameter's number from the symbols' values."""
+    """A formula that is being written. `scalars` gives each scalar parameter's number from the symbols' values.
 
-    def __init__(self, name: str, symbols: Symbols) -> None:
+    With no `seed`, random numbers are left to torch.
+    """
+
+    def __init__(self, name: str, symbols: Symbols, seed: Callable[[], Array] | None) -> None:
         self.b, self.symbols = IRBuilder(name), symbols
         self.scalars: dict[Value, Callable[[Sequence[int]], Any]] = {}
         self._numbers: dict[tuple[str, ScalarType], Array] = {}
+        self._seed, self._draws = seed, 0
 
     def emit(self, definition: OpDef, *operands: Array | None, **attributes: Any) -> Array:
         values = [operand and operand.value for operand in operands]
@@ -67,6 +71,13 @@ class Draft:
             else:
                 self._numbers[key] = Array(self, self.b.constant(constant_of(given, type)))
         return self._numbers[key]
+
+    def draw(self) -> tuple[Array, int]:
+        """The formula's seed, and a stream of random numbers that nothing else has."""
+        if self._seed is None:
+            raise Unsupported("it draws from torch's random generator")
+        self._draws += 1
+        return self._seed(), self._draws
 
     @contextlib.contextmanager
     def in_region(self) -> Iterator[None]:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from pyir.frontend.torch.array import Array
+from pyir.frontend.torch.sizes import example
 from pyir.frontend.torch.table import Call, lowers
 from pyir.index import views
 from pyir.ir import BF16, F16, F32, I1
@@ -41,10 +44,13 @@ def _weights(q: Tensor, k: Tensor, mask: Tensor | None, causal: bool, scale: flo
     return torch.ops.aten._safe_softmax(scores, -1)
 
 
-def spelt_out(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float, gqa: bool) -> Tensor:
+def spelt_out(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float, gqa: bool, dropout: float = 0.0
+) -> Tensor:
     """The decomposition, for the shapes and types that `tensor.attention` does not take."""
     queries, keys, values = (_for_each_head(x, q, gqa) for x in (q, k, v))
-    return (_weights(queries, keys, mask, causal, scale) @ values).to(q.dtype)
+    weights = _weights(queries, keys, mask, causal, scale)
+    return ((torch.nn.functional.dropout(weights, dropout) if dropout else weights) @ values).to(q.dtype)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -75,7 +81,18 @@ _ATTENTION.register_fake(_in_torch)  # code that follows may rely on the strides
 _ATTENTION.register_autograd(_gradients, setup_context=_save)
 
 
+def _with_dropout(chance: float, *arguments: Any) -> Tensor:
+    """From ops that pyir can compile, but with the strides that torch would give."""
+    q, k, v, mask, causal, scale, gqa = arguments
+    with disable_proxy_modes_tracing():
+        strides = _SDPA._op_dk(_COMPOSITE, q, k, v, mask, chance, causal, scale=scale, enable_gqa=gqa).stride()
+    order = sorted(range(len(strides)), key=lambda axis: -example(strides[axis]))
+    result = spelt_out(*arguments, dropout=chance)
+    return result.permute(order).contiguous().permute([order.index(axis) for axis in range(len(order))])
+
+
 def _kept(
+    strict: bool,
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -86,17 +103,18 @@ def _kept(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    if dropout_p or q.is_nested or q.shape[-1] == 0:
+    if (dropout_p and not strict) or q.is_nested or q.shape[-1] == 0:
         return _SDPA._op_dk(_COMPOSITE, q, k, v, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)
     scale = 1 / math.sqrt(int(q.shape[-1])) if scale is None else scale
-    return _ATTENTION(q, k, v, attn_mask, is_causal, scale, enable_gqa)
+    arguments = (q, k, v, attn_mask, is_causal, scale, enable_gqa)
+    return _with_dropout(dropout_p, *arguments) if dropout_p else _ATTENTION(*arguments)
 
 
 @contextlib.contextmanager
-def keeping_attention() -> Iterator[None]:
+def keeping_attention(*, strict: bool) -> Iterator[None]:
     """While torch traces. Only its tracers look at `py_kernels`, and they hold the compiler's lock."""
     before = dict(_SDPA.py_kernels)
-    _SDPA.py_kernels[_COMPOSITE] = _kept
+    _SDPA.py_kernels[_COMPOSITE] = functools.partial(_kept, strict)
     _SDPA._dispatch_cache.clear()
     try:
         yield

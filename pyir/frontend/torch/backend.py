@@ -95,6 +95,6 @@ def backend(
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
     )
-    with keeping_attention():
+    with keeping_attention(strict=chosen.strict):
         compiled: Callable[..., Any] = compiler(module, inputs)
     return compiled

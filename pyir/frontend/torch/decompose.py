@@ -61,10 +61,8 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if (
-            torch.Tag.data_dependent_output in op.tags
-            or (torch.Tag.dynamic_output_shape in op.tags
-            and op != aten.index.Tensor)
+        if torch.Tag.data_dependent_output in op.tags or (
+            torch.Tag.dynamic_output_shape in op.tags and op != aten.index.Tensor
         ):
             raise Unsupported("its result depends on data")
         result = op(*args, **kwargs)

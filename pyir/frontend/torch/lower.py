@@ -12,7 +12,7 @@ from torch import fx
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
-from pyir.frontend.torch import attention, indexing, pointwise, products, reductions  # noqa: F401
+from pyir.frontend.torch import attention, indexing, pointwise, products, random, reductions  # noqa: F401
 from pyir.frontend.torch.array import Array, Draft
 from pyir.frontend.torch.decompose import decomposed, signature
 from pyir.frontend.torch.sizes import Layout, Symbols, Unsupported, element_of, view_of
@@ -116,8 +116,6 @@ class Scope:
 
     def _made(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
         op, draft, fake = node.target, self._draft, fake_of(node)
-        if torch.Tag.nondeterministic_seeded in op.tags:
-            raise Unsupported("it draws from torch's random generator")
         results = [fake] if isinstance(fake, torch.Tensor) else fake if isinstance(fake, list | tuple) else []
         layouts = [draft.symbols.layout(result) for result in results if isinstance(result, torch.Tensor)]
         if not layouts or op._schema.is_mutable:

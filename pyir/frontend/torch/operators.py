@@ -59,14 +59,22 @@ def _arguments(tensors: Sequence[Any], numbers: Sequence[Any], spelling: str) ->
     rest = {"tensor": iter(tensors), "number": iter(numbers)}
 
     def leaf(kind: Any) -> Any:
-        return next(rest[kind]) if isinstance(kind, str) else kind["value"] if "value" in kind else getattr(torch, kind["dtype"])
+        return (
+            next(rest[kind])
+            if isinstance(kind, str)
+            else kind["value"]
+            if "value" in kind
+            else getattr(torch, kind["dtype"])
+        )
 
     args, named = pytree.tree_unflatten([*map(leaf, kinds)], structure)
     return args, named
 
 
 def _unused_name(function: Function) -> str:
-    stem = re.sub(r"\W+", "_", f"{function.__module__}_{getattr(function, '__name__', 'op')}", flags=re.ASCII).strip("_")
+    stem = re.sub(r"\W+", "_", f"{function.__module__}_{getattr(function, '__name__', 'op')}", flags=re.ASCII).strip(
+        "_"
+    )
     name = next(own for n in range(len(_names) + 1) if (own := f"op_{stem}_{n}".removesuffix("_0")) not in _names)
     _names.add(name)
     return f"{USERS_NAMESPACE}::{name}"
@@ -124,9 +132,16 @@ class _Operator:
         found = self._backward(*grads, *args, **named)
         found = [*found] if isinstance(found, tuple | list) else [found]
         if len(found) > len(tensors) or not all(own is None or isinstance(own, torch.Tensor) for own in found):
-            raise UsageError(f"the backward of {name} must give a tensor or None for each of its {len(tensors)} tensors")
+            raise UsageError(
+                f"the backward of {name} must give a tensor or None for each of its {len(tensors)} tensors"
+            )
         # torch takes an empty list for one of tensors, and wants such a list back.
-        return found + [None] * (len(tensors) - len(found)), None if ctx.numbers else [], None, None if ctx.written else []
+        return (
+            found + [None] * (len(tensors) - len(found)),
+            None if ctx.numbers else [],
+            None,
+            None if ctx.written else [],
+        )
 
 
 def op(function: Function | None = None, /, backward: Callable[..., Any] | None = None) -> Any:
@@ -139,7 +154,9 @@ def op(function: Function | None = None, /, backward: Callable[..., Any] | None 
         return functools.partial(op, backward=backward)
     if not isinstance(function, Function):
         raise UsageError(f"op takes a @pyir.jit function or a @pyir.kernel, got {function!r:.80}")
-    if not (backward is None or callable(backward)) or (isinstance(backward, Function) and not isinstance(backward, JitFunction)):
+    if not (backward is None or callable(backward)) or (
+        isinstance(backward, Function) and not isinstance(backward, JitFunction)
+    ):
         raise UsageError(f"backward must be a jit function, or a Python function that returns; got {backward!r:.80}")
     operator = _Operator(function, backward)
 

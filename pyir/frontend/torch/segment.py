@@ -16,7 +16,7 @@ from pyir.frontend.torch.lower import Bases, Scope, fake_of
 from pyir.frontend.torch.options import Options
 from pyir.frontend.torch.sizes import Layout, Symbols, Unsupported, element_of, evaluated
 from pyir.index.expr import flat
-from pyir.ir import Kernel, ScalarType, Value
+from pyir.ir import I64, Kernel, ScalarType, Value
 from pyir.ops import tensor
 from pyir.ops.tensor import TensorType, indexed
 
@@ -46,13 +46,15 @@ class Segment:
         device: torch.device,
         options: Options,
     ) -> None:
-        self.draft, self._device, self._options = Draft(name, symbols), device, options
+        self.draft = Draft(name, symbols, self._seed if options.strict else None)
+        self._device, self._options = device, options
         self.scope = Scope(self.draft, bases, self._parameter, decompositions)
         self.arguments: list[fx.Node] = []
         self.results: list[fx.Node] = []
         self._sources: list[Source] = []
         self._strided: dict[int, Layout] = {}
         self._host_numbers: dict[Value, int] = {}
+        self._drawn: Array | None = None
         self._calls: dict[tuple[int, ...], _Call] = {}
 
     @property
@@ -77,6 +79,13 @@ class Segment:
         self.arguments.append(node)
         return array, layout
 
+    def _seed(self) -> Array:
+        """A call puts it after the other arguments."""
+        if self._drawn is None:
+            self._sources.append(Source(-1))
+            self._drawn = self.draft.param("seed", I64, ())
+        return self._drawn
+
     def assign(self, node: fx.Node, value: fx.Node) -> None:
         """`node` is an argument of the graph."""
         (stored, found), layout = self.scope.stored(node), self.draft.symbols.layout(fake_of(node))
@@ -97,8 +106,9 @@ class Segment:
         scalars = [value for value in self.formula.body.args if not isinstance(value.type, TensorType)]
         self._scalars = [(value.type.element, self.draft.scalars.get(value)) for value in scalars]
         self._read = [(scalars.index(value), value.type.element, at) for value, at in self._host_numbers.items()]
+        sources = [Source(len(self.arguments)) if own.position < 0 else own for own in self._sources]
         options = self._options
-        self._runner = Runner(self.formula, self._sources, pipeline=options.pipeline, fast_math=options.fast_math)
+        self._runner = Runner(self.formula, sources, pipeline=options.pipeline, fast_math=options.fast_math)
         del self.scope, self.arguments, self.results
 
     def _prepare(self, values: tuple[int, ...], arguments: Sequence[Any]) -> _Call:
@@ -114,6 +124,8 @@ class Segment:
 
     def run(self, values: tuple[int, ...], *arguments: Any) -> list[Any]:
         """`values` are those of the graph's symbols."""
+        if self._drawn is not None:
+            arguments = (*arguments, torch.randint(2**63 - 1, (), device=self._device))
         if (call := self._calls.get(values)) is None:
             keep(self._calls, values, call := self._prepare(values, arguments), _CALLS_KEPT)
         for position, strides in call.strided:

@@ -150,7 +150,7 @@ class Symbols:
         key = (tuple(map(self.size, fake.shape)), tuple(map(self._stride, strides)), self.size(fake.storage_offset()))
         if key not in self._layouts:
             moving = [axis for axis, own in enumerate(key[0]) if own != 1]
-            ranked = iter(sorted(moving, key=lambda axis: -_example(strides[axis])))
+            ranked = iter(sorted(moving, key=lambda axis: -example(strides[axis])))
             order = tuple(next(ranked) if axis in moving else axis for axis in range(len(strides)))
             self._layouts[key] = Layout(*key, order)
         return self._layouts[key]
@@ -180,9 +180,11 @@ def _numbers_in(argument: Any) -> Iterator[tuple[Any, Callable[[Any], int]]]:
         yield argument.storage_offset(), torch.Tensor.storage_offset
 
 
-def _example(number: Any) -> int:
+def example(number: Any) -> Any:
     """Its value in the call that was traced."""
-    return number if isinstance(number, int) else int(number.node.hint)
+    if isinstance(number, SYMBOLIC) and number.node.hint is None:
+        raise UsageError(f"the number {number} depends on data, so pyir cannot trace a call with it")
+    return number.node.hint if isinstance(number, SYMBOLIC) else number
 
 
 @functools.lru_cache(maxsize=1 << 10)

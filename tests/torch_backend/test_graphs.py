@@ -1,0 +1,155 @@
+"""Small functions through `torch.compile`, against eager PyTorch."""
+
+import importlib.metadata
+import math
+import tomllib
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import pyir
+import pyir.torch
+from tests.torch_backend.support import assert_agrees, compiled, op_names, randn
+
+
+def test_the_entry_point_names_the_back_end():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    group = "torch_dynamo_backends"
+    entry = importlib.metadata.EntryPoint("pyir", project["entry-points"][group]["pyir"], group)
+    assert entry.load() is torch._dynamo.lookup_backend("pyir") is pyir.torch.backend
+
+
+def test_views_and_strided_arguments_give_torchs_values_and_strides(one_device):
+    def function(x, y):
+        z = (x + y).permute(2, 0, 1)
+        return z * 2, z[1:, ::2].flatten() + 1, x.unfold(2, 3, 2).sum(1), z.diagonal(0, 1, 2).exp(), z[1], x.T
+
+    assert_agrees(lambda x, y: function(x, y)[:-1], randn(4, 6, 16)[:, 1:, 1::2], randn(8, 5).T, device=one_device)
+
+
+def test_an_argument_is_written_in_place_after_all_reads(one_device):
+    def function(x, cache, at, columns):
+        old = x.sum()
+        x[1:] = x[:-1].clone()
+        cache.index_copy_(1, at, x[None, :2, None].expand(3, 2, 4))
+        columns.mul_(old)
+        return cache.sum(1)
+
+    arguments = randn(300), randn(3, 9, 4), torch.tensor([7, 2]), randn(5, 8)[:, 1::3]
+    (graph,) = assert_agrees(function, *arguments, device=one_device)
+    assert op_names(graph).count("tensor.assign") == 3
+
+
+def test_one_graph_serves_all_sizes(one_device):
+    def function(x, past, n):
+        joined = torch.cat([past, x.reshape(-1, 4)])
+        return (joined[1:] * torch.arange(n, n + len(joined) - 1)[:, None]).softmax(0) / x.shape[1], x.mean(1) + n
+
+    own = compiled(function, one_device, dynamic=True)
+    with pyir.torch.recording() as graphs:
+        for rows, past, n in ((3, 5, 2), (6, 17, 3), (7, 2, -4)):
+            assert_agrees(function, randn(rows, 4 * past), randn(past, 4), n, own=own)
+    assert len(graphs) == 1
+
+
+def test_a_float_that_changes_is_passed_at_run_time():
+    own = compiled(lambda x, gain: x * gain)
+    with pyir.torch.recording() as graphs:
+        for gain in (0.5, 0.25, 3.0, -1.5):
+            assert_agrees(lambda x, gain: x * gain, randn(5), gain, own=own)
+    assert len(graphs) == 2
+
+
+def test_halves_stay_f32_between_ops_unless_converted():
+    x, tiny = torch.ones(4, dtype=torch.bfloat16), torch.full((4,), 2.0**-10, dtype=torch.bfloat16)
+    kept, rounded = compiled(lambda x, y: ((x + y) - x, (x.float() + y).bfloat16() - x))(x, tiny)
+    assert kept.tolist() == tiny.tolist() and rounded.tolist() == [0] * 4
+
+
+def test_integers_follow_torch(one_device):
+    def function(a, b):
+        divided = a // b, a % b, a.fmod(b), a.div(b, rounding_mode="trunc"), a / b
+        return *divided, a << b.abs(), a >> b.abs(), a**2, (a > 0).cumsum(0), a.to(torch.uint8) + 200, a.sort()[1]
+
+    assert_agrees(function, torch.tensor([7, -7, 7, -7, 0, 90]), torch.tensor([2, 2, -2, -1, 5, 70]), device=one_device)
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "how"),
+    [
+        (3, 7, {"is_causal": True, "enable_gqa": True}),
+        (7, 3, {"is_causal": True, "scale": 0.3}),
+        (3, 5, {"attn_mask": torch.tensor([[1, 0, 1, 0, 1], [0] * 5, [1] * 5]).bool()}),
+    ],
+)
+def test_attention_stays_one_op_with_torchs_rules(queries, keys, how):
+    heads = 2 if how.get("enable_gqa") else 4
+    q, k, v = randn(2, queries, 4, 8).transpose(1, 2), randn(2, heads, keys, 8), randn(2, heads, keys, 8).cos()
+    (graph,) = assert_agrees(lambda *qkv: F.scaled_dot_product_attention(*qkv, **how), q, k, v)
+    assert op_names(graph).count("tensor.attention") == 1
+
+
+def test_convolution_and_pooling(one_device):
+    def function(x, w, b):
+        y = F.conv2d(x, w, b, stride=2, padding=1, groups=2)
+        return F.max_pool2d(y, 2, ceil_mode=True, return_indices=True), F.conv_transpose2d(
+            y, w, stride=(2, 1), groups=2
+        )
+
+    assert_agrees(function, randn(2, 4, 9, 7), randn(6, 2, 3, 2) / 4, randn(6), device=one_device)
+
+
+def with_a_gap(x):
+    y = torch.lgamma(x.exp().T)
+    return y + x.T
+
+
+def test_what_pyir_lacks_runs_in_torch_and_is_listed():
+    with pytest.warns(pyir.torch.FallbackWarning, match="aten.lgamma") as caught:
+        (graph,) = assert_agrees(with_a_gap, randn(3, 4), strict=False)
+    (fallback,) = graph.fallbacks
+    assert (fallback.location.line, len(graph.formulas)) == (with_a_gap.__code__.co_firstlineno + 1, 2)
+    assert caught.pop(pyir.torch.FallbackWarning).filename == __file__
+
+
+def test_strict_names_the_op_and_the_line():
+    with pytest.raises(pyir.torch.UnsupportedError, match=r"(?s)test_graphs.py:\d+: .*aten.lgamma.*y = torch.lgamma"):
+        compiled(with_a_gap)(randn(3, 4))
+
+
+def test_sizes_that_depend_on_data_run_in_torch():
+    with pytest.warns(pyir.torch.FallbackWarning, match="nonzero"):
+        assert_agrees(lambda x: (x * 2).relu().nonzero().sum(0) + 1, randn(3, 4), strict=False)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"strcit": True}, "did you mean 'strict'"), ({"target": "gfx9"}, "gfx9"), ({"strict": "no"}, "True or False")],
+)
+def test_a_bad_option(options, message):
+    with pytest.raises(pyir.UsageError, match=message):
+        compiled(torch.sin, **options)(randn(2))
+
+
+def test_an_index_outside_is_an_error_in_the_simulator():
+    with pytest.raises(pyir.SimulationError, match="4"):
+        compiled(lambda x, at: x[at])(randn(4), torch.tensor([1, 4]))
+
+
+def test_random_numbers_follow_torchs_seed():
+    own = compiled(
+        lambda x: (F.dropout(x, 0.25), torch.randn_like(x), torch.randint(3, 7, x.shape), torch.rand_like(x))
+    )
+    x, draws = torch.ones(4096), []
+    for seed in (1, 1, 2):
+        torch.manual_seed(seed)
+        draws.append(own(x))
+    assert all(map(torch.equal, draws[0], draws[1])) and not any(map(torch.equal, draws[0], draws[2]))
+    dropped, normal, integers, uniform = draws[0]
+    spread = 4 / math.sqrt(len(x))
+    assert dropped.unique().tolist() == pytest.approx([0, 4 / 3]) and abs(dropped.mean() - 1) < spread
+    assert abs(normal.mean()) < spread and abs(normal.std() - 1) < spread
+    assert integers.unique().tolist() == [3, 4, 5, 6]
+    assert abs(torch.corrcoef(torch.stack([uniform, dropped]))[0, 1]) < spread

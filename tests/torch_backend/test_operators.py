@@ -1,0 +1,81 @@
+"""`pyir.torch.op`."""
+
+import io
+
+import pytest
+import torch
+
+import pyir
+import pyir.torch
+from pyir import tensor, tile
+from tests.torch_backend.support import compiled, randn
+
+
+@pyir.jit
+def _gradients(grad, x, w, gain=1.0):
+    return grad[:, None] * w * gain * tensor.cos(x), (grad[:, None] * gain * tensor.sin(x)).sum(axis=0)
+
+
+@pyir.torch.op(backward=_gradients)
+@pyir.jit
+def weighed(x, w, gain=1.0):
+    return (tensor.sin(x) * w * gain).sum(axis=-1)
+
+
+def _square(x, y, *, B=32):
+    at = tile.block_id(0) * B
+    tile.store(y, (at,), tile.load(x, (at,), (B,)) ** 2)
+
+
+square = pyir.torch.op(pyir.kernel(_square), backward=lambda grad, x, y, **_: 2 * x * grad)
+
+
+def own(x, w):
+    sums = weighed(x * 2, w, gain=0.5)
+    squares = torch.empty_like(sums)
+    square(sums, squares, grid=(sums.shape[0] + 15) // 16, B=16)
+    return squares + 1
+
+
+def eager(x, w):
+    return ((x * 2).sin() * w * 0.5).sum(-1) ** 2 + 1
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_values_and_gradients_at_any_size(is_compiled):
+    function = compiled(own, dynamic=True) if is_compiled else own
+    with pyir.torch.recording() as graphs:
+        for rows, columns in ((20, 6), (35, 9)):
+            given = randn(rows, columns).requires_grad_(), randn(columns).requires_grad_()
+            found, expected = function(*given), eager(*given)
+            gradients = [torch.autograd.grad(result.sum(), given) for result in (found, expected)]
+            torch.testing.assert_close((found, gradients[0]), (expected, gradients[1]), rtol=1e-4, atol=1e-4)
+    assert len(graphs) == 2 * is_compiled
+
+
+def test_an_exported_program_is_saved_and_takes_other_sizes():
+    class Model(torch.nn.Module):
+        def forward(self, x, w):
+            return own(x, w)
+
+    rows = {0: torch.export.Dim.DYNAMIC}
+    torch.export.save(
+        torch.export.export(Model(), (randn(5, 6), randn(6)), dynamic_shapes=(rows, None)), file := io.BytesIO()
+    )
+    given = randn(40, 6), randn(6)
+    torch.testing.assert_close(torch.export.load(file).module()(*given), eager(*given))
+
+
+def test_vmap():
+    x, w = randn(2, 3, 4), randn(4)
+    torch.testing.assert_close(torch.vmap(weighed, (1, None))(x, w), (x.sin() * w).sum(-1).T)
+
+
+def test_mistakes():
+    with pytest.raises(pyir.UsageError, match="op takes a"):
+        pyir.torch.op(torch.sin)
+    doubled = pyir.torch.op(pyir.jit(lambda x: {"twice": x * 2}))
+    with pytest.raises(pyir.UsageError, match="has no gradient"):
+        doubled(randn(3).requires_grad_())["twice"].sum().backward()
+    with pytest.raises(pyir.UsageError, match="got set"):
+        doubled({1})
