@@ -11,7 +11,7 @@ from typing import Any
 from pyir.frontend.torch.sizes import SYMBOLIC, Shape, Symbols, Unsupported, plain
 from pyir.helpers import IRBuilder
 from pyir.index import views
-from pyir.index.expr import Expr, Like
+from pyir.index.expr import ZERO, Expr, Like
 from pyir.index.views import View
 from pyir.ir import BF16, F16, F32, I1, I64, Constant, ScalarType, Value
 from pyir.ops import tensor
@@ -188,7 +188,7 @@ class Array:
 
     def view(self, seen: View, other: Any = None) -> Array:
         """`other` is what lies outside."""
-        if 0 in self.shape or (0 in seen.shape and self.ndim):  # so that nothing reads it
+        if 0 in self.shape or (ZERO in seen.shape and self.ndim):  # so that nothing reads it
             return self.like(other or 0).broadcast(seen.shape)
         if (attributes := _attributes(seen, self.shape)) is None:
             return self

@@ -87,7 +87,7 @@ def _with_dropout(chance: float, *arguments: Any) -> Tensor:
     with disable_proxy_modes_tracing():
         strides = _SDPA._op_dk(_COMPOSITE, q, k, v, mask, chance, causal, scale=scale, enable_gqa=gqa).stride()
     order = sorted(range(len(strides)), key=lambda axis: -example(strides[axis]))
-    result = spelt_out(*arguments, dropout=chance)
+    result = spelt_out(q, k, v, mask, causal, scale, gqa, chance)
     return result.permute(order).contiguous().permute([order.index(axis) for axis in range(len(order))])
 
 

@@ -22,6 +22,7 @@ from pyir.frontend.torch.attention import spelt_out
 from pyir.frontend.torch.sizes import SYMBOLIC, Unsupported
 
 aten = torch.ops.aten
+_INDEX = aten.index.Tensor  # its shape depends on data only with a mask, which its lowering refuses
 _OWN = {torch.ops.pyir.attention.default: spelt_out}
 # These depend on where their operands lie, which a decomposition is not told.
 _BY_STRIDES = (aten.as_strided_copy, aten.as_strided_scatter, aten._reshape_alias_copy, aten.resize_as)
@@ -35,6 +36,8 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         self._owners: set[int] = set()  # the ids of those that are no arguments, no views, and have none
 
     def argument(self, given: Any) -> Any:
+        if isinstance(given, list | tuple):
+            return [*map(self.argument, given)]
         if not isinstance(given, torch.Tensor):
             return given
         stand_in = torch.empty(given.shape, dtype=given.dtype, device=given.device)
@@ -61,10 +64,11 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if torch.Tag.data_dependent_output in op.tags or (
-            torch.Tag.dynamic_output_shape in op.tags and op != aten.index.Tensor
-        ):
+        if torch.Tag.data_dependent_output in op.tags or (torch.Tag.dynamic_output_shape in op.tags and op != _INDEX):
             raise Unsupported("its result depends on data")
+        if op._schema.is_mutable and not op._opname.endswith("_") and op in decomposition_table:
+            with self:  # such as batch norm, which writes only while it trains
+                return decomposition_table[op](*args, **kwargs)
         result = op(*args, **kwargs)
         if not any("Tensor" in str(returned.type) for returned in op._schema.returns):
             return result
@@ -116,7 +120,7 @@ def decomposed(op: Any, args: Any, kwargs: Any, result: Any) -> fx.Graph:
     """Its placeholders are the tensors among the fake arguments, in order."""
     function, recorder = _decomposition(op), _Recorder()
     with detect_fake_mode(result), enable_python_dispatcher(), torch.no_grad(), torch._C._DisableAutocast():
-        args, kwargs = map_aggregate((args, kwargs), recorder.argument)
+        args, kwargs = recorder.argument(args), {name: recorder.argument(own) for name, own in kwargs.items()}
         try:
             with recorder:
                 returned = function(*args, **kwargs)

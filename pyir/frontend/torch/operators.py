@@ -82,7 +82,8 @@ def _unused_name(function: Function) -> str:
 
 class _Operator:
     def __init__(self, function: Function, backward: Callable[..., Any] | None) -> None:
-        self._function, self._backward = function, op(backward) if isinstance(backward, JitFunction) else backward
+        self.function: Any = function
+        self._backward = op(backward) if isinstance(backward, JitFunction) else backward
         self._op = torch.library.custom_op(_unused_name(function), self._run, mutates_args=(), schema=_SCHEMA)
         self._op.register_fake(self._fake)
         self._op.register_vmap(self._each)
@@ -92,7 +93,7 @@ class _Operator:
         tensors, numbers, spelling = _spelt(args, named)
         if not tensors:
             raise UsageError("an operator needs a tensor among its arguments")
-        outcome = outcome_of(self._function, tensors, numbers, functools.partial(_arguments, spelling=spelling))
+        outcome = outcome_of(self.function, tensors, numbers, functools.partial(_arguments, spelling=spelling))
         results = self._op(tensors, numbers, spelling, outcome.written)
         count = len(results) - len(outcome.written)
         for place, new in zip(outcome.written, results[count:], strict=True):
@@ -102,11 +103,11 @@ class _Operator:
     def _run(self, tensors: list[Any], numbers: list[Any], spelling: str, written: list[int]) -> list[Any]:
         given = [x.clone() if place in written else x.detach() for place, x in enumerate(tensors)]
         args, named = _arguments(given, numbers, spelling)
-        returned = pytree.tree_leaves(self._function(*args, **named))
+        returned = pytree.tree_leaves(self.function(*args, **named))
         return [*[x for x in returned if x is not None], *[given[place] for place in written]]
 
     def _fake(self, tensors: list[Any], numbers: list[Any], spelling: str, written: list[int]) -> list[Any]:
-        outcome = outcome_of(self._function, tensors, numbers, functools.partial(_arguments, spelling=spelling))
+        outcome = outcome_of(self.function, tensors, numbers, functools.partial(_arguments, spelling=spelling))
         model = max(tensors, key=lambda x: x.is_cuda)
         made = [model.new_empty(shape, dtype=dtype) for shape, dtype in outcome.results]
         return [*made, *[torch.empty_like(tensors[place]) for place in written]]
@@ -124,7 +125,7 @@ class _Operator:
         ctx.save_for_backward(*[new.get(place, x) for place, x in enumerate(tensors)])
 
     def _gradients(self, ctx: Any, grads: list[Any]) -> tuple[Any, ...]:
-        name, tensors = getattr(self._function, "__name__", "the operator"), ctx.saved_tensors
+        name, tensors = getattr(self.function, "__name__", "the operator"), ctx.saved_tensors
         if self._backward is None:
             raise UsageError(f"{name} has no gradient; give pyir.torch.op a backward=, or detach its arguments")
         args, named = _arguments(tensors, ctx.numbers, ctx.spelling)
@@ -160,8 +161,7 @@ def op(function: Function | None = None, /, backward: Callable[..., Any] | None 
         raise UsageError(f"backward must be a jit function, or a Python function that returns; got {backward!r:.80}")
     operator = _Operator(function, backward)
 
-    @functools.wraps(function, updated=())
     def call(*args: Any, **named: Any) -> Any:
         return operator(*args, **named)
 
-    return torch.compiler.allow_in_graph(call)
+    return torch.compiler.allow_in_graph(functools.update_wrapper(call, operator.function, updated=()))

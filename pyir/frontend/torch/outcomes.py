@@ -74,7 +74,7 @@ def _without(named: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
 
 def _written_by(kernel: KernelFunction | TunedKernel, args: Any, named: dict[str, Any], gpu: str | None) -> list[Any]:
     if isinstance(kernel, TunedKernel):
-        kernel, named = kernel.kernel, {**named, **kernel.choices[0]}
+        return _written_by(kernel.kernel, args, {**named, **kernel.choices[0]}, gpu)
     call = Call(kernel.__wrapped__, args, _without(named, OPTIONS))
     target = Place.of([], named.get("device", gpu), named.get("target")).target
     return [call.positional[name] for name in kernel.traced(call, target, named.get("waves")).written]

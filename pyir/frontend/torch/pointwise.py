@@ -12,7 +12,7 @@ from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dty
 from pyir.frontend.torch.array import Array, widened
 from pyir.frontend.torch.sizes import Unsupported, element_of
 from pyir.frontend.torch.table import Call, lowers
-from pyir.ir import F64, I1, U8
+from pyir.ir import F64, I1, I64, U8
 from pyir.ir.types import INT_OF_BITS
 
 _MATH = "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt erf erfc hypot"
@@ -68,7 +68,7 @@ def _sigmoid(x: Array) -> Array:
 
 for _name in f"{_MATH} {_ANGLES}".split():
     _arithmetic(_name, _scalar_op(f"math.{_name}"))
-for _name, _function in {
+_FUNCTIONS: dict[str, Callable[..., Array]] = {
     "mul": operator.mul,
     "neg": operator.neg,
     "abs": abs,
@@ -92,7 +92,8 @@ for _name, _function in {
     "bitwise_not": operator.invert,
     "bitwise_left_shift shift_left __lshift__": _shift_left,
     "bitwise_right_shift shift_right_arithmetic __rshift__": _shift_right,
-}.items():
+}
+for _name, _function in _FUNCTIONS.items():
     _arithmetic(_name, _function)
 
 
@@ -106,8 +107,8 @@ lowers("sub prims::sub")(functools.partial(_sum, operator.sub))
 
 
 @lowers("div prims::div")
-def _(call: Call, x: Any, y: Any, rounding_mode: str | None = None) -> Array | None:
-    x, y = (call.operand(own, widened(call.type)) for own in (x, y))
+def _(call: Call, dividend: Any, divisor: Any, rounding_mode: str | None = None) -> Array | None:
+    x, y = (call.operand(own, widened(call.type)) for own in (dividend, divisor))
     if rounding_mode == "trunc" and call.type.is_float:  # an approximate 6 / 3 could round down to 1
         return (x.to(F64) / y).to(call.type).map("math.ftrunc")
     return None if rounding_mode == "floor" else _divided(x, y)
@@ -124,15 +125,15 @@ def _(call: Call, x: Array, decimals: int = 0) -> Array:
 
 
 @lowers("pow prims::pow")
-def _(call: Call, x: Any, exponent: Any) -> Array:
-    x = call.operand(x, U8 if call.type is I1 else widened(call.type))
+def _(call: Call, base: Any, exponent: Any) -> Array:
+    x = call.operand(base, U8 if call.type is I1 else widened(call.type))
     if not x.type.is_float:
         return x.map("math.ipow", exponent)
     if isinstance(exponent, int | float):
         if abs(exponent) == 0.5:
             return x.map("math.sqrt" if exponent > 0 else "math.rsqrt")
         if abs(exponent) in range(1, _LARGEST_MULTIPLIED_POWER + 1):
-            product = functools.reduce(operator.mul, [x] * int(abs(exponent)))
+            product = functools.reduce(Array.__mul__, [x] * int(abs(exponent)))
             return product if exponent > 0 else x.like(1) / product
     return x.map("math.pow", exponent)
 
@@ -201,4 +202,4 @@ lowers("new_full")(lambda call, like, shape, value, **options: call.operand(valu
 def _(call: Call, length: Any, *, start: Any, step: Any, **options: Any) -> Array:
     if isinstance(start, int) and isinstance(step, int):
         return call.draft.iota(call.shape, lambda at: start + step * at[0])
-    return call.draft.positions(call.shape, 0) * step + start
+    return call.draft.positions(call.shape, 0) * call.operand(step, I64) + call.operand(start, I64)

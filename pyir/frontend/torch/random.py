@@ -39,17 +39,17 @@ lowers("randn randn_like")(lambda call, like, **options: _normal(call, options))
 
 
 @lowers("uniform")
-def _(call: Call, like: Array, low: Any = 0.0, high: Any = 1.0, **options: Any) -> Array:
+def _(call: Call, like: Array, low: float = 0.0, high: float = 1.0, **options: Any) -> Array:
     return _fraction(_bits(call, options), call.type) * (high - low) + low
 
 
 @lowers("normal_functional")
-def _(call: Call, like: Array, mean: Any = 0.0, std: Any = 1.0, **options: Any) -> Array:
+def _(call: Call, like: Array, mean: float = 0.0, std: float = 1.0, **options: Any) -> Array:
     return _normal(call, options) * std + mean
 
 
 @lowers("prims::normal")
-def _(call: Call, shape: Any, *, mean: Any, std: Any, **options: Any) -> Array:
+def _(call: Call, shape: Any, *, mean: float, std: float, **options: Any) -> Array:
     return _normal(call, options) * std + mean
 
 

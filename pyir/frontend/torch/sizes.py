@@ -198,10 +198,10 @@ def _power(base: Like, exponent: Like) -> Like:
     return math.prod([base] * exponent)
 
 
-def _divisor(number: Like) -> Like:
-    if isinstance(number, int) and number < 0:
-        raise Unsupported(f"a size is divided by {number}")
-    return number
+def _divided(dividend: Like, divisor: Like) -> tuple[Expr, Expr]:
+    if isinstance(divisor, int) and divisor < 0:
+        raise Unsupported(f"a size is divided by {divisor}")
+    return Expr.of(dividend) // divisor, Expr.of(dividend) % divisor
 
 
 _COMBINE: dict[str, Callable[..., Like]] = {
@@ -209,7 +209,10 @@ _COMBINE: dict[str, Callable[..., Like]] = {
     "Mul": lambda *factors: math.prod(factors),
     "Max": lambda *sizes: functools.reduce(maximum, sizes),
     "Min": lambda *sizes: functools.reduce(minimum, sizes),
-    **dict.fromkeys(["Pow", "PowByNatural"], _power),
-    **dict.fromkeys(["FloorDiv", "CleanDiv"], lambda a, b: Expr.of(a) // _divisor(b)),
-    **dict.fromkeys(["Mod", "PythonMod"], lambda a, b: Expr.of(a) % _divisor(b)),
+    "Pow": _power,
+    "PowByNatural": _power,
+    "FloorDiv": lambda a, b: _divided(a, b)[0],
+    "CleanDiv": lambda a, b: _divided(a, b)[0],
+    "Mod": lambda a, b: _divided(a, b)[1],
+    "PythonMod": lambda a, b: _divided(a, b)[1],
 }

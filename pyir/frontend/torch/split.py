@@ -57,7 +57,7 @@ def _location(stack: str) -> Location | None:
     """The innermost line that is neither torch's nor pyir's."""
     frames = [Location(file, int(line)) for file, line in _FRAME.findall(stack)]
     users = [frame for frame in frames if is_users(frame.file) and not frame.file.startswith(_TORCH)]
-    return (users or frames or [None])[-1]
+    return (users or frames)[-1] if frames else None
 
 
 def _tensors_of(*nodes: fx.Node) -> Iterator[Any]:
