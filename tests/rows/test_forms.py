@@ -12,6 +12,7 @@ from pyir.passes.tensor.nest import Guard, Index, Lookup, Within
 from tests.rows.nests import Sketch
 
 BF16, FP8 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
+TEAM = {"parts": "team", "lanes": 64, "stack": 1, "chunks": 1}
 SPREAD = {"parts": "spread", "lanes": 64, "stack": 1, "chunks": 1, "lds_bytes": 0}
 
 
@@ -58,6 +59,8 @@ def normalise(s, axes=None, *, in_place=False):
         ((("m", 3), ("n", 1043)), None, {}, "streaming"),
         ((("m", 3), ("n", 5)), None, {}, "streaming"),
         ((2, ("n", 2501)), None, SPREAD, "spread"),
+        ((2, 4099), None, TEAM | {"team": 3}, "team of 3"),
+        ((2, 1024), None, TEAM | {"team": 2}, "team of 2"),
         ((2, 40, 70), [0, 2, 1], {}, "accesses of 8 across"),
         ((("m", 37), ("n", 90)), [1, 0], {"parts": "spread"}, "accesses of 1 across"),
     ],
@@ -68,7 +71,7 @@ def test_rounds_of_reductions(each_wave_size, extents, axes, changes, form, in_p
     expected = normalise(s, axes, in_place=in_place)
     for actual, wanted in zip(s.run(each_wave_size, **changes), expected, strict=True):
         assert_array_equal(actual, wanted)
-    assert form in s.descriptions[0]
+    assert form in s.descriptions[-1]
 
 
 def test_misaligned_weights_are_shifted_where_loads_must_be_aligned(hopper):

@@ -22,10 +22,11 @@ from pyir.passes.definition import REGISTER_PASS
 from pyir.targets import Target
 
 _SMALL_BYTES = 512
+_FOLDED_BY_EACH_THREAD = 8
 
 
 def _split_fold(b: IRBuilder, op: Op) -> None:
-    """Each wave folds its share. Then every thread gets all their results, and folds those."""
+    """Each wave folds its share. Then every thread folds all their results, or if they are many, every wave."""
     x = tile_type(op.operands[0])
     axis = op.attrs["axis"] % x.rank
     if op.attrs["by_wave"] or not wave_steps(x.known_layout, axis):
@@ -34,7 +35,12 @@ def _split_fold(b: IRBuilder, op: Op) -> None:
         *op.operands, **{**op.attrs, "by_wave": True}, combine=lambda *states: b.inline(op.regions[0], states)
     )
     everywhere = x.known_layout.take([None if i == axis else i for i in range(x.rank)])
-    op.set_operands([b.tile.convert(share, layout=everywhere) for share in (shares if op.results[1:] else [shares])])
+    shares = shares if op.results[1:] else [shares]
+    if (count := tile_type(shares[0]).shape[axis]) > _FOLDED_BY_EACH_THREAD and count.bit_count() == 1:
+        steps = (along(axis, bit, x.rank) for bit in bits_below(count))
+        lanes = [next(steps, step) if not any(step) else step for step in everywhere.lanes]
+        everywhere = attrs.evolve(everywhere, lanes=lanes)
+    op.set_operands([b.tile.convert(share, layout=everywhere) for share in shares])
 
 
 @attrs.frozen

@@ -7,12 +7,14 @@ from collections.abc import Hashable, Mapping
 
 from pyir.passes.tensor.nest import Nest, Sort
 from pyir.passes.tensor.rows.choice import Chooser
-from pyir.passes.tensor.rows.forms import one_stage, spread_stages, stage_name
+from pyir.passes.tensor.rows.forms import one_stage, stage_name
+from pyir.passes.tensor.rows.parts import spread_stages, team_stages
 from pyir.passes.tensor.rows.sort import SortChoice, Sorting, choose_sort, without_sorts
 from pyir.passes.tensor.rows.tiling import Tiling
 from pyir.passes.tensor.stage import Stage
 from pyir.targets import Target
 
+_SHARED = {"team": team_stages, "spread": spread_stages}
 _CHOOSERS: weakref.WeakKeyDictionary[Nest, dict[Target, Chooser]] = weakref.WeakKeyDictionary()
 
 
@@ -38,12 +40,10 @@ def stages(name: str, nest: Nest, target: Target, choice: Hashable) -> list[Stag
     """The kernels of that form, in order."""
     if choice is None:
         return []
+    if isinstance(choice, Tiling) and choice.parts in _SHARED:
+        return _SHARED[choice.parts](name, nest, target, choice)
     if isinstance(choice, Tiling):
-        return (
-            spread_stages(name, nest, target, choice)
-            if choice.parts == "spread"
-            else [one_stage(name, nest, target, choice)]
-        )
+        return [one_stage(name, nest, target, choice)]
     assert isinstance(choice, SortChoice)
     found = []
     for number, step in enumerate(without_sorts(nest)):

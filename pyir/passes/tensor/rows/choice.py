@@ -11,6 +11,7 @@ from pyir.index.expr import ZERO, Call, Expr, index
 from pyir.index.swizzle import WIDEST_ACCESS
 from pyir.ir import Trait
 from pyir.ir.limits import MAX_BLOCK_SIZE
+from pyir.ir.location import is_pyirs
 from pyir.passes.tensor.nest import Access, Apply, Load, Nest, Reduce, Scan, Store
 from pyir.passes.tensor.rows.draft import magnitude, with_operands
 from pyir.passes.tensor.rows.row import blocks_of, body_runs
@@ -29,6 +30,7 @@ _PACKED_SHARE = 32  # the elements of one thread
 _PACKED_BYTES = 32 << 10
 _WORTH_SPREADING = 256 << 10  # a compute unit reads so many bytes in about the time of another launch
 _LONGEST_FOR_A_WAVE = 4096
+_FEW_THREADS = 256  # for each compute unit
 _NARROW = 2**30  # leaves room for the padding of a last block
 
 
@@ -134,7 +136,10 @@ class Chooser:
         return attrs.evolve(tiling, lanes=lanes, chunks=chunks, stack=stack)
 
     def _resident(self, tiling: Tiling, runs: int, preferred: int) -> Tiling:
-        lanes = _resident_lanes(runs, min(preferred * self._widest // tiling.width, 8))
+        """Few rows take least time with a run to a thread."""
+        count, lanes = tiling.space.count.constant, min(_power_above(runs), MAX_BLOCK_SIZE // 2)
+        if count is None or count * lanes > self.target.tuning.blocks_to_fill * _FEW_THREADS:
+            lanes = _resident_lanes(runs, min(preferred * self._widest // tiling.width, 8))
         return self._stacked(tiling, lanes, max(-(-runs // lanes), 1))
 
     def _element_wise(self) -> Tiling:
@@ -208,7 +213,7 @@ class Chooser:
         stack = max(128 // lanes, WIDEST_ACCESS)
         if stack * length * self._nbytes > _PACKED_BYTES:
             return None
-        return Tiling(space, "packed", lanes, stack, turned_width=apart)
+        return Tiling(space, "packed", lanes, stack, rows_apart=apart)
 
     def _whole_rows(self) -> Tiling:
         tiling, wave, tuning = self._along_rows(self.space), self.target.wave_size, self.target.tuning
@@ -249,5 +254,5 @@ def _may_fault(node: object) -> bool:
         return bool(node.looked_up)
     if not isinstance(node, Apply):
         return False
-    traits = node.definition.traits
-    return Trait.MAY_FAULT in traits or ("evaluate" not in node.definition.hooks and Trait.SPECULATABLE not in traits)
+    traits, hooks = node.definition.traits, node.definition.hooks.values()
+    return Trait.MAY_FAULT in traits or not (Trait.SPECULATABLE in traits or all(map(is_pyirs, hooks)))

@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
-from pyir.index.expr import Expr, Like, maximum, minimum
+from pyir.index.expr import Like
 from pyir.ir import Value
 from pyir.ir.limits import MAX_NAME_LENGTH
 from pyir.ir.location import Location
 from pyir.ops.tensor import TensorType
-from pyir.passes.tensor.nest import Load, Nest, Reduce, Scan
+from pyir.passes.tensor.nest import Load, Nest, Reduce
 from pyir.passes.tensor.rows.draft import Draft, ceiling
-from pyir.passes.tensor.rows.patch import Patch
-from pyir.passes.tensor.rows.reducers import Reducer
-from pyir.passes.tensor.rows.row import Rows, blocks_of, has_ends, trips_of
+from pyir.passes.tensor.rows.row import Rows, has_ends, trips_of
 from pyir.passes.tensor.rows.staged import PackedRows, TurnedRows
-from pyir.passes.tensor.rows.sweeps import Group, States, Sweep, Sweeper, plan_sweeps, rewritten_in
+from pyir.passes.tensor.rows.sweeps import Sweeper, rewritten_in
 from pyir.passes.tensor.rows.tiling import Tiling
-from pyir.passes.tensor.stage import Stage, stored_type, temporary
+from pyir.passes.tensor.stage import Stage
 from pyir.targets import Target
 
 _ROWS = {"rows": Rows, "across": Rows, "turned": TurnedRows, "packed": PackedRows}
-_THREADS_A_UNIT = 2048
 
 
 def location_of(nest: Nest) -> Location | None:
@@ -46,7 +42,7 @@ def draft_for(name: str, nest: Nest, target: Target, tiling: Tiling, pinned: Col
     return draft
 
 
-def _sharing(tiling: Tiling) -> str:
+def sharing(tiling: Tiling) -> str:
     rows = tiling.rows * tiling.row_width
     lanes = f"{tiling.lanes} thread{'s' * (tiling.lanes > 1)} a row"
     accesses = {
@@ -86,84 +82,4 @@ def one_stage(name: str, nest: Nest, target: Target, tiling: Tiling) -> Stage:
         form = (
             f"streaming in {len(sweeper.sweeps)} sweeps, {sweeper.kept_trips} of {trips_of(tiling)} trips kept in LDS"
         )
-    return draft.stage(rows.grid, f"{form}, {_sharing(tiling)}")
-
-
-class _Spread:
-    """Few long rows: a stage for each sweep, in which each block leaves the states of its part of a row.
-
-    Every block of a later stage merges them again, in one order. Stages run in opposite directions by turns, so that
-    each starts with what the last has left in the cache.
-    """
-
-    def __init__(self, nest: Nest, target: Target, tiling: Tiling) -> None:
-        self.nest, self.target, self.tiling = nest, target, tiling
-        self.most = target.tuning.blocks_to_fill * _THREADS_A_UNIT // max(tiling.threads, 2 * target.wave_size)
-        self.parts = maximum(minimum(trips_of(tiling), Expr.of(self.most) // maximum(blocks_of(tiling), 1)), 1)
-        self._arrays: dict[tuple[Group, int], Value] = {}
-
-    def stages(self, name: str) -> list[Stage]:
-        sweeps = plan_sweeps(self.nest, self.tiling)[1]
-        shared = [store for store in self.nest.stores if store.once_a_row]
-        count = len(sweeps) + bool(shared and (sweeps[-1].reductions or rewritten_in(self.nest)))
-        return [self._stage(stage_name(name, number), number, count) for number in range(count)]
-
-    def _stage(self, name: str, number: int, count: int) -> Stage:
-        draft = draft_for(name, self.nest, self.target, self.tiling)
-        walks = number < len(plan_sweeps(self.nest, self.tiling)[1])
-        backward = walks and number % 2 == 1 and not any(isinstance(node, Scan) for node in self.nest.nodes)
-        parts = draft.from_host(self.parts, "parts", self.most)
-        rows = Rows(draft, self.tiling, rewritten_in(self.nest), parts if walks else 1, backward=backward)
-        sweeper = Sweeper(self.nest, rows)
-        for earlier in sweeper.sweeps[:number]:
-            sweeper.earlier |= self._gathered(sweeper, earlier.totals, rows.part)
-            sweeper.finish(earlier, self._gathered(sweeper, earlier.reductions, parts))
-        if walks:
-            self._leave(sweeper, sweeper.sweeps[number])
-        if number == count - 1:
-            rows.shared.row_edge = [*rows.edge, *rows.in_first_part]
-            sweeper.store_shared()
-        job = f"sweep {number + 1} of {len(sweeper.sweeps)}" if walks else "the parts merged"
-        grid = blocks_of(self.tiling) * (self.parts if walks else 1)
-        return draft.stage(grid, f"rows spread over many blocks, {job}, {_sharing(self.tiling)}")
-
-    def _places(self, rows: Rows, reducer: Reducer, patch: Patch, part: Expr, *, writes: bool) -> list[list[Value]]:
-        """For each tile of the state, the pointer and the indices. A run across the rows is dense."""
-        draft, width, count = rows.draft, self.tiling.row_width, self.tiling.space.count
-        offset = (rows.row - rows.across) * draft.from_host(self.parts, "parts", self.most) + part * width
-        indices = draft.spread(draft.number(offset), (*patch.shape[:-1], 1), patch.layout)
-        places = []
-        for position, type in enumerate(reducer.types):
-            array = self._arrays.setdefault((tuple(reducer.nodes), position), temporary(type, [count * self.parts]))
-            places.append([draft.array(array, reads=not writes, writes=writes), indices])
-        return places
-
-    def _leave(self, sweeper: Sweeper, sweep: Sweep) -> None:
-        rows, draft, states = sweeper.rows, sweeper.draft, sweeper.sweep(sweep)
-        totals = {reducer: states[reducer] for reducer in map(sweeper.reducer, sweep.totals)}
-        for reducer, state in (sweeper.in_block(states) | totals).items():
-            places = self._places(rows, reducer, rows.shared, rows.part, writes=True)
-            for (array, indices), x in zip(places, state, strict=True):
-                data, mask = draft.cast(x, stored_type(x.type.element)), draft.holds(rows.edge)
-                draft.b.tile.scatter(array, None, indices, data, mask, run=self.tiling.row_width)
-
-    def _gathered(self, sweeper: Sweeper, groups: Sequence[Group], count: Expr) -> States:
-        """Each thread's share of the states of the first `count` parts."""
-        rows, draft, reducers = sweeper.rows, sweeper.draft, [sweeper.reducer(group) for group in groups]
-        stretch = rows.of_parts(count)
-        gather = functools.partial(draft.b.tile.gather, run=self.tiling.row_width)
-
-        def visit(trip: Expr, states: States) -> States:
-            patch, after = stretch.patch(trip), {}
-            assert patch.column is not None
-            for reducer in reducers:
-                places = zip(self._places(rows, reducer, patch, patch.column, writes=False), reducer.types, strict=True)
-                state = [draft.cast(gather(array, None, indices), type) for (array, indices), type in places]
-                after[reducer] = reducer.merged(states[reducer], reducer.in_threads(patch, state))
-            return after
-
-        return sweeper.walk(stretch, reducers, {}, visit) if reducers else {}
-
-
-def spread_stages(name: str, nest: Nest, target: Target, tiling: Tiling) -> list[Stage]:
-    return _Spread(nest, target, tiling).stages(name)
+    return draft.stage(rows.grid, f"{form}, {sharing(tiling)}")

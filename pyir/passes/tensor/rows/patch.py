@@ -74,6 +74,11 @@ class Patch:
     aligned: Expr | None = None
     known: dict[Node, Value] = attrs.Factory(dict)
 
+    @property
+    def repeats_exactly(self) -> bool:
+        """A point that repeats another must not read what that one writes, and so has other values."""
+        return not self.rewritten
+
     def values(self, wanted: Sequence[Node]) -> list[Value]:
         """Each is a scalar, or a tile that broadcasts to the patch."""
         b = self.draft.b

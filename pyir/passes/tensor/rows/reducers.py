@@ -155,7 +155,8 @@ class Simple(Reducer):
 
     def masked(self, patch: Patch, state: State) -> State:
         """A point that is repeated changes no extreme."""
-        return super().masked(patch, state) if self.combine in ("sum", "prod") else state
+        is_harmless = patch.repeats_exactly and self.combine not in ("sum", "prod")
+        return state if is_harmless else super().masked(patch, state)
 
     def finish(self, state: State) -> Sequence[Value]:
         draft, (total,), length = self.draft, state, self.node.column.extent
@@ -195,29 +196,34 @@ class Position(Reducer):
     def _each(self, combine: str, x: Value, axis: int) -> Value:
         return folded(self.b, [x], lambda p, q: [combine_pair(self.b, combine, p[0], q[0])], axis)[0]
 
-    def _best_along(self, x: Value, places: Value, axis: int) -> tuple[Value, Value]:
-        draft, best = self.draft, self._each("maximum" if self.largest else "minimum", x, axis)
-        if x.type.element.is_float:
-            tests = draft.map("arith.fcmp", x, best, pred="oeq"), draft.map("arith.fcmp", x, x, pred="uno")
-            is_best = draft.map("arith.lor", *tests)
-        else:
-            is_best = draft.map("arith.cmp", x, best, pred="eq")
-        nowhere = limits(places.type.element)[1]
-        return best, self._each("min", draft.map("arith.select", is_best, places, nowhere), axis)
+    def _best_along(self, x: Value, places: Value, axis: int, last: int) -> tuple[Value, Value]:
+        """The best element and its place. `last` has all the bits that a place may have; a NaN's gets the others."""
+        draft, best = self.draft, self._each("max" if self.largest else "min", x, axis)
+        if not x.type.element.is_float:
+            ranks = draft.map("arith.select", draft.map("arith.cmp", x, best, pred="eq"), places, last)
+            return best, self._each("min", ranks, axis)
+        ranks = draft.map("arith.select", draft.map("arith.fcmp", x, best, pred="oeq"), places, last)
+        is_nan = draft.map("arith.fcmp", x, x, pred="uno")
+        rank = self._each("min", draft.map("arith.select", is_nan, draft.map("arith.lor", places, ~last), ranks), axis)
+        best = draft.map("arith.select", draft.map("arith.cmp", rank, 0, pred="lt"), math.nan, best)
+        return best, draft.map("arith.land", rank, last)
 
     def start(self, patch: Patch) -> State:
         assert patch.column is not None
         draft, width = self.draft, patch.shape[RUN] // self.tiling.row_width
         x = patch.whole(comparable(draft, patch.values(self.node.operands)[0]))
+        if not patch.repeats_exactly and (is_own := draft.holds(patch.column_edge)) is not None:
+            worst = (-math.inf, math.inf) if x.type.element.is_float else limits(x.type.element)
+            x = draft.map("arith.select", is_own, x, worst[not self.largest])
         column = draft.number(patch.column - patch.run * (width > 1), draft.type_of(self.node.column.extent))
         if width > 1:
-            x, within = self._best_along(x, draft.positions(patch.layout, RUN, width), RUN)
+            x, within = self._best_along(x, draft.positions(patch.layout, RUN, width), RUN, width - 1)
             column = draft.map("arith.add", column, draft.cast(within, column.type.element))
         column = draft.spread(column, tile_type(x).shape, patch.layout)
         if self._has_chunks(x):
             shape = (patch.shape[ROWS], self.tiling.lanes, self.tiling.row_width)
             x, column = self._chunks([x, column])
-            x, column = (draft.reshaped(own, shape) for own in self._best_along(x, column, 1))
+            x, column = (draft.reshaped(own, shape) for own in self._best_along(x, column, 1, limits(column.type.element)[1]))
         type = self.types[0]
         key, half = draft.cast(order_key(draft, x, largest=self.largest), type), type.bits // 2
         if len(self.types) > 1:

@@ -14,7 +14,7 @@ from pyir.index.expr import ZERO, Expr, Like, index, is_never_negative, maximum,
 from pyir.index.layout import Layout
 from pyir.ir import Value
 from pyir.passes.tensor.nest import Guard
-from pyir.passes.tensor.rows.draft import Draft, ceiling
+from pyir.passes.tensor.rows.draft import Draft, ceiling, magnitude
 from pyir.passes.tensor.rows.patch import Patch
 from pyir.passes.tensor.rows.tiling import POSITIONS, ROWS, RUN, Tiling
 
@@ -52,6 +52,11 @@ def has_ends(tiling: Tiling) -> bool:
 
 def trips_of(tiling: Tiling) -> Expr:
     return ceiling(body_runs(tiling), tiling.lanes * tiling.chunks)
+
+
+def team_trips(tiling: Tiling) -> int:
+    """Those of each block, in a row whose length is known."""
+    return ceiling(trips_of(tiling), tiling.team).evaluate({})
 
 
 def blocks_of(tiling: Tiling) -> Expr:
@@ -118,10 +123,11 @@ class Rows:
         patch.aligned = self.aligned
         return patch
 
-    def _ends(self, _: Expr) -> Patch:
+    def _ends(self, guards: Sequence[Guard] = ()) -> Patch:
         draft, tiling = self.draft, self.tiling
         size = -(-(self.ends.constant or 2 * tiling.width - 1) // tiling.lanes) * tiling.lanes
         position, edge = self.covering(self.layout, POSITIONS, ZERO, size, self.ends)
+        edge += guards
         body = self.runs * tiling.width
         is_head = None if self.head == ZERO else draft.holds([Guard(position, self.head)])
         if is_head is None:
@@ -132,12 +138,15 @@ class Rows:
 
     def of_parts(self, count: Expr) -> Stretch:
         """The stretch whose columns are the first `count` of a row's parts."""
-        size = self.tiling.lanes * self.tiling.chunks
+        lanes, most = self.tiling.lanes, magnitude(count) - (count.constant is None)
+        size = lanes if most <= lanes else lanes * self.tiling.chunks
 
         def patch(trip: Expr) -> Patch:
             position, edge = self.covering(self.layout, POSITIONS, trip * size, size, count)
             return attrs.evolve(self._patch(size, self.across, None, edge), column=position)
 
+        if most <= size:
+            return Stretch(patch, guards=[Guard(ZERO, count)])
         return Stretch(patch, (ZERO, ceiling(count, size)))
 
     def stretches(self, kept_trips: int = 0) -> list[Stretch]:
@@ -151,6 +160,10 @@ class Rows:
         if tiling.parts == "trips":
             guards = [Guard(self.part, trips)] * (self.parts != trips)
             found.append(Stretch(lambda _: trip(self.part), guards=guards))
+        elif tiling.parts == "team":
+            share = team_trips(tiling)
+            found.append(Stretch(lambda number: trip(self.part * share + number), (ZERO, Expr.of(share)), is_kept=True))
+            found = found if share > 1 else [Stretch(lambda _: trip(self.part))]
         elif tiling.parts == "spread":
             share = ceiling(trips, self.parts)
             found.append(Stretch(trip, (self.part * share, minimum((self.part + 1) * share, trips))))
@@ -163,9 +176,11 @@ class Rows:
                 found += [Stretch(inside, (Expr.of(first), Expr.of(last)), is_kept=is_kept)] * (first < last)
             if chunks := -(-(self.runs.constant - whole * size) // tiling.lanes):
                 found.append(Stretch(lambda _: self.body(Expr.of(whole * size), chunks)))
-        if self.ends != ZERO:
+        if self.ends != ZERO and tiling.parts == "team":  # all read them, which costs less than a branch
+            found.append(Stretch(lambda _: self._ends(self.in_first_part)))
+        elif self.ends != ZERO:
             guards = self.in_first_part + [Guard(ZERO, self.ends)] * (self.ends.constant is None)
-            found.append(Stretch(self._ends, guards=guards))
+            found.append(Stretch(lambda _: self._ends(), guards=guards))
         return found
 
     @property

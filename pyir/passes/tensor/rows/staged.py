@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import attrs
 
-from pyir.index.expr import ZERO, Expr, Like, index
+from pyir.index.expr import ZERO, Expr, Like, index, minimum
 from pyir.index.layout import Layout
+from pyir.index.swizzle import WIDEST_ACCESS
 from pyir.ir import I32, Value
 from pyir.passes.tensor.nest import Access, Load, Store
 from pyir.passes.tensor.rows.draft import laid
@@ -87,38 +89,37 @@ class _PackedPatch(Patch):
     first: Expr
     """The number of the block's first element."""
 
-    def _window(self, origin: Sequence[Like], sizes: Sequence[Like], strides: Sequence[Like]) -> dict[str, Any]:
-        type = self.draft.type_of(*map(Expr.of, [*origin, *sizes]))
-        lists = {"origin": origin, "sizes": sizes, "strides": strides}
-        return {
-            name: [self.draft.number(x, I32 if name == "strides" else type) for x in given]
-            for name, given in lists.items()
-        }
+    def _window(self, sizes: Sequence[Like], strides: Sequence[int]) -> dict[str, Any]:
+        lists = {"origin": [0] * len(sizes), "sizes": sizes, "strides": strides}
+        return {name: [self.draft.number(x, I32) for x in given] for name, given in lists.items()}
 
-    def _dense(self) -> dict[str, Any]:
-        return self._window([self.first], [self.space.count * self.space.length], [1])
+    def _dense(self, access: Access) -> tuple[Value, dict[str, Any], dict[str, Any]]:
+        """The block's part of the array, its window, and the shape and layout of a tile that covers it."""
+        draft, size, threads = self.draft, math.prod(self.shape), len(self.layout.steps)
+        window = self._window([minimum(self.space.count * self.space.length - self.first, size)], [1])
+        width = WIDEST_ACCESS // stored_type(access.element).nbytes
+        layout = self.layout.with_steps((width << bit,) for bit in range(threads))
+        return draft.b.view(draft.param(access.array), draft.number(self.first)), window, {"shape": (size,), "layout": layout}
 
     def load(self, load: Load) -> Value:
-        b, (rows, length, _), array = self.draft.b, self.shape, self.draft.param(load.array)
+        b, length = self.draft.b, self.shape[POSITIONS]
         if is_packed(self.space, load):
-            dense = b.tile.load(array, **self._dense(), shape=(rows * length,))
-            loaded = b.tile.reshape(dense, shape=self.shape, layout=self.layout)
+            array, window, dense = self._dense(load)
+            loaded = b.tile.reshape(b.tile.load(array, **window, **dense), shape=self.shape, layout=self.layout)
         elif not load.looked_up and not load.guards and offset_in(self.space, load) == index(COLUMN, length):
-            shape = (1, length, 1)
-            window = self._window([0, 0, 0], shape, [0, 1, 0])
-            loaded = b.tile.load(array, **window, shape=shape, layout=laid(self.layout, shape))
+            array, shape = self.draft.param(load.array), (1, length, 1)
+            loaded = b.tile.load(array, **self._window(shape, [0, 1, 0]), shape=shape, layout=laid(self.layout, shape))
         else:
             return super().load(load)
         return self.draft.cast(loaded, load.element)
 
     def store(self, store: Store) -> None:
-        if not is_packed(self.space, store) or store.combine != "set":
-            return super().store(store)
-        draft, (rows, length, _) = self.draft, self.shape
-        data = self.whole(draft.cast(self.values([store.node])[0], stored_type(store.element)))
-        dense = draft.b.tile.reshape(data, shape=(rows * length,))
-        draft.b.tile.store(draft.param(store.array), dense, **self._dense())
-        return None
+        if is_packed(self.space, store) and store.combine == "set":
+            (array, window, dense), b = self._dense(store), self.draft.b
+            data = self.whole(self.draft.cast(self.values([store.node])[0], stored_type(store.element)))
+            b.tile.store(array, b.tile.reshape(data, **dense), **window)
+        else:
+            super().store(store)
 
 
 class PackedRows(Rows):
@@ -127,7 +128,7 @@ class PackedRows(Rows):
     def _layout(self) -> Layout:
         """Rows that lie an odd number of words apart start in different banks, so the lanes take those."""
         tiling, length = self.tiling, self.tiling.space.length.constant or 1
-        rows, near = steps_along(ROWS, tiling.stack), (tiling.turned_width - 1).bit_length()
+        rows, near = steps_along(ROWS, tiling.stack), (tiling.rows_apart - 1).bit_length()
         share = (1 << (length - 1).bit_length()) // tiling.lanes
         steps = steps_along(POSITIONS, tiling.lanes, share) + rows[near:] + rows[:near]
         return tiling.dealt(steps, self.draft.b.target)

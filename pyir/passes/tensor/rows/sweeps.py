@@ -16,7 +16,7 @@ from pyir.ops.combine import State
 from pyir.passes.tensor.nest import Load, Nest, Node, Reduce, Result, Scan, Store
 from pyir.passes.tensor.rows.patch import Patch, needed_for
 from pyir.passes.tensor.rows.reducers import Reducer, Scanned, folded, reducer_for
-from pyir.passes.tensor.rows.row import Rows, Stretch, body_runs
+from pyir.passes.tensor.rows.row import Rows, Stretch, body_runs, team_trips
 from pyir.passes.tensor.rows.tiling import POSITIONS, Tiling
 from pyir.passes.tensor.stage import stored_type
 
@@ -83,7 +83,10 @@ def kept_in_lds(sweeps: Sequence[Sweep], tiling: Tiling) -> tuple[list[Load], in
     again = [load for load in dict.fromkeys(reads) if reads.count(load) > 1]
     size = tiling.lanes * tiling.chunks
     nbytes = tiling.rows * size * tiling.width * sum(stored_type(load.element).nbytes for load in again)
-    trips = min((body_runs(tiling).constant or 0) // size, tiling.lds_bytes // nbytes) if nbytes else 0
+    if tiling.parts == "team":
+        trips = team_trips(tiling) if team_trips(tiling) > 1 else 0
+    else:
+        trips = min((body_runs(tiling).constant or 0) // size, tiling.lds_bytes // nbytes) if nbytes else 0
     return again if trips else [], trips
 
 
@@ -111,15 +114,19 @@ class Sweeper:
                 self._reducers[group] = reducer_for(self.draft, self.tiling, group, is_padded=self.rows.is_padded)
         return self._reducers[group]
 
-    def run(self) -> None:
-        """Rows that stay in registers are loaded first, weights too, so that no barrier is followed by a wait."""
-        if self.is_resident:
-            reads = [load for sweep in self.sweeps for load in sweep.reads if not load.looked_up]
-            early = [load for load in reads if self.tiling.space.is_full(load) or not self.tiling.late_weights]
-            for load, stretch in itertools.product(early, self.stretches):
+    def run(self, with_others: Callable[[States], States] = lambda states: states) -> None:
+        """What stays in registers is loaded first, so that no barrier or loop is followed by a wait for memory.
+
+        `with_others` brings in the states of other blocks.
+        """
+        reads = [load for sweep in self.sweeps for load in sweep.reads if not load.looked_up]
+        with_weights = self.is_resident and not self.tiling.late_weights
+        early = [load for load in reads if with_weights or self.tiling.space.is_full(load)]
+        for load, stretch in itertools.product(early, self.stretches):
+            if stretch.is_straight:
                 self._patch(stretch, ZERO).values([load])
         for sweep in self.sweeps:
-            self.finish(sweep, self.sweep(sweep))
+            self.finish(sweep, with_others(self.sweep(sweep)))
         self.store_shared()
 
     @property
@@ -127,6 +134,7 @@ class Sweeper:
         return all(stretch.is_straight for stretch in self.stretches)
 
     def store_shared(self) -> None:
+        self.rows.shared.row_edge = [*self.rows.edge, *self.rows.in_first_part]
         for store in self.nest.stores:
             if store.once_a_row:
                 self.rows.shared.store(store)
@@ -146,6 +154,8 @@ class Sweeper:
         for reducer, state in self.in_block(states).items():
             results = reducer.finish(state)
             self.rows.shared.known.update({node: results[node.which] for node in reducer.nodes})
+        if sweep.reductions and self.tiling.lanes > self.b.target.wave_size:
+            self.b.schedule_fence()  # else later arithmetic moves above the barrier, and waits there for its loads
         self.rows.shared.values(sweep.unlocks)
 
     def in_block(self, states: States) -> States:
@@ -208,7 +218,7 @@ class Sweeper:
             [load for load in sweep.reads if not load.looked_up and not (load in kept and load in self._waiting)]
         )
         for load in kept:
-            self._through_lds(patch, load)
+            self._through_lds(patch, trip, load)
         for group in sweep.scans:
             scanner = self.reducer(group)
             assert isinstance(scanner, Scanned)
@@ -225,11 +235,10 @@ class Sweeper:
             self.b.location = outer
         return after
 
-    def _through_lds(self, patch: Patch, load: Load) -> None:
+    def _through_lds(self, patch: Patch, trip: Expr, load: Load) -> None:
         """A thread reads back only what it wrote itself."""
-        assert patch.column is not None
-        draft, run = self.draft, self.tiling.width
-        place = self._buffers[load], None, draft.number(patch.column - self.rows.head - patch.run)
+        draft, run, size = self.draft, self.tiling.width, patch.shape[POSITIONS]
+        place = self._buffers[load], None, draft.number((trip * size + draft.axis(patch.layout, POSITIONS, size)) * run)
         if load in self._waiting:
             patch.known[load] = draft.cast(self.b.tile.gather(*place, run=run, private=True), load.element)
         else:

@@ -73,10 +73,13 @@ class Tiling:
     depth: int = 1
     """The rows of one thread."""
     turned_width: int = 1
+    rows_apart: int = 1
+    """From one lane's packed row to the next one's."""
     start: Expr | None = None
     """Where a row starts, if that is misaligned: in the index `ROW`, and in the array by which runs are aligned."""
-    parts: Literal["one", "trips", "spread"] = "one"
-    """A row goes to one block, or each trip along it to its own, or a share of them to each of a GPU's worth."""
+    parts: Literal["one", "trips", "team", "spread"] = "one"
+    """Which blocks share a row: none, one for each trip along it, a `team` that holds it, or a whole GPU's worth."""
+    team: int = 1
     lds_bytes: int = 0
     """So much of a row may wait in LDS between one reduction and the next."""
     late_weights: bool = False
