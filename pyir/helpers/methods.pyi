@@ -1720,6 +1720,15 @@ class _TileOps:
         width: The length of a run
         to: The result's element type
         """
+    def poll(self, ptr: Operand, indices: Operand, *, private: bool = ...) -> Value:
+        """Wait until the integer at each index is not zero, and give it. It orders no other access.
+
+        Another block writes it, by a scatter with `any_wins`. That block must be able to run while this one waits.
+
+        ptr: The array's first element, before which nothing of it lies
+        indices: They count elements. With a size, a negative one lies outside the array
+        private: A promise that no barrier is needed between it and other such accesses
+        """
     def read_lds(self, buffer: Operand, rest: Operand, *, swizzle: Swizzle, origin: Sequence[int] | None = ...) -> Value:
         """A tile with a window of it read from LDS: by `ldmatrix` or a transposing read, where that takes fewer.
 

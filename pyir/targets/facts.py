@@ -51,6 +51,8 @@ class Hardware:
     """If not, a barrier needs a fence on each side."""
     misaligned_loads: bool = True
     """A vector may be loaded from any address that its elements may."""
+    packed_integers: bool = True
+    """One instruction shifts, subtracts or compares both 16-bit integers of a word."""
     static_lds_bytes: int | None = None
     """A block gets more LDS than this only if the launch asks for it."""
     max_grid_threads: int | None = None

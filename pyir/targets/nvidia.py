@@ -35,7 +35,13 @@ DEFAULTS = Defaults(
         rcp=Intrinsic("llvm.nvvm.rcp.approx.ftz.f", F32, F32),
         rsqrt=Intrinsic("llvm.nvvm.rsqrt.approx.ftz.f", F32, F32),
     ),
-    Hardware(independent_lanes=True, misaligned_loads=False, static_lds_bytes=48 << 10, float_atomics_flush=True),
+    Hardware(
+        independent_lanes=True,
+        misaligned_loads=False,
+        packed_integers=False,
+        static_lds_bytes=48 << 10,
+        float_atomics_flush=True,
+    ),
     Workarounds(
         drop_noalias_at_barriers=True, fence_ordered_atomics=True, pin_early_loads=True, widen_bf16_in_pairs=True
     ),

@@ -54,12 +54,13 @@ def order_key(draft: Draft, x: Value, *, largest: bool) -> Value:
     x = comparable(draft, x)
     element = x.type.element
     word = INT_OF_BITS[element.bits]
-    (lowest, highest), bits = limits(word), x if element is word else draft.map("arith.bitcast", x, to=word)
-    turned = bits if largest else draft.map("arith.lnot", bits)
+    lowest, bits = limits(word)[0], x if element is word else draft.map("arith.bitcast", x, to=word)
     if not element.is_float:
-        return turned if element.is_signed else draft.map("arith.xor", turned, lowest)
-    sign = draft.map("arith.ashr", turned, word.bits - 1)
-    key = draft.map("arith.sub", draft.map("arith.xor", draft.map("arith.land", bits, highest), sign), sign)
+        key = bits if largest else draft.map("arith.lnot", bits)
+        return key if element.is_signed else draft.map("arith.xor", key, lowest)
+    bits = bits if largest else draft.map("arith.xor", bits, lowest)
+    sign = draft.map("arith.ashr", bits, word.bits - 1)
+    key = draft.map("arith.sub", draft.map("arith.xor", bits, draft.map("arith.lshr", sign, 1)), sign)
     # With the worse infinity moved to the very bottom, the NaNs beyond it wrap round to join those at the top.
     infinity = int(np.array(np.inf, element.dtype).view(word.dtype))
     return draft.map("arith.smin", draft.map("arith.add", key, lowest + infinity), lowest + 2 * infinity + 1)
@@ -216,20 +217,35 @@ class Position(Reducer):
             worst = (-math.inf, math.inf) if x.type.element.is_float else limits(x.type.element)
             x = draft.map("arith.select", is_own, x, worst[not self.largest])
         column = draft.number(patch.column - patch.run * (width > 1), draft.type_of(self.node.column.extent))
+        if self.types == [I32] and draft.b.target.hardware.packed_integers:
+            return self._by_keys(patch, x, column, width)
         if width > 1:
             x, within = self._best_along(x, draft.positions(patch.layout, RUN, width), RUN, width - 1)
             column = draft.map("arith.add", column, draft.cast(within, column.type.element))
         column = draft.spread(column, tile_type(x).shape, patch.layout)
         if self._has_chunks(x):
-            shape = (patch.shape[ROWS], self.tiling.lanes, self.tiling.row_width)
+            shape, last = (patch.shape[ROWS], self.tiling.lanes, self.tiling.row_width), limits(column.type.element)[1]
             x, column = self._chunks([x, column])
-            x, column = (draft.reshaped(own, shape) for own in self._best_along(x, column, 1, limits(column.type.element)[1]))
-        type = self.types[0]
-        key, half = draft.cast(order_key(draft, x, largest=self.largest), type), type.bits // 2
+            x, column = (draft.reshaped(own, shape) for own in self._best_along(x, column, 1, last))
         if len(self.types) > 1:
+            key = draft.cast(order_key(draft, x, largest=self.largest), I64)
             return [key, draft.map("arith.lnot", draft.cast(column, I64))]
-        inverted = draft.map("arith.xor", draft.cast(column, type), (1 << half) - 1)
-        return [draft.map("arith.lor", draft.map("arith.shl", key, half), inverted)]
+        return [self._packed(x, column, (1 << self.types[0].bits // 2) - 1)]
+
+    def _packed(self, x: Value, places: Value, last: int) -> Value:
+        draft, type = self.draft, self.types[0]
+        key, inverted = (
+            order_key(draft, x, largest=self.largest),
+            draft.map("arith.xor", draft.cast(places, type), last),
+        )
+        return draft.map("arith.lor", draft.map("arith.shl", draft.cast(key, type), type.bits // 2), inverted)
+
+    def _by_keys(self, patch: Patch, x: Value, column: Value, width: int) -> State:
+        """Where two keys are made at once, it costs less to make them all."""
+        draft = self.draft
+        within = draft.positions(patch.layout, RUN, width) if width > 1 else self.b.const(0, I32)
+        (best,) = self._over_runs([self._packed(x, within, width - 1)])
+        return self._over_chunks([draft.map("arith.add", best, draft.map("arith.sub", 2**16 - width, column))])
 
     def finish(self, state: State) -> Sequence[Value]:
         column = self.draft.map("arith.lnot", state[-1])

@@ -99,7 +99,11 @@ class _PackedPatch(Patch):
         window = self._window([minimum(self.space.count * self.space.length - self.first, size)], [1])
         width = WIDEST_ACCESS // stored_type(access.element).nbytes
         layout = self.layout.with_steps((width << bit,) for bit in range(threads))
-        return draft.b.view(draft.param(access.array), draft.number(self.first)), window, {"shape": (size,), "layout": layout}
+        return (
+            draft.b.view(draft.param(access.array), draft.number(self.first)),
+            window,
+            {"shape": (size,), "layout": layout},
+        )
 
     def load(self, load: Load) -> Value:
         b, length = self.draft.b, self.shape[POSITIONS]
