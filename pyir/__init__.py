@@ -4,7 +4,7 @@ import pyir.compat.epilogues as _released_epilogues  # noqa: F401
 import pyir.compat.names as _released_names  # noqa: F401
 import pyir.compat.traits as _released_traits  # noqa: F401
 import pyir.helpers.rows as _released_rows  # noqa: F401
-from pyir import helpers, kernels, passes, registry, tensor, tile
+from pyir import formulas, helpers, kernels, passes, registry, tensor, tile
 from pyir.codegen import Binary, Report, compile, compile_many
 from pyir.frontend.jit import jit
 from pyir.frontend.kernel.autotune import TuningWarning, autotune
@@ -135,6 +135,7 @@ __all__ = [
     "builder",
     "compile",
     "compile_many",
+    "formulas",
     "function",
     "helpers",
     "jit",

@@ -1,5 +1,6 @@
 """Functions on the tensors of a `@pyir.jit` function, with NumPy's names and rules."""
 
+from pyir.frontend.applied import apply
 from pyir.frontend.contractions import dot, einsum, inner, tensordot
 from pyir.frontend.creation import (
     arange,
@@ -146,17 +147,17 @@ from pyir.ir.errors import unknown_operation as _unknown_operation
 
 __all__ = [
     "Tensor",
-    "abs", "acos", "acosh", "add", "all", "any", "append", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
-    "arctan2", "arctanh", "argmax", "argmin", "argsort", "array_split", "asarray", "asin", "asinh", "astype", "atan",
-    "atan2", "atanh", "bitwise_and", "bitwise_or", "bitwise_xor", "broadcast_to", "cbrt", "ceil", "clip", "concatenate",
-    "copy", "copysign", "copyto", "cos", "cosh", "cumprod", "cumsum", "deg2rad", "diag", "diagonal", "diff", "divide",
-    "divmod", "dot", "einsum", "equal", "erf", "erfc", "exp", "exp2", "expand_dims", "expm1", "eye", "flip", "floor",
-    "floor_divide", "fmax", "fmin", "fmod", "fold", "full", "full_like", "greater", "greater_equal", "hstack", "hypot",
-    "identity", "inner", "invert", "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal", "linspace", "log",
-    "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "map", "matmul",
-    "matrix_transpose", "max", "maximum", "mean", "min", "minimum", "moveaxis", "multiply", "nan_to_num", "nanmax",
-    "nanmin", "negative", "not_equal", "ones", "ones_like", "outer", "pad", "positive", "power", "prod",
-    "put_along_axis", "rad2deg", "random_bits", "random_integers", "random_normal", "random_uniform", "ravel",
+    "abs", "acos", "acosh", "add", "all", "any", "append", "apply", "arange", "arccos", "arccosh", "arcsin", "arcsinh",
+    "arctan", "arctan2", "arctanh", "argmax", "argmin", "argsort", "array_split", "asarray", "asin", "asinh", "astype",
+    "atan", "atan2", "atanh", "bitwise_and", "bitwise_or", "bitwise_xor", "broadcast_to", "cbrt", "ceil", "clip",
+    "concatenate", "copy", "copysign", "copyto", "cos", "cosh", "cumprod", "cumsum", "deg2rad", "diag", "diagonal",
+    "diff", "divide", "divmod", "dot", "einsum", "equal", "erf", "erfc", "exp", "exp2", "expand_dims", "expm1", "eye",
+    "flip", "floor", "floor_divide", "fmax", "fmin", "fmod", "fold", "full", "full_like", "greater", "greater_equal",
+    "hstack", "hypot", "identity", "inner", "invert", "isfinite", "isinf", "isnan", "left_shift", "less", "less_equal",
+    "linspace", "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor",
+    "map", "matmul", "matrix_transpose", "max", "maximum", "mean", "min", "minimum", "moveaxis", "multiply",
+    "nan_to_num", "nanmax", "nanmin", "negative", "not_equal", "ones", "ones_like", "outer", "pad", "positive", "power",
+    "prod", "put_along_axis", "rad2deg", "random_bits", "random_integers", "random_normal", "random_uniform", "ravel",
     "reciprocal", "remainder", "repeat", "reshape", "right_shift", "rint", "roll", "round", "rsqrt", "scan", "sigmoid",
     "sign", "signbit", "sin", "sinh", "sliding_window_view", "sort", "split", "sqrt", "square", "squeeze", "stack",
     "std", "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile", "topk",

@@ -12,6 +12,7 @@ from pyir.cli.arrays import SUFFIXES, npy_dtype, open_arrays, suffix_of
 from pyir.cli.sources import split_assignment
 from pyir.ir import I1, Array, Kernel, Param, PtrType, UsageError
 from pyir.ir.errors import suggestion
+from pyir.ops.tensor import TensorType
 from pyir.text.files import refuse_read_only
 
 _FILE = re.compile(rf"(?P<path>.*?(?:{'|'.join(map(re.escape, SUFFIXES))}))(?::(?P<key>.+))?", re.IGNORECASE)
@@ -30,6 +31,10 @@ def _param(kernel: Kernel, name: str) -> Param:
     if name not in params:
         raise UsageError(f"{kernel.name} has no parameter {name!r}{suggestion(name, params)}")
     return params[name]
+
+
+def _is_array(param: Param) -> bool:
+    return isinstance(param.type, PtrType | TensorType)
 
 
 def _number(param: Param, text: str) -> int | float:
@@ -52,7 +57,7 @@ def _hexadecimal(text: str) -> int:
 def _fitted(param: Param, array: Array) -> Array:
     if array.dtype == npy_dtype(param.type.element.dtype):
         array = array.view(param.type.element.dtype)
-    if not isinstance(param.type, PtrType) and array.size == 1:
+    if not _is_array(param) and array.size == 1:
         return array.reshape(())
     native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
     return np.require(array, native, ["C", "W"])
@@ -91,7 +96,7 @@ def bind_arguments(kernel: Kernel, assignments: Sequence[str], inputs: Sequence[
     arguments: dict[str, Any] = {}
     pending: list[tuple[Param, re.Match[str]]] = []
     for param in kernel.params:
-        is_array, given = isinstance(param.type, PtrType), texts.get(param.name)
+        is_array, given = _is_array(param), texts.get(param.name)
         if given is None:
             if param.name not in stored:
                 forms = f"{param.name}=FILE or {param.name}=zeros:SHAPE" if is_array else f"{param.name}=NUMBER"
@@ -121,7 +126,7 @@ def plan_outputs(kernel: Kernel, outputs: Sequence[str], written: Sequence[str])
     for output in outputs:
         name, equals, path = output.partition("=")
         if equals and name.isidentifier():
-            if not isinstance(_param(kernel, name).type, PtrType):
+            if name not in written and not _is_array(_param(kernel, name)):
                 raise UsageError(f"parameter {name!r} is no array, so there is nothing to write")
             plan.setdefault(path, []).append(name)
         else:

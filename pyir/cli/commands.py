@@ -30,6 +30,7 @@ from pyir.cli.options import (
     SourcePath,
     TargetName,
 )
+from pyir.cli.programs import binaries_of, has_kernels, run_formula, written_in
 from pyir.cli.sources import read_source
 from pyir.cli.stubs import dialect_stubs
 from pyir.cli.view import render_page
@@ -39,7 +40,6 @@ from pyir.ir.hooks import hooks
 from pyir.ir.limits import MAX_SIMULATED_STEPS
 from pyir.ir.module import with_callees
 from pyir.passes import Observer, Pass, PassStats
-from pyir.passes.analysis import written_params
 from pyir.targets import DEFAULT_TARGET, TARGETS, get_target
 from pyir.text.files import write_whole
 
@@ -58,6 +58,11 @@ _FORMS: dict[str, Callable[[pyir.Binary], str | bytes]] = {
     "asm": lambda binary: binary.asm,
     "ptx": lambda binary: binary.ptx,
     "hsaco": lambda binary: binary.hsaco,
+}
+_JOINED: dict[str, Callable[[list[pyir.Binary]], str]] = {
+    "report": lambda binaries: "\n".join(f"{binary.kernel.name}\n{binary.report}\n" for binary in binaries),
+    "json": lambda binaries: json.dumps([json.loads(_report_as_json(own)) for own in binaries], indent=2) + "\n",
+    "ir": lambda binaries: str(pyir.Module(*[binary.kernel for binary in binaries])),
 }
 _SUFFIXES = {".co": "hsaco", ".s": "asm", ".ll": "llvm", ".pyir": "ir", ".txt": "report"} | {
     f".{form}": form for form in ("hsaco", "ptx", "asm", "json")
@@ -97,8 +102,14 @@ def compile(
     chosen = found.target(target) or get_target(DEFAULT_TARGET)
     if form in ("ptx", "hsaco") and form != chosen.backend.code_format:
         raise UsageError(f"{chosen} compiles to {chosen.backend.code_format}, not {form}; choose with -t")
-    binary = pyir.compile(found.kernel(kernel_name), chosen, pipeline=pipeline, fast_math=fast_math)
-    _write(output, _FORMS[form](binary))
+    binaries = binaries_of(found, kernel_name, chosen, pipeline, fast_math)
+    if len(binaries) == 1:
+        _write(output, _FORMS[form](binaries[0]))
+    elif form in _JOINED:
+        _write(output, _JOINED[form](binaries))
+    else:
+        names = ", ".join(binary.kernel.name for binary in binaries) or "none"
+        raise UsageError(f"one {form} file holds one kernel; choose with --kernel NAME among: {names}")
 
 
 def run(
@@ -119,19 +130,20 @@ def run(
     define: Defines = None,
     load: Load = None,
 ) -> None:
-    """Run a kernel on .npy, .npz or .safetensors files. Without -o, print the arrays that it writes."""
+    """Run a kernel, formula or program on .npy, .npz or .safetensors files. Without -o, print what it writes."""
     found = read_source(source, define or ())
-    kernel, sizes = found.kernel(kernel_name), parse_sizes(grid, "the grid")
+    kernel, sizes = found.entry(kernel_name), parse_sizes(grid, "the grid")
     pyir.verify(kernel)
-    written = [
-        param.name
-        for param, writes in zip(kernel.params, written_params(kernel), strict=True)
-        if writes and isinstance(param.type, pyir.PtrType)
-    ]
+    written, chosen = written_in(kernel), found.target(target)
     plan = plan_outputs(kernel, outputs or (), written)
-    args = bind_arguments(kernel, assignments or (), inputs or ())
-    chosen = found.target(target)
-    pyir.launch(kernel, sizes, args, device, chosen, pipeline=pipeline, fast_math=fast_math, max_steps=max_steps)
+    if has_kernels(kernel):
+        if grid != "1":
+            raise UsageError(f"{kernel.name} works out the grids of its kernels, so it takes no --grid")
+        runner = pyir.formulas.Runner(kernel, pipeline=pipeline, fast_math=fast_math, max_steps=max_steps)
+        args = run_formula(runner, assignments or (), inputs or (), device, chosen)
+    else:
+        args = bind_arguments(kernel, assignments or (), inputs or ())
+        pyir.launch(kernel, sizes, args, device, chosen, pipeline=pipeline, fast_math=fast_math, max_steps=max_steps)
     for path, names in plan.items():
         write_arrays(path, {name: args[name] for name in names})
     for name in () if plan else written:
@@ -215,10 +227,10 @@ def opt(
     if kernel_name is not None and not (assignments or inputs):
         raise UsageError("opt works on every kernel; --kernel only says which one the arguments are for")
     sizes = parse_sizes(grid, "the grid")
-    simulated = found.kernel(kernel_name) if assignments or inputs else None
+    simulated = found.entry(kernel_name) if assignments or inputs else None
     args = None if simulated is None else bind_arguments(simulated, assignments or (), inputs or ())
     try:
-        for routine in module:
+        for routine in (*module.functions, *module.entries):
             observers = [Observer()]  # a watched run keeps the input of every pass
             if simulated is not None and routine in with_callees([simulated])[:-1]:
                 observers.append(_OnCaller(simulated, hooks.compare_results(args, sizes, rtol=rtol, atol=atol)))
@@ -265,7 +277,7 @@ def view(
     """Write one HTML page: the IR after each pass, the dataflow graph, the assembly and the report."""
     found = read_source(source, define or ())
     chosen = found.target(target) or get_target(DEFAULT_TARGET)
-    shown = found.module if kernel_name is None else found.kernel(kernel_name)
+    shown = found.module if kernel_name is None else found.entry(kernel_name)
     page, failure = render_page(shown, chosen, found.pipeline(pipeline), fast_math=fast_math)
     path = output or ("-" if source == "-" else f"{Path(source).stem}.html")
     _write(path, page)

@@ -54,6 +54,12 @@ class Source:
             raise UsageError(f"{self.path} has several kernels ({names}); choose one with --kernel NAME")
         return self.module.kernels[0]
 
+    def entry(self, given: str | None) -> Kernel:
+        """As `kernel`, but a program stands for the kernels that it launches."""
+        programs = [own for own in self.module.programs if given in (None, own.name)]
+        is_meant = len(programs) == 1 and (given is not None or len(self.module.entries) == 1)
+        return programs[0] if is_meant else self.kernel(given)
+
     def target(self, given: str | None) -> Target | None:
         return get_target(given) if given is not None else self.text.target if self.text else self.traced_for
 

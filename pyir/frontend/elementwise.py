@@ -242,11 +242,11 @@ def _map(definition: registry.OpDef, attributes: dict[str, Any], *operands: Any)
         if isinstance(operand, Tensor):
             stated = operand.dtype
         values.append(converted(operand, stated if isinstance(stated, ScalarType) else common_type(*operands)))
-    fixed = {name: _fixed(value) for name, value in attributes.items()}
+    fixed = {name: fixed_attribute(value) for name, value in attributes.items()}
     return mapped(definition.name, *values, **fixed)
 
 
-def _fixed(attribute: Any) -> Any:
+def fixed_attribute(attribute: Any) -> Any:
     """An attribute is compiled in, so the trace holds only for this value of it."""
     if not isinstance(attribute, Scalar):
         return attribute

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from pyir.ir import Kernel, LaunchError, Value
 from pyir.ops import host
 from pyir.ops.tensor import Size, TensorType, shape_of
 from pyir.ops.tensor.shapes import as_expr
-from pyir.passes.analysis import written_params
+from pyir.passes.tensor.signature import assigned_in
 from pyir.runtime.executables import Executables
 
 
@@ -35,18 +34,6 @@ def _layout(value: Value) -> Layout:
     return shape_of(value.type), value.type.element
 
 
-def written_by(program: Kernel) -> set[Value]:
-    """The arrays that its launches may write."""
-    writes = functools.cache(written_params)
-    return {
-        value
-        for op in program.body
-        if op.definition is host.launch
-        for value, param, may in zip(op.operands, op.attrs["kernel"].params, writes(op.attrs["kernel"]), strict=True)
-        if may and not param.readonly and isinstance(value.type, TensorType)
-    }
-
-
 def routine_of(
     program: Kernel,
     sources: Sequence[Source],
@@ -60,7 +47,7 @@ def routine_of(
     *ops, last = program.body
     arrays = [value for value in program.body.args if isinstance(value.type, TensorType)]
     scalars = [value for value in program.body.args if not isinstance(value.type, TensorType)]
-    written = written_by(program)
+    written = assigned_in(program)
     inputs = {
         value: Input(
             value.name or "x",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -19,7 +20,7 @@ from pyir.index.expr import Expr, Like
 from pyir.ir import I64, U8, Constant, Kernel, ScalarType
 from pyir.ops.host import stored_type
 from pyir.ops.tensor.shapes import as_expr
-from pyir.passes.tensor.stage import count_of
+from pyir.passes.tensor.stage import ALIGN, count_of
 from pyir.runtime import tensors
 from pyir.runtime.arguments import gpu_of, grid_limits
 from pyir.runtime.driver import Device
@@ -29,7 +30,6 @@ from pyir.runtime.replay import Launches
 from pyir.targets import Target
 
 _MOST_KEPT_BYTES = 16 << 20  # with more temporaries than this, the GPU is busy while a graph's addresses are changed
-_FEW_INPUTS = 8
 
 
 @attrs.frozen
@@ -95,6 +95,7 @@ class Routine:
     ) -> None:
         self._inputs, self._made, self._scalars, self._temporaries = inputs, made, scalars, temporaries
         self._written = [place for place, input in enumerate(inputs) if input.is_written]
+        self._dense = {input.layout: place for place, input in enumerate(inputs) if input.span is None}
         self._constants = constants
         self._first_count = len(inputs) + len(made) + len(scalars) + len(constants)
         self._first_temporary = self._first_count + len(counts)
@@ -110,7 +111,7 @@ class Routine:
         self._input_bytes = Counts([Count(_nbytes(own), 0, 2**62, what="a size") for own in spans if self._written])
 
         model = arrays.model_of(given) if like is None else like
-        self._model = None if model is None else model.new_empty(0)
+        self._model: Any = None if model is None else model.new_empty(0)
         self._is_resident = model is not None and all(map(gpu_of, [model, *given]))
         self._bind(sizes)
         if place.gpu is not None:
@@ -162,19 +163,18 @@ class Routine:
         self._offsets, self._arena_bytes = self._arena(sizes)
         extents = iter(self._extents(sizes))
         self._shapes = [tuple([next(extents) for _ in shape]) for shape, _ in self._made]
+        self._queues: list[Any] | None = None
         self._nbytes = self._input_bytes(sizes)
         self._apart: list[int] = []  # the last addresses at which no input was overwritten
         if self._is_resident:
             self._allocations = list(map(self._allocation, self._made, self._shapes))
 
-    def _allocation(self, layout: Layout, shape: tuple[int, ...]) -> Callable[[list[Any]], Any]:
-        """torch's cheapest way to make such a tensor, given the inputs."""
-        if len(self._inputs) < _FEW_INPUTS:
-            for place, input in enumerate(self._inputs):
-                if input.span is None and input.layout == layout:
-                    return lambda inputs, make=sys.modules["torch"].empty_like, at=place: make(inputs[at])
-        make, strides, dtype = self._model.new_empty_strided, arrays.dense_strides(shape), arrays.torch_dtype(layout[1])
-        return lambda inputs: make(shape, strides, dtype=dtype)
+    def _allocation(self, layout: Layout, shape: tuple[int, ...]) -> tuple[Callable[..., Any], int | None]:
+        """torch's cheapest way to make such a tensor: a function, and which input to give it as a model, if any."""
+        if layout in self._dense:
+            return sys.modules["torch"].empty_like, self._dense[layout]
+        strides, dtype = tuple(arrays.dense_strides(shape)), arrays.torch_dtype(layout[1])
+        return functools.partial(self._model.new_empty_strided, shape, strides, dtype=dtype), None
 
     def resized(self, sizes: Mapping[str, int]) -> Routine:
         """The same kernels, and the same graph, for other sizes."""
@@ -192,15 +192,19 @@ class Routine:
             return self._run_with_host_arrays(arguments, scalars)
         # Here all that `launch` would check is known, or made so, and its launcher takes the addresses.
         inputs, words, plain, is_as_given = [], [], self._plain, True
-        has_gradients = self._torch.is_grad_enabled()
         for position, is_spanned, input in self._checks:
             tensor = arguments[position]
             try:
                 address = tensor.data_ptr() if type(tensor) in plain else 0
             except RuntimeError:
                 address = 0
-            is_placed = address and not address % arrays.ALIGN and (is_spanned or tensor.is_contiguous())
-            if not is_placed or tensor.is_neg() or (has_gradients and tensor.requires_grad):
+            if (
+                not address
+                or address % ALIGN
+                or not (is_spanned or tensor.is_contiguous())
+                or tensor.is_neg()
+                or (tensor.requires_grad and self._torch.is_grad_enabled())
+            ):
                 tensor, is_as_given = input.prepared(arguments, self._sizes), False
                 address = tensor.data_ptr()
             inputs.append(tensor)
@@ -208,8 +212,8 @@ class Routine:
         if self._written and words != self._apart:
             words = self._set_apart(inputs, words, arguments)
         made = []
-        for allocate in self._allocations:
-            made.append(tensor := allocate(inputs))
+        for allocate, model in self._allocations:
+            made.append(tensor := allocate() if model is None else allocate(inputs[model]))
             words.append(tensor.data_ptr())
         words += scalars
         words += self._words
@@ -220,8 +224,12 @@ class Routine:
                 replay.memory = memory if self._arena_bytes <= _MOST_KEPT_BYTES else None
                 replay.queue(launches, words)
         else:
-            memory = self._place_temporaries(words, None) if self._offsets else None
-            launches.queue(words, stream)
+            if self._offsets:
+                memory = self._place_temporaries(words, None)
+            if self._queues is None:
+                self._queues = launches.one_by_one(words)
+            for queue, grid, pick in self._queues:
+                queue(grid, pick(words), stream)
         if self._written:
             self._finish_writing(inputs, arguments, is_as_given=is_as_given)
         return made

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+from pyir.frontend import arrays
 from pyir.frontend.inputs import actual as actual
 from pyir.frontend.programs import Source as Source
 from pyir.frontend.programs import routine_of
 from pyir.frontend.routine import Place, Routine
-from pyir.ir import Kernel
+from pyir.ir import Kernel, LaunchError, Module, UsageError
+from pyir.ir.hooks import hooks
 from pyir.ir.kernel import bulk_allocation
+from pyir.ir.limits import MAX_SIMULATED_STEPS
 from pyir.ops.tensor import TensorType
 from pyir.passes.pipeline import Steps
-from pyir.passes.tensor.lower import Choices, Lowering
+from pyir.passes.tensor.lower import Choices, Lowering, is_formula
 from pyir.passes.tensor.pipelines import Levels
 from pyir.passes.tensor.stage import Stage
-from pyir.runtime.arguments import Grid, check_grid
+from pyir.passes.verifier import verify
+from pyir.runtime.arguments import Grid, ScalarReader, check_grid, in_order
 from pyir.runtime.executables import Executables
-from pyir.targets import Target
+from pyir.runtime.sim.formulas import evaluate, sizes_of
+from pyir.runtime.tensors import outside_torch_compile
+from pyir.targets import DEFAULT_TARGET, Target
 
 
 def grid_of(stage: Stage, sizes: Mapping[str, int], target: Target) -> Grid:
@@ -26,34 +33,60 @@ def grid_of(stage: Stage, sizes: Mapping[str, int], target: Target) -> Grid:
 
 
 class Runner:
-    """`sources` has one for each tensor parameter; by default the arguments are those arrays in order.
+    """Runs a formula or a program, or a module that has one. It must not change afterwards.
 
-    The formula is left as it is, and must stay so.
+    `sources` has one for each tensor parameter; by default the arguments are those arrays in order. `max_steps` limits
+    the simulator on kernels that pyir did not generate.
     """
 
     def __init__(
         self,
-        formula: Kernel,
+        formula: Kernel | Module,
         sources: Sequence[Source] | None = None,
         *,
         pipeline: Steps | None = None,
         fuse: bool = True,
         fast_math: bool = False,
+        max_steps: int = MAX_SIMULATED_STEPS,
     ) -> None:
-        self.formula, self.fast_math, self.levels = formula, fast_math, Levels.of(pipeline, fuses=fuse)
+        self.formula = formula = _entry(formula)
+        self.levels = Levels.of_program(pipeline) if formula.is_program else Levels.of(pipeline, fuses=fuse)
+        self.fast_math, self._max_steps = fast_math, max_steps
         count = sum(isinstance(param.type, TensorType) for param in formula.params)
         self._sources = [*map(Source, range(count))] if sources is None else sources
-        self._has_users_passes = pipeline is not None
+        self._positions = [source.position for source in self._sources]
+        self._has_users_passes, self._is_verified = pipeline is not None, False
         self._lowerings: dict[Target, Lowering] = {}
         self._executables: dict[Place, Executables] = {}
         self._routines: dict[Hashable, Routine] = {}
 
+    @outside_torch_compile
+    def __call__(
+        self,
+        *arguments: Any,
+        sizes: Mapping[str, int] | None = None,
+        device: str | None = None,
+        target: str | Target | None = None,
+    ) -> list[Any]:
+        """The results, for an array or a number for each parameter. `sizes` are those that no array's shape shows."""
+        if not self._is_verified:
+            verify(self.formula)
+            self._is_verified = True
+        sizes = sizes_of(self.formula, in_order(self.formula, arguments), sizes)
+        given, scalars = [], []
+        for param, argument in zip(self.formula.params, arguments, strict=True):
+            if isinstance(param.type, TensorType):
+                given.append(_checked(param.name, param.type, argument, sizes))
+            else:
+                scalars.append(ScalarReader(param).bits(argument))
+        return self.prepare(sizes, given, Place.of(given, device, target)).run(given, scalars)
+
     def lowering(self, target: Target) -> Lowering:
         """Its `formula` is a copy, after the passes on formulas."""
         if target not in self._lowerings:
-            formula = self.formula.clone()
-            self.levels.formula.run(formula, target, verify_each=self._has_users_passes)
             with bulk_allocation():
+                formula = self.formula.clone()
+                self.levels.formula.run(formula, target, verify_each=self._has_users_passes)
                 self._lowerings.setdefault(target, Lowering(formula, target, fast_math=self.fast_math))
         return self._lowerings[target]
 
@@ -61,17 +94,24 @@ class Runner:
         lowering = self.lowering(target)
         return lowering.stages(lowering.choose(sizes))
 
-    def program(self, target: Target, sizes: Mapping[str, int]) -> Kernel:
-        """After the passes on programs. Those on its kernels run when they are compiled."""
-        lowering = self.lowering(target)
-        return self._program(lowering, lowering.choose(sizes), target).clone()
+    def program(self, target: Target, sizes: Mapping[str, int] | None) -> Kernel:
+        """After the passes on programs; those on its kernels run when they are compiled. Without sizes, for any."""
+        return self._program(target, self._choose(target, sizes)).clone()
 
-    def _program(self, lowering: Lowering, choices: Choices, target: Target) -> Kernel:
+    def _choose(self, target: Target, sizes: Mapping[str, int] | None) -> Choices:
+        return () if self.formula.is_program else self.lowering(target).choose(sizes)
+
+    def _has_users_kernels(self, target: Target) -> bool:
+        return self.formula.is_program or self.lowering(target).has_users_kernels
+
+    def _program(self, target: Target, choices: Choices) -> Kernel:
         with bulk_allocation():
-            program = lowering.program(choices)
-        if self._has_users_passes:  # they may edit kernels, which the programs for other sizes share
-            program = program.clone()
-        self.levels.program.run(program, target, verify_each=self._has_users_passes)
+            program = self.formula if self.formula.is_program else self.lowering(target).program(choices)
+            if self._has_users_passes:  # they may edit kernels, which the programs for other sizes share
+                program = program.clone()
+            if self._has_users_kernels(target):
+                verify(program, target)
+            self.levels.program.run(program, target, verify_each=self._has_users_passes)
         return program
 
     def prepare(self, sizes: Mapping[str, int], arguments: Sequence[Any], place: Place, *, like: Any = None) -> Routine:
@@ -80,19 +120,42 @@ class Runner:
         Its `run(arguments, scalars)` takes the bits of each scalar parameter, and gives a list of new arrays. Once
         sizes that take the same kernels have been met, this only works out grids, shapes and counts.
         """
-        given = [arguments[source.position] for source in self._sources]
-        lowering = self.lowering(place.target)
-        choices = lowering.choose(sizes)
-        key = (place, choices, frozenset(map(_residence, given)), like is not None and _residence(like))
+        target = place.target
+        choices = self._choose(target, sizes)
+        residences = frozenset([getattr(arguments[position], "is_cuda", None) for position in self._positions])
+        key = (place, choices, residences, getattr(like, "is_cuda", None))
         if (routine := self._routines.get(key)) is not None:
             return routine.resized(sizes)
         if place not in self._executables:
-            kernels = self.levels.kernels
-            self._executables[place] = Executables(place.gpu, place.target, kernels, fast_math=self.fast_math)
-        program = self._program(lowering, choices, place.target)
+            limit = self._max_steps if self._has_users_kernels(target) else sys.maxsize  # pyir's own loops all end
+            self._executables[place] = Executables(
+                place.gpu, target, self.levels.kernels, fast_math=self.fast_math, max_steps=limit
+            )
+        program = self._program(target, choices)
         routine = routine_of(program, self._sources, sizes, arguments, place, self._executables[place], like)
         return self._routines.setdefault(key, routine)
 
 
-def _residence(array: Any) -> Hashable:
-    return getattr(array, "is_cuda", None)
+def _entry(given: Kernel | Module) -> Kernel:
+    entries = given.entries if isinstance(given, Module) else [given]
+    if len(entries) != 1 or not isinstance(entries[0], Kernel) or not (entries[0].is_program or is_formula(entries[0])):
+        raise UsageError(
+            f"expected one formula or program, such as a jit function's lower(...).graph, got {given!r:.80}"
+        )
+    return entries[0]
+
+
+def _checked(name: str, type: TensorType, array: Any, sizes: Mapping[str, int]) -> Any:
+    element, shape = arrays.describe(array, name)
+    if (element, shape) != (type.elem, wanted := actual(type.shape, sizes)):
+        raise LaunchError(f"{name!r} must be {type.elem} of shape {wanted}, got {element} of shape {shape}")
+    return array
+
+
+def _simulate(formula: Kernel, arguments: Sequence[Any], target: Target | None) -> list[Any]:
+    if formula.is_program:
+        return Runner(formula)(*arguments, device="sim", target=target)
+    return evaluate(formula, arguments, target=target or DEFAULT_TARGET)
+
+
+hooks.simulate_formula = _simulate

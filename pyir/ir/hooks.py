@@ -18,6 +18,7 @@ class Hooks:
     load_plugins: Callable[[], None]
     is_malformed: Callable[[Kernel], bool]
     compare_results: Callable[..., Any]  # the pipeline observer that simulates
+    simulate_formula: Callable[..., list[Any]]  # (formula or program, arguments, target) -> results
     on_register: ClassVar[list[Callable[[Any], None]]] = []  # each sees every new op's registry entry
 
 

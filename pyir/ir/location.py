@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import linecache
 import os
 import sys
@@ -12,6 +13,7 @@ _LIBRARY = (
     os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep,
     "<attrs generated",
     os.path.join(os.path.dirname(os.__file__), "contextlib.py"),
+    functools.__file__,
     "<frozen ",
 )
 _QUOTE_WIDTH = 160

@@ -43,7 +43,7 @@ def prepare(
     if isinstance(kernel, Function):
         raise UsageError(f"{kernel.name} is a device function; call it from a kernel")
     if kernel.is_program:
-        raise UsageError(f"{kernel.name} is a program; pyir.tensor.run runs it, and its kernels are in `.launched`")
+        raise UsageError(f"{kernel.name} is a program; formulas.Runner runs it, and `.launched` has its kernels")
     if checked:
         verify(kernel, target)
     copy = _with_implied_order(kernel, target)

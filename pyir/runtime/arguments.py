@@ -122,7 +122,7 @@ def gpu_of(value: Any) -> Residence | None:
     return kind, ordinal, 0 if stream == LEGACY_STREAM else stream
 
 
-class _Scalar:
+class ScalarReader:
     """Reads the argument for a scalar parameter."""
 
     def __init__(self, param: Param) -> None:
@@ -227,12 +227,12 @@ class Signature:
     def __init__(self, kernel: Kernel, written: Sequence[bool]) -> None:
         self._params, self._written = list(kernel.params), written
         readers = [
-            _Pointer(param, writes) if isinstance(param.type, PtrType) else _Scalar(param)
+            _Pointer(param, writes) if isinstance(param.type, PtrType) else ScalarReader(param)
             for param, writes in zip(self._params, written, strict=True)
         ]
         self._readers = readers
         self.pointers = {i: reader for i, reader in enumerate(readers) if isinstance(reader, _Pointer)}
-        self.scalars = {i: reader for i, reader in enumerate(readers) if isinstance(reader, _Scalar)}
+        self.scalars = {i: reader for i, reader in enumerate(readers) if isinstance(reader, ScalarReader)}
         self.outputs = [i for i in self.pointers if written[i]]
         self._rivals = [(i, j) for i, j in itertools.combinations(self.pointers, 2) if written[i] or written[j]]
         self.promised_apart = [(i, j) for i, j in self._rivals if self._params[i].noalias or self._params[j].noalias]

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pyir.ops.host import LEAST_IN_A_GRAPH
+from pyir.runtime.arguments import Grid
 from pyir.runtime.graphs import Graph, Node, Setting
 from pyir.runtime.launcher import Launcher
 
@@ -36,10 +37,9 @@ class Launches:
         self.can_replay = len(launches) >= LEAST_IN_A_GRAPH and not any(own.prints for own in self.launchers)
         self._replays: dict[int, Replay] = {}
 
-    def queue(self, words: list[int], stream: int) -> None:
-        for queue, operands, grid in self._each:
-            if 0 not in (blocks := grid(words)):
-                queue(blocks, operands(words), stream)
+    def one_by_one(self, words: list[int]) -> list[tuple[Callable[..., None], Grid, Callable[[list[int]], Any]]]:
+        """For each that has blocks: what queues it, its grid, and what picks its arguments."""
+        return [(queue, blocks, operands) for queue, operands, grid in self._each if 0 not in (blocks := grid(words))]
 
     def replay_on(self, stream: int) -> Replay | None:
         """None while the stream is being captured: the launches must then go into the user's graph."""
@@ -88,7 +88,8 @@ class Replay:
         half = len(launches.launchers) // 2
         stale = launches.differing(words, self._in_graph)
         if launches.has_empty_grid(words) or (len(stale) > half and len(launches.differing(words, last)) > half):
-            launches.queue(words, self._stream)
+            for queue, grid, pick in launches.one_by_one(words):
+                queue(grid, pick(words), self._stream)
             return
         changes = {number: launches.setting(number, words) for number in stale}
         if self._graph is None:

@@ -13,6 +13,8 @@ from pyir.ir import Array, Kernel, PassError, SimulationError, VerifyError
 from pyir.ir.constant import as_bits
 from pyir.ir.hooks import hooks
 from pyir.passes import Observer, Pass, PassStats
+from pyir.passes.tensor.lower import is_formula
+from pyir.passes.tensor.signature import result_names
 from pyir.runtime.arguments import in_order
 from pyir.runtime.launch import launch
 from pyir.runtime.tensors import is_torch_tensor, torch_to_numpy
@@ -70,6 +72,12 @@ class CompareResults(Observer):
         self._text = ""  # of the kernel last simulated
 
     def _simulate(self, kernel: Kernel, target: Target | None) -> dict[str, Array]:
+        if kernel.is_program or is_formula(kernel):
+            arguments = copy.deepcopy(in_order(kernel, self._args))
+            results = hooks.simulate_formula(kernel, arguments, target)
+            names = [*[param.name for param in kernel.params], *result_names(kernel)]
+            named = zip(names, [*arguments, *results], strict=True)
+            return {name: array for name, array in named if isinstance(array, np.ndarray)}
         return results_of(kernel, self._args, self._grid, device="sim", target=target)
 
     def start(self, kernel: Kernel, target: Target | None) -> None:

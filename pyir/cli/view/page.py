@@ -12,6 +12,7 @@ from importlib import resources
 
 import attrs
 
+from pyir.cli.programs import has_kernels
 from pyir.cli.view.graph import draw_graph
 from pyir.cli.view.layouts import draw_layouts
 from pyir.codegen import Binary, compile
@@ -20,6 +21,7 @@ from pyir.ops.tile.types import touches_tiles
 from pyir.passes import DEFAULT_PIPELINE, Observer, Pass, PassStats, Pipeline, expand, verify
 from pyir.passes.observers import History, Snapshot
 from pyir.passes.tensor.lower import is_formula
+from pyir.passes.tensor.pipelines import ON_PROGRAM
 from pyir.passes.tile.layouts import FIRST_STEPS
 from pyir.passes.tile.lower import STEPS, tile_lower
 from pyir.targets import Target
@@ -150,15 +152,15 @@ class _Sections:
         steps = Pipeline(DEFAULT_PIPELINE).steps
         default = Pipeline([expand(fast_math=True) if self.fast_math and s == expand() else s for s in steps])
         self.run(
-            pipeline or (Pipeline() if _has_kernels(kernel) else _by_name(default, kernel)), kernel, heading, grouped
+            pipeline or (Pipeline() if has_kernels(kernel) else _by_name(default, kernel)), kernel, heading, grouped
         )
-        if not _has_kernels(kernel):
+        if not has_kernels(kernel):
             self.compile(kernel, heading)
             return
         if is_formula(kernel):
             if all(op.attrs.get("group") is None for op in kernel.walk()):
                 self.run(Pipeline("expand-tensors,fuse"), kernel, "<h3>Fusion</h3>", grouped)
-            self.run(Pipeline("outline-kernels,reuse-buffers"), kernel, "<h3>Program</h3>")
+            self.run(Pipeline("outline-kernels", ON_PROGRAM), kernel, "<h3>Program</h3>")
         for launched in kernel.launched:
             self.run(_by_name(default, launched), launched, _heading(launched))
             self.compile(launched, _heading(launched))
@@ -178,10 +180,6 @@ class _Sections:
 
 def _heading(routine: Kernel) -> str:
     return f"<h3>{escape(f'function {routine.spelling()}' if isinstance(routine, Function) else routine.name)}</h3>"
-
-
-def _has_kernels(kernel: Kernel) -> bool:
-    return kernel.is_program or is_formula(kernel)
 
 
 def _asset(name: str) -> tuple[str, str]:

@@ -66,7 +66,7 @@ class KernelFunction:
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 raise UsageError(f"a kernel names each of its parameters, so it cannot have {parameter}")
         functools.update_wrapper(self, function, updated=())
-        self._blank = Kernel(function.__name__.strip("<>"), block_size, waves)
+        self.blank = Kernel(function.__name__.strip("<>"), block_size, waves)
         self._fast_math = bool(fast_math)
         self.compiled_in = {name for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
         self._traces: dict[Hashable, Trace] = {}  # by what they are specialised on
@@ -90,7 +90,7 @@ class KernelFunction:
         function = self.__wrapped__
         if grid is None:
             if TRACED.get() is None:
-                raise UsageError(f"{self._blank.name} is a kernel, so a call needs grid=, the number of blocks")
+                raise UsageError(f"{self.blank.name} is a kernel, so a call needs grid=, the number of blocks")
             return with_run_time_control(function)(*args, **named)
         if LEVEL.get() is not None:
             raise UsageError("a kernel cannot be launched inside a jit function or a kernel; a helper takes no grid=")
@@ -168,13 +168,13 @@ class KernelFunction:
         return found
 
     def _blank_of(self, waves: int | None) -> Kernel:
-        return self._blank if waves is None else Kernel(self._blank.name, waves=waves)
+        return self.blank if waves is None else Kernel(self.blank.name, waves=waves)
 
     def __reduce__(self) -> str:
         return str(self.__wrapped__.__qualname__)
 
     def __repr__(self) -> str:
-        return f"<kernel function {self._blank.name}>"
+        return f"<kernel function {self.blank.name}>"
 
 
 def _known(value: object) -> Sequence[str] | None:

@@ -20,6 +20,7 @@ from pyir.targets import Target
 _LENGTHS = (512, 4096)
 """A named N or K counts as the first of these that holds it, or as large, so that a growing one takes few kernels."""
 _LARGE = 32768
+_default_tile = functools.lru_cache(maxsize=1024)(default_tile)  # each call with new sizes asks
 _MOST_SIDE_BY_SIDE = 4  # each has a loop of its own
 
 _Launches: TypeAlias = tuple[tuple[tuple[int, ...], Form], ...]
@@ -96,7 +97,7 @@ def _form(walks: Sequence[Walk], target: Target, sizes: Mapping[str, int] | None
     batch = rounded(walks[0].batch.extent, _power_of_two) * -(-sum(widths) // min(widths))  # of the narrowest product
     m, n, k = rounded(rows, rounded_rows), min(widths) * count, rounded(depth, _length)
     may_split = fast_math and sizes is not None and count == 1 and (depth.constant is not None or k == _LARGE)
-    chosen = default_tile(target, m=m, n=n, k=k, dtype=dtype, batch=batch, may_split=may_split)
+    chosen = _default_tile(target, m=m, n=n, k=k, dtype=dtype, batch=batch, may_split=may_split)
     splits = default_splits(target, chosen, m=m, n=n, k=k, batch=batch) if may_split else 1
     factors = [factor for walk in walks for factor in (walk.left, *walk.rights)]
     return Form(for_each_of(count, chosen, target), splits, is_near(factors, sizes))

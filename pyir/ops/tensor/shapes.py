@@ -43,12 +43,13 @@ def as_size(expr: Expr | int) -> Size:
     return str(expr) if number is None else number
 
 
-def _size(size: Size) -> Size:
-    size = as_size(as_expr(size)) if isinstance(size, str) else size
+def _size(size: Size | Expr) -> Size:
+    size = as_expr(size) if isinstance(size, str) else size
+    size = as_size(size) if isinstance(size, Expr) else size
     return size if isinstance(size, str) else whole_number(size, "a tensor's size", 0, 2**62)
 
 
-def _shape(sizes: Iterable[Size]) -> Shape:
+def _shape(sizes: Iterable[Size | Expr]) -> Shape:
     if not isinstance(sizes, list | tuple) or len(sizes) > _MAX_RANK:
         raise UsageError(f"a tensor's shape must be a list of at most {_MAX_RANK} sizes, got {sizes!r:.200}")
     return tuple(map(_size, sizes))
@@ -78,6 +79,11 @@ def shape_of(type: Type) -> Shape:
     return type.shape if isinstance(type, TensorType) else ()
 
 
+def extents(type: Type) -> list[Expr]:
+    """Its sizes as expressions, which add, multiply and divide. A tensor type takes them back."""
+    return [*map(as_expr, shape_of(type))]
+
+
 def shape_text(shape: Shape) -> str:
     return f"({', '.join(map(str, shape))}{',' * (len(shape) == 1)})"
 
@@ -95,6 +101,7 @@ def broadcast(*shapes: Shape) -> Shape:
 
 
 def known(size: Size, what: str) -> int:
+    """A size that must be a number. If it has a name, jit compiles its number in and asks again."""
     if isinstance(size, str):
         raise ShapeError(f"{what} must be a number, got {size!r}", size)
     return size

@@ -128,7 +128,8 @@ def give_sizes_to(holder: Op | Value, values: Mapping[str, Expr]) -> None:
         if isinstance(value.type, TensorType):
             value.type = TensorType(value.type.elem, with_sizes(value.type.shape, values))
     if isinstance(holder, Op) and holder.results and isinstance(type := holder.results[0].type, TensorType):
-        names, own = [name for name in ("shape", "index") if name in holder.attrs], holder.attrs
+        own = holder.attrs
+        names = [name for name in ("shape", "index") if isinstance(own.get(name), tuple)]
         changed = {name: with_sizes(own[name], values, _point(type.shape) if name == "index" else ()) for name in names}
         holder.attrs = holder.definition.bind_attrs({**own, **changed}) if changed else own
 

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from pyir.index.expr import Expr
-from pyir.ir import Kernel, PassError, Region, Value
+from pyir.ir import Kernel, LaunchError, Op, PassError, Region, Value
 from pyir.ir.graph import clone_region
 from pyir.ir.interfaces import ConstantLike
 from pyir.ir.limits import MAX_NAME_LENGTH
@@ -21,7 +21,7 @@ from pyir.passes.tensor.fuse import fuse
 from pyir.passes.tensor.fusion import Group, groups_of
 from pyir.passes.tensor.open import expand_tensors, is_tensor_op
 from pyir.passes.tensor.program import program_of
-from pyir.passes.tensor.stage import LibraryKernel, Stage
+from pyir.passes.tensor.stage import LibraryKernel, Stage, check_stages
 from pyir.registry import Builder
 from pyir.registry.definition import users_hook
 from pyir.targets import Target
@@ -60,7 +60,7 @@ class _Kind:
     group: Group
     name: str
     named: Sequence[str]
-    chosen: dict[tuple[int, ...], Hashable] = attrs.Factory(dict)
+    chosen: dict[tuple[int | None, ...], Hashable] = attrs.Factory(dict)
     forms: dict[Hashable, list[Stage]] = attrs.Factory(dict)
 
 
@@ -83,6 +83,10 @@ class Lowering:
         ]
         self._kinds = list(kinds.values())
 
+    @property
+    def has_users_kernels(self) -> bool:
+        return any(own.op.definition.lowered_by is None for kind in self._kinds for own in kind.group.libraries)
+
     def _name(self, number: int) -> str:
         name = self.formula.name
         return name if len(self.groups) == 1 else f"{name[: MAX_NAME_LENGTH - 12]}_{number}"
@@ -92,8 +96,12 @@ class Lowering:
         return tuple([self._choice(kind, sizes) for kind in self._kinds])
 
     def _choice(self, kind: _Kind, sizes: Mapping[str, int] | None) -> Hashable:
-        key = (-1,) if sizes is None else tuple([sizes[name] for name in kind.named])
+        key: tuple[int | None, ...] = (-1,) if sizes is None else tuple([sizes.get(name) for name in kind.named])
         if key not in kind.chosen:
+            if None in key:
+                raise LaunchError(
+                    f"no argument's shape shows the size {kind.named[key.index(None)]!r}; give it by name"
+                )
             if len(kind.chosen) >= _CHOICES_KEPT:
                 kind.chosen.clear()
             choose, _, work = _writer_of(kind.group)
@@ -107,6 +115,8 @@ class Lowering:
             _, write, work = _writer_of(group)
             with users_hook(f"writing the kernels of {(group.library or group.ops[-1]).name}", PassError):
                 stages = write(kind.name, work, self._target, choice)
+            if group.libraries and not group.nests:
+                check_stages(group.libraries[0], stages)
             for kernel in dict.fromkeys(stage.kernel for stage in stages) if self._tidy else ():
                 Pipeline(_TIDY).run(kernel, self._target)
             kind.forms[choice] = stages
@@ -132,7 +142,7 @@ def _writer_of(group: Group) -> tuple[Callable[..., Hashable], Callable[..., lis
     return library.choose, library.stages, group.nest
 
 
-def _require_kernels(op: Any) -> None:
+def _require_kernels(op: Op) -> None:
     if not is_tensor_op(op):
         raise PassError(f"{op.name} cannot stand among tensor ops; apply it with tensor.map", op.location)
     if not op.implements(LibraryKernel):

@@ -17,8 +17,14 @@ def is_tensor_op(op: Op) -> bool:
     return any(isinstance(value.type, TensorType) for value in (*op.operands, *op.results))
 
 
-def _is_composite(op: Op) -> bool:
-    return "expand" in op.definition.hooks and is_tensor_op(op)
+def expand_composites(formula: Kernel, target: Target, unless: str | None = None) -> int:
+    """Expand the tensor ops that have an `expand` hook, but for those with the hook `unless`."""
+
+    def is_wanted(op: Op) -> bool:
+        hooks = op.definition.hooks
+        return "expand" in hooks and unless not in hooks and is_tensor_op(op)
+
+    return expand_where(formula, target, is_wanted) if any(map(is_wanted, formula.body)) else 0
 
 
 def _as_view(b: Builder, view: IndexMap) -> None:
@@ -31,9 +37,7 @@ def _as_view(b: Builder, view: IndexMap) -> None:
 @REGISTER_PASS("expand-tensors")
 def expand_tensors(kernel: Kernel, *, target: Target | None = None) -> int:
     """Expand the tensor ops that have an `expand` hook, and turn other dialects' index maps into `tensor.view`."""
-    changes = 0
-    if any(map(_is_composite, kernel.body)):
-        changes += expand_where(kernel, target or get_target(DEFAULT_TARGET), _is_composite)
+    changes = expand_composites(kernel, target or get_target(DEFAULT_TARGET))
     with Builder.editing(kernel) as b:
         for op in kernel.body:
             if op.definition.lowered_by is None and (view := IndexMap.of(op)):

@@ -5,15 +5,15 @@ from __future__ import annotations
 import attrs
 
 from pyir.ir import UsageError
-from pyir.passes.definition import Pass, PassDef
+from pyir.passes.definition import PassDef
 from pyir.passes.expand import expand
 from pyir.passes.pipeline import Pipeline, Step, Steps
 from pyir.passes.prepare import DEFAULT_PIPELINE as KERNEL_PIPELINE
 from pyir.passes.tensor.fuse import fuse
 from pyir.passes.tensor.lower import lower_tensors, outline_kernels
 
-_UNFUSED, _ON_PROGRAM = "expand-tensors,cse,dce", "reuse-buffers,overlap-launches"
-DEFAULT_PIPELINE = f"{_UNFUSED},fuse,outline-kernels,{_ON_PROGRAM},{KERNEL_PIPELINE}"
+_UNFUSED, ON_PROGRAM = "expand-tensors,cse,dce", "reuse-buffers,overlap-launches"
+DEFAULT_PIPELINE = f"{_UNFUSED},fuse,outline-kernels,{ON_PROGRAM},{KERNEL_PIPELINE}"
 
 
 def _holds(step: Step, *definitions: PassDef) -> bool:
@@ -40,9 +40,14 @@ class Levels:
                 raise UsageError("outline-kernels must come before expand and lower-tensors, and in no repeat")
             is_fused = any(_holds(step, fuse) for step in before)
             before += Pipeline(() if is_fused else [_UNFUSED, *[fuse] * fuses]).steps
-            after = [outline_kernels(), *Pipeline(_ON_PROGRAM).steps, *after]
-        on_host = [step for step in after if isinstance(step, Pass) and step.definition.host]
-        on_kernels = [step for step in after[1:] if step not in on_host]
+            after = [outline_kernels(), *Pipeline(ON_PROGRAM).steps, *after]
         if early := [own for own in Pipeline(before).passes() if own.definition.host]:
             raise UsageError(f"{early[0]} is a pass on programs, so it must follow outline-kernels")
-        return Levels(Pipeline(before), Pipeline(on_host), Pipeline(on_kernels) if on_kernels else None)
+        return attrs.evolve(Levels.of_program(after[1:]), formula=Pipeline(before))
+
+    @staticmethod
+    def of_program(pipeline: Steps | None) -> Levels:
+        steps = Pipeline(pipeline or ()).steps
+        on_host = [step for step in steps if any(own.definition.host for own in Pipeline(step).passes())]
+        on_kernels = [step for step in steps if step not in on_host]
+        return Levels(Pipeline(), Pipeline(on_host), Pipeline(on_kernels) if on_kernels else None)

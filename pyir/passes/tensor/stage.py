@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import abc
+import functools
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import attrs
 
 from pyir.index.expr import Expr, Like
-from pyir.ir import Kernel, Op, ScalarType, UsageError, Value
+from pyir.ir import Kernel, Op, PassError, PtrType, ScalarType, UsageError, Value
 from pyir.ir.interfaces import Interface
+from pyir.ir.kernel import require_kernel
 from pyir.ops.host import GRID_AXES
 from pyir.ops.host import stored_type as stored_type
-from pyir.ops.tensor.shapes import Size, TensorType, as_expr, as_size
+from pyir.ops.tensor.shapes import Size, TensorType, as_expr, as_size, shape_of
+from pyir.passes.analysis import written_params
 from pyir.targets import Target
 
 ALIGN = 16
@@ -45,7 +48,7 @@ class Stage:
     before the first stage that names it, unless it is a parameter. A grid with no blocks launches nothing.
     """
 
-    kernel: Kernel
+    kernel: Kernel = attrs.field(validator=lambda stage, field, kernel: require_kernel(kernel))
     arguments: tuple[Value | Expr, ...] = attrs.field(converter=_arguments)
     grid: tuple[Expr, ...] = attrs.field(converter=_grid)
     description: str = ""
@@ -58,6 +61,11 @@ def temporary(element: ScalarType, shape: Sequence[Like | Size]) -> Value:
 
 
 def count_of(shape: Iterable[Like | Size]) -> Expr:
+    return _product(tuple(shape))
+
+
+@functools.lru_cache(maxsize=4096)
+def _product(shape: tuple[Like | Size, ...]) -> Expr:
     return Expr.of(math.prod(map(_expr, shape)))
 
 
@@ -100,3 +108,24 @@ class LibraryKernel(Interface):
     @abc.abstractmethod
     def stages(self, name: str, nest: Any, target: Target, choice: Any) -> list[Stage]:
         """The kernels of that form, in order. They are right for any sizes."""
+
+
+def check_stages(library: LibraryKernel, stages: object) -> None:
+    """That they write each of the op's results, and none of its inputs."""
+    op, written = library.op, set[Value | Expr]()
+
+    def refuse(problem: str) -> NoReturn:
+        raise PassError(f"{op.name}: {problem}", op.location)
+
+    if not isinstance(stages, list) or not all(isinstance(stage, Stage) for stage in stages):
+        refuse(f"its stages method must give a list of Stage, got {stages!r:.80}")
+    for stage in stages:
+        kernel = stage.kernel
+        if len(stage.arguments) != len(kernel.params):
+            refuse(f"{kernel.name} takes {len(kernel.params)} arguments, but its stage has {len(stage.arguments)}")
+        for argument, param, may in zip(stage.arguments, kernel.params, written_params(kernel), strict=True):
+            written |= {argument} if may and isinstance(param.type, PtrType) and not param.readonly else set()
+    if not written.isdisjoint(library.inputs()):
+        refuse("a kernel of it writes an input; write a result or a temporary")
+    if unwritten := [x for x in op.results if x not in written and 0 not in shape_of(x.type)]:
+        refuse(f"no kernel of it writes its result number {op.results.index(unwritten[0])}")

@@ -12,12 +12,18 @@ from pyir.index.expr import Atom, Expr, Like, Symbol
 from pyir.index.expr_text import point_in
 from pyir.ir import Array, Constant, Kernel, LaunchError, Op, Region, SimulationError, Value
 from pyir.ir.graph import Attributes
+from pyir.ir.kernel import require_kernel
+from pyir.ir.types import whole_number
 from pyir.ops.tensor.shapes import Shape, Size, TensorType, as_expr, shape_of
 from pyir.ops.tensor.views import IndexMap
 from pyir.passes.tensor.lower import results_of
+from pyir.passes.tensor.open import expand_composites, is_tensor_op
+from pyir.passes.tensor.stage import LibraryKernel, check_stages, stored_type
 from pyir.passes.verifier import verify
 from pyir.registry import OpDef
 from pyir.registry.definition import as_tuple, users_hook
+from pyir.runtime.arguments import in_order
+from pyir.runtime.launch import launch
 from pyir.runtime.sim.elements import Elements, captured_by, function_of_op, function_of_region
 from pyir.targets import DEFAULT_TARGET, Target, get_target
 
@@ -26,11 +32,13 @@ _OPERATORS = {"//": np.floor_divide, "%": np.remainder, "min": np.minimum, "max"
 
 def sizes_of(formula: Kernel, arguments: Sequence[Any], given: Mapping[str, int] | None = None) -> dict[str, int]:
     """`given`, and each name that an argument's shape shows: as a size of its own, or in one such as `8*n`."""
-    sizes = dict(given or {})
+    if not isinstance(given, Mapping | None):
+        raise LaunchError(f"sizes must be a dict by name, got {given!r:.80}")
+    sizes = {name: whole_number(size, f"the size {name!r}", 0, 2**62) for name, size in (given or {}).items()}
     axes = [
         (param.name, as_expr(size), actual)
         for param, argument in zip(formula.params, arguments, strict=True)
-        for size, actual in zip(shape_of(param.type), np.shape(argument), strict=False)
+        for size, actual in zip(shape_of(param.type), getattr(argument, "shape", ()), strict=False)
     ]
     for name, size, actual in sorted(axes, key=lambda axis: len(axis[1].symbols)):
         unknown = [symbol for symbol in size.symbols if symbol.text not in sizes]
@@ -38,7 +46,8 @@ def sizes_of(formula: Kernel, arguments: Sequence[Any], given: Mapping[str, int]
         if line and line[0].constant and line[1].constant is not None:
             sizes[unknown[0].text] = max((actual - line[1].constant) // line[0].constant, 0)
         elif unknown:
-            raise LaunchError(f"the shape of {name!r} does not show the size {unknown[0].text!r}; give it by name")
+            missing = min(symbol.text for symbol in unknown)
+            raise LaunchError(f"the shape of {name!r} does not show the size {missing!r}; give it by name")
     return sizes
 
 
@@ -122,6 +131,27 @@ class _Evaluation:
 
         return run
 
+    def _by_kernels(self, library: LibraryKernel) -> list[Array]:
+        target = self._target
+        stages = library.stages("stage", None, target, library.choose(None, target, self._sizes, False))
+        check_stages(library, stages)
+        known = {value: np.array(self._values[value], order="C") for value in library.inputs()}
+
+        def array(value: Value) -> Array:
+            if value not in known:
+                known[value] = np.empty(self.actual(shape_of(value.type)), value.type.element.dtype)
+            return known[value]
+
+        def passed(argument: Value | Expr) -> Any:
+            if isinstance(argument, Expr):
+                return self._at(argument, {})
+            is_tensor = isinstance(argument.type, TensorType)
+            return array(argument).view(stored_type(argument.type.element).dtype) if is_tensor else array(argument)
+
+        for stage in stages:
+            launch(stage.kernel, [*map(passed, stage.grid)], [*map(passed, stage.arguments)], "sim", target)
+        return [*map(array, library.op.results)]
+
     def _results(self, op: Op) -> Sequence[Any]:
         definition, values = op.definition, self._values
         if op.results and (constant := op.results[0].constant) is not None:
@@ -133,7 +163,9 @@ class _Evaluation:
                 )
             ]
         hook = definition.hooks.get("evaluate")
-        if hook is None or not any(isinstance(value.type, TensorType) for value in (*op.operands, *op.results)):
+        if hook is None and (library := LibraryKernel.of(op)) and not library.takes_epilogue:
+            return self._by_kernels(library)
+        if hook is None or not is_tensor_op(op):
             raise SimulationError(f"{op.name} has no evaluate hook for whole arrays", op.location)
         regions = dict(zip(definition.regions, op.regions, strict=True))
         bodies = {name: self._as_function(regions[name]) for name in definition.bodies_for(hook)}
@@ -177,7 +209,7 @@ class _Evaluation:
 
 def evaluate(
     formula: Kernel,
-    arguments: Sequence[Any],
+    arguments: Sequence[Any] | Mapping[str, Any],
     sizes: Mapping[str, int] | None = None,
     *,
     target: str | Target = DEFAULT_TARGET,
@@ -186,8 +218,9 @@ def evaluate(
 
     `sizes` are those that no argument's shape shows.
     """
+    require_kernel(formula)
     verify(formula)
-    if len(arguments) != len(formula.params):
-        raise LaunchError(f"{formula.name} takes {len(formula.params)} arguments, got {len(arguments)}")
+    arguments, formula, chosen = in_order(formula, arguments), formula.clone(), get_target(target)
+    expand_composites(formula, chosen, unless="evaluate")
     with np.errstate(all="ignore"):
-        return _Evaluation(sizes_of(formula, arguments, sizes), get_target(target)).run(formula, arguments)
+        return _Evaluation(sizes_of(formula, arguments, sizes), chosen).run(formula, arguments)
