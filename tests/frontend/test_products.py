@@ -140,9 +140,27 @@ def test_an_epilogue_that_writes_heads_into_a_cache(each_wave_size):
     np.testing.assert_array_equal(cache, expected)
 
 
+@pytest.mark.parametrize("target", ["gfx942", "sm_80", "sm_90"])
+@pytest.mark.parametrize("finish", [np.add, lambda y, _: y.reshape(-1, 4, 64).swapaxes(0, 1)])
+def test_sums_change_their_layout_at_most_once_and_after_rounding(finish, target):
+    x = np.zeros((1024, 256), np.float16)
+    (kernel,) = pyir.jit(lambda x, w: finish(x @ w.T, x)).lower(x, x[:256].copy(), target=target).kernels
+    pyir.Pipeline("tile-layouts").run(kernel := kernel.clone(), target)
+    moves = [op for op in kernel.walk() if op.name == "tile.convert"]
+    assert all(op.result.type.elem is pyir.F16 for op in moves)
+    assert sum(op.parent is None for op in moves) <= 1
+
+
 def test_gate_and_up_share_a_launch(device):
     arrays = whole(16, 256), whole(64, 256), whole(64, 256)[::-1].copy()
     check(lambda x, gate, up: np.maximum(x @ gate.T, x @ up.T), *arrays, options=device.options)
+
+
+def test_queries_keys_and_values_share_a_launch(device):
+    def project(x, q, k, v):
+        return x @ q.T, x @ k.T + 1, (x @ v.T).T
+
+    check(project, whole(16, 448), whole(72, 448), whole(24, 448), whole(20, 448), options=device.options)
 
 
 def test_fast_math_splits_a_long_sum(one_device):
@@ -182,8 +200,8 @@ def test_decoding_from_a_growing_cache_settles_on_its_kernels(one_device, monkey
     def step(attend, q, keys, values):
         return attend(q, *[np.repeat(x, 2, axis=1) for x in (keys, values)], causal=True)
 
-    q, cache = random(1, 4, 1, 16), random(2, 1, 2, 600, 16)
-    compiled = pyir.jit(functools.partial(step, attention), dynamic=True)
+    q, cache = random(1, 4, 1, 16), random(2, 1, 2, 608, 16)
+    compiled = pyir.jit(functools.partial(step, attention))
     built, counts, start = [], [], StageBuilder.__init__
     monkeypatch.setattr(StageBuilder, "__init__", lambda *args: built.append(start(*args)))
     for length in (29, 31, 32, 600):
@@ -191,7 +209,7 @@ def test_decoding_from_a_growing_cache_settles_on_its_kernels(one_device, monkey
         np.testing.assert_allclose(compiled(*arrays, **one_device.options), step(reference, *arrays), atol=2e-3)
         counts.append(len(built))
     assert 0 < counts[1] == counts[3]
-    assert compiled.lower(*arrays, target="gfx942").grids[0][0] == 2  # splits of the keys
+    assert compiled.lower(*arrays, target="gfx942").grids == [(2, 2, 1)] * 2  # two splits, for pairs of heads
 
 
 def test_attention_over_equal_scores_gives_the_mean_of_what_is_seen(one_device):

@@ -13,12 +13,14 @@ from pyir.frontend.library.builder import StageBuilder
 from pyir.frontend.library.strided import Place, Strided
 from pyir.index.expr import ZERO, Expr, minimum
 from pyir.index.layout import Layout
-from pyir.ir import Op, ScalarType, Value
+from pyir.ir import F16, Op, ScalarType, Value
 from pyir.ops.tile.rules import block_of
 from pyir.ops.tile.types import tile_type
 from pyir.passes.tensor.nest import Access, Apply, Axis, Given, Guard, Load, Nest, Node, Scalar, Store
 from pyir.passes.tensor.rows.patch import Patch, needed_for
 from pyir.passes.tensor.rows.tiling import POSITIONS, ROWS, RUN
+from pyir.passes.tensor.stage import ALIGN
+from pyir.targets.matrix import atoms_for
 
 _LONGEST_RUN = 8
 
@@ -81,7 +83,7 @@ class _Evaluation:
         self._shape, self._corner = tile_type(next(iter(given.values()))).shape, origin[-2:]
         self._values: dict[Node, Value] = {}
         self._of_sums: set[Value] = set(given.values())  # these lie as the matrix instructions have left them
-        self._of_loads: set[Value] = set()  # and these as suits memory
+        self._of_loads: dict[Value, Layout] = {}  # and these as suits memory
         for axis, at in zip(epilogue.axes[:-2], origin, strict=False):
             builder.bind(axis, at)
 
@@ -122,34 +124,37 @@ class _Evaluation:
         if isinstance(node, Apply):
             return self._mapped(node)
         assert isinstance(node, Load)
-        loaded = self._builder.cast(self._load(node), node.element)
-        if tile_type(loaded).shape == self._shape:
-            self._of_loads.add(loaded)
-        return loaded
+        return self._load(node)
 
     def _mapped(self, node: Apply) -> Value:
         """Where sums meet a whole tile from memory they move to its layout, in which they would be stored anyway."""
         operands = [self._values[own] for own in node.operands]
-        has_loads = not self._of_loads.isdisjoint(operands)
-        if has_loads:
-            operands = [self._b.op("tile.convert", x, layout=None) if x in self._of_sums else x for x in operands]
+        layout = next((self._of_loads[x] for x in operands if x in self._of_loads), None)
+        if layout is not None:
+            operands = [self._b.op("tile.convert", x, layout=layout) if x in self._of_sums else x for x in operands]
         result = level().map(node.definition.name, operands, tuple(node.attributes.items()))
-        if has_loads:
-            self._of_loads.add(result)
+        if layout is not None:
+            self._of_loads[result] = layout
         elif not self._of_sums.isdisjoint(operands):
             self._of_sums.add(result)
         return result
 
     def _load(self, load: Load) -> Value:
         """One row or one column of it, if the others are the same."""
-        window = self._epilogue.window(load)
+        b, window = self._b, self._epilogue.window(load)
         assert window is not None
         moves = [stride != ZERO for stride in window.strides]
         shape = tuple(size if own else 1 for size, own in zip(self._shape, moves, strict=True))
-        origin = [at if own else self._b.const(0, at.type) for at, own in zip(self._corner, moves, strict=True)]
+        origin = [at if own else b.const(0, at.type) for at, own in zip(self._corner, moves, strict=True)]
         array = self._builder.strided(window)
-        loaded: Value = self._b.op("tile.load", array.pointer, None, shape=shape, **array.window(origin))
-        return loaded
+        loaded = b.op("tile.load", array.pointer, None, shape=shape, **array.window(origin))
+        value = self._builder.cast(loaded, load.element)
+        # Instructions that LDS feeds directly leave a thread such short runs that no access can take their layout.
+        if shape == self._shape and any(atom.has_transfers for atom in atoms_for(b.target, F16)):
+            axis = 0 if window.strides[0].constant == 1 else 1
+            width = math.gcd(ALIGN // loaded.type.elem.nbytes, window.start.multiple, window.strides[1 - axis].multiple)
+            self._of_loads[value] = block_of(b.kernel, b.target).blocked(shape, [(axis, width)])
+        return value
 
     def _store(self, store: Store) -> None:
         window = self._epilogue.window(store)

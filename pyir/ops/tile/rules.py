@@ -38,6 +38,8 @@ class LayoutRule(Interface):
     """Which of `tiles` has the op's own shape and layout."""
     converted: ClassVar[tuple[int, ...]] = ()
     """Those of `tiles` whose layout suits this op alone, so that they are converted as late as can be."""
+    wished: ClassVar[tuple[int, ...]] = ()
+    """Those of `tiles` to which a fixed layout spreads only once the products have spread theirs."""
 
     @property
     def tiles(self) -> list[Value]:

@@ -113,6 +113,8 @@ def convert(x: TileType, *, layout: Layout | None) -> TileType:
 
 @convert.implements
 class _Converted(LayoutRule):
+    wished = (0,)
+
     def layouts(self, own: Layout, target: Target) -> Sequence[Layout | None]:
         return [tile_type(self.tiles[0]).layout or own, own]
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Collection, Iterable
 from typing import TypeAlias
 
 from pyir.index import Layout
 from pyir.ir import Kernel, Op, PassError, Value
 from pyir.ir.interfaces import ControlFlow, Flow, Yield
-from pyir.ops.tile.rules import LayoutRule
+from pyir.ops.tile.rules import LayoutRule, Priority
 from pyir.ops.tile.types import is_tile, tile_type, touches_tiles
 from pyir.targets import Target
 
@@ -53,11 +54,20 @@ class Choice:
         self._later: dict[LayoutRule, Layout] = {}
         anchors = [rule for op in kernel.walk() if touches_tiles(op) for rule in self._enter(op)]
         self.chosen = {rule: layout for rule in anchors if (layout := rule.fixed(target))}
-        for rule in list(self.chosen):
+        fixed = list(self.chosen)
+        for rule in fixed:
+            self._spread(rule, rule.wished)
+        anchors.sort(key=lambda rule: (-rule.priority, -rule.type.size, rule.type.elem.bits))
+        products = [rule for rule in anchors if rule.priority >= Priority.PRODUCT]
+        self._prefer(products)
+        for rule in (rule for rule in fixed if rule.wished):
             self._spread(rule)
-        for rule in sorted(anchors, key=lambda rule: (-rule.priority, -rule.type.size, rule.type.elem.bits)):
+        self._prefer(anchors[len(products) :])
+
+    def _prefer(self, anchors: Iterable[LayoutRule]) -> None:
+        for rule in anchors:
             if rule not in self.chosen:
-                self.chosen[rule] = rule.preferred(target, self._later.get(rule))
+                self.chosen[rule] = rule.preferred(self.target, self._later.get(rule))
                 self._spread(rule)
 
     def _enter(self, op: Op) -> list[LayoutRule]:
@@ -86,13 +96,13 @@ class Choice:
                     self._places[tile].append((rule, position))
         return rules
 
-    def _spread(self, anchor: LayoutRule) -> None:
+    def _spread(self, anchor: LayoutRule, but_not_to: Collection[int] = ()) -> None:
         pending = collections.deque([anchor])
         while pending:
             rule = pending.popleft()
             layouts = rule.layouts(self.chosen[rule], self.target)
             for position, (tile, layout) in enumerate(zip(rule.tiles, layouts, strict=True)):
-                if layout is None:
+                if layout is None or (rule is anchor and position in but_not_to):
                     continue
                 if position in rule.converted:
                     self._announce(tile, layout)
