@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
+import threading
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -56,6 +58,7 @@ class Runner:
         self._sources = [*map(Source, range(count))] if sources is None else sources
         self._positions = [source.position for source in self._sources]
         self._has_users_passes, self._is_verified = pipeline is not None, False
+        self._locks: dict[int, threading.RLock] = {}
         self._lowerings: dict[Target, Lowering] = {}
         self._executables: dict[Place, Executables] = {}
         self._routines: dict[Hashable, Routine] = {}
@@ -96,7 +99,7 @@ class Runner:
 
     def program(self, target: Target, sizes: Mapping[str, int] | None) -> Kernel:
         """After the passes on programs; those on its kernels run when they are compiled. Without sizes, for any."""
-        return self._program(target, self._choose(target, sizes)).clone()
+        return self._program(target, self._choose(target, sizes), is_copy=True)
 
     def _choose(self, target: Target, sizes: Mapping[str, int] | None) -> Choices:
         return () if self.formula.is_program else self.lowering(target).choose(sizes)
@@ -104,11 +107,10 @@ class Runner:
     def _has_users_kernels(self, target: Target) -> bool:
         return self.formula.is_program or self.lowering(target).has_users_kernels
 
-    def _program(self, target: Target, choices: Choices) -> Kernel:
+    def _program(self, target: Target, choices: Choices, *, is_copy: bool) -> Kernel:
         with bulk_allocation():
             program = self.formula if self.formula.is_program else self.lowering(target).program(choices)
-            if self._has_users_passes:  # they may edit kernels, which the programs for other sizes share
-                program = program.clone()
+            program = program.clone() if is_copy else program
             if self._has_users_kernels(target):
                 verify(program, target)
             self.levels.program.run(program, target, verify_each=self._has_users_passes)
@@ -120,20 +122,26 @@ class Runner:
         Its `run(arguments, scalars)` takes the bits of each scalar parameter, and gives a list of new arrays. Once
         sizes that take the same kernels have been met, this only works out grids, shapes and counts.
         """
+        given = [*map(arguments.__getitem__, self._positions), like]
+        kinds = frozenset(map(type, given)), frozenset([getattr(array, "is_cuda", None) for array in given])
+        # By process, as a fork does not copy the thread that holds one.
+        with self._locks.get(os.getpid()) or self._locks.setdefault(os.getpid(), threading.RLock()):
+            choices = self._choose(place.target, sizes)
+            if (routine := self._routines.get(key := (place, choices, kinds))) is not None:
+                return routine.resized(sizes)
+            # A user's pass may edit kernels, which the programs for other sizes share.
+            program = self._program(place.target, choices, is_copy=self._has_users_passes)
+            routine = routine_of(program, self._sources, sizes, arguments, place, self._executables_at(place), like)
+            return self._routines.setdefault(key, routine)
+
+    def _executables_at(self, place: Place) -> Executables:
         target = place.target
-        choices = self._choose(target, sizes)
-        residences = frozenset([getattr(arguments[position], "is_cuda", None) for position in self._positions])
-        key = (place, choices, residences, getattr(like, "is_cuda", None))
-        if (routine := self._routines.get(key)) is not None:
-            return routine.resized(sizes)
         if place not in self._executables:
             limit = self._max_steps if self._has_users_kernels(target) else sys.maxsize  # pyir's own loops all end
             self._executables[place] = Executables(
                 place.gpu, target, self.levels.kernels, fast_math=self.fast_math, max_steps=limit
             )
-        program = self._program(target, choices)
-        routine = routine_of(program, self._sources, sizes, arguments, place, self._executables[place], like)
-        return self._routines.setdefault(key, routine)
+        return self._executables[place]
 
 
 def _entry(given: Kernel | Module) -> Kernel:

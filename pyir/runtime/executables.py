@@ -16,6 +16,8 @@ from pyir.runtime.launch import compiled, launch, launcher_of, simulate
 from pyir.runtime.launcher import Launcher
 from pyir.targets import Target
 
+_MOST_THREADS = 16  # each may start a process for LLVM, and Python cannot feed more
+
 
 class Executables:
     """With no `gpu`, for the simulator. The kernels must not change afterwards."""
@@ -40,7 +42,7 @@ class Executables:
         if len(new) > 1:
             from concurrent.futures import ThreadPoolExecutor
 
-            with ThreadPoolExecutor(os.cpu_count()) as pool:
+            with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
                 list(pool.map(self.launcher, new))
         for kernel in new:
             self.launcher(kernel)

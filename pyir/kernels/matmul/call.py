@@ -12,10 +12,10 @@ import attrs
 from pyir.codegen import Binary, compile
 from pyir.frontend import arrays
 from pyir.frontend.caches import keep
-from pyir.frontend.routine import Input, Layout, Place, Routine, Step
+from pyir.frontend.routine import Input, Place, Routine, Step
 from pyir.helpers import fuse
 from pyir.helpers.preshuffle import PreshuffleBSpec
-from pyir.ir import Param, PtrType, UsageError
+from pyir.ir import Param, PtrType, ScalarType, UsageError
 from pyir.ir.errors import unknown_name
 from pyir.ir.types import whole_number
 from pyir.kernels.matmul.build import PARTS, Gemm, as_epilogue, generate
@@ -113,7 +113,7 @@ class _Call:
     operands: Mapping[str, Any]
 
     @property
-    def _made(self) -> dict[str, Layout]:
+    def _made(self) -> dict[str, tuple[tuple[int, ...], ScalarType]]:
         shape = self.factors.shape
         made = {"C": (shape, self.kernels[-1].kernel.get_param("C").type.element)}
         return made | {PARTS: ((self.splits, *shape), self.factors.problem.sum_type)} if self.splits > 1 else made

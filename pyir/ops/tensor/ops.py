@@ -93,7 +93,7 @@ def reduce(x: TensorType, *, kind: str, keepdims: bool, group: int | None) -> Te
 def _(sim: TensorMachine, x: Array, *, kind: str, keepdims: bool, group: int | None) -> Any:
     sim.report(np.asarray(not x.shape[-1] and kind not in ("sum", "prod")), f"an empty row has no {kind}")
     wide = x.astype(np.float64) if sim.op.operands[0].type.element.is_float else x
-    skipping_nan = {"nanmax": np.fmax.reduce, "nanmin": np.fmin.reduce}
+    skipping_nan: dict[str, Any] = {"nanmax": np.fmax.reduce, "nanmin": np.fmin.reduce}
     return (skipping_nan.get(kind) or getattr(np, kind))(wide, axis=-1, keepdims=keepdims)
 
 

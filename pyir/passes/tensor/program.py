@@ -49,6 +49,6 @@ def program_of(formula: Kernel, stages: Sequence[Stage], results: Sequence[Value
             pairs = zip(stage.arguments, stage.kernel.params, strict=True)
             arguments = [size(x, param.type) if isinstance(x, Expr) else value_of(x) for x, param in pairs]
             b.create(host.launch, arguments, {"kernel": stage.kernel, "grid": tuple(map(as_size, stage.grid))})
-        b.location = formula.body.last and formula.body.last.location
+        b.location = formula.body.ops[-1].location
         b.create(host.return_, [*map(value_of, results)])
     return program

@@ -40,7 +40,7 @@ def assigned_in(formula: Kernel) -> set[Value]:
 
 
 def sizes_named_in(formula: Kernel) -> set[str]:
-    texts = [size for value in formula.body.args for size in shape_of(value.type)]
+    texts: list[object] = [size for value in formula.body.args for size in shape_of(value.type)]
     for op in formula.body:
         texts += [size for value in op.results for size in shape_of(value.type)]
         for held in map(op.attrs.get, _HOLDING_SIZES):

@@ -200,10 +200,10 @@ class _Evaluation:
                 if last_reader[value] is op:
                     values.pop(value, None)
         found = [np.array(values[result], order="C") for result in results]
-        for argument, places, value in self._assigned:
+        for argument, places, elements in self._assigned:
             if not given[argument].flags.writeable:
                 raise LaunchError(f"the formula assigns to {argument.name!r}, which is read-only")
-            given[argument].flat[places] = value
+            given[argument].flat[places] = elements
         return found
 
 
