@@ -80,9 +80,12 @@ def defaults(wave_size: int, features: frozenset[str]) -> Defaults:
     tuning = Tuning(
         gemm_tile=(128, 128, 64 if cdna else 32),
         attention_tile=(128, 64) if cdna else (64, 32),
+        attention_deep_keys=None if cdna or gfx11 else 32,
+        most_masked_scores=16,
         attention_rows_a_wave=32 if cdna else 16,
-        attention_prefetch_depth=256 if cdna else 64 if gfx11 else 128,
+        attention_prefetch_depth=256 if cdna else 64,
         blocks_to_fill=256 if "cdna3" in features else 128,
+        most_held_bytes=256 if cdna or gfx11 else 128,  # gfx11 holds each factor twice
         fewest_sums_a_wave=32 * 32 if cdna else 16 * 16,
         sums_in_lds_wait=64 if cdna else 0,
         lds_bank_bytes=256 if cdna4 else 128,

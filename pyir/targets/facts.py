@@ -117,6 +117,10 @@ class Tuning:
     """The most neighbours in a row of C that a thread holds, and so that an epilogue takes at a time."""
     attention_tile: tuple[int, int] = (128, 64)
     """A block's queries, and the keys of one trip."""
+    attention_deep_keys: int | None = None
+    """Those keys beyond a depth of 128, if not half as many."""
+    most_masked_scores: int | None = None
+    """Of one thread in attention with a mask, where each test takes scalar registers."""
     attention_rows_a_wave: int = 32
     attention_prefetch_depth: int = 256
     """Beyond this depth, registers have no room for the keys and values of the next trip."""
@@ -127,6 +131,8 @@ class Tuning:
     rates: Rates | None = None
     """Of such products. They choose the GEMM's tile."""
     most_sums_a_thread: int = 64
+    most_held_bytes: int = 256
+    """Of a factor that a thread keeps all through a loop. A larger one stays in LDS."""
     fewest_sums_a_wave: int = 16 * 16
     sums_in_lds_wait: int = 0
     """How many of a lane's sums matrix instructions update during a wait for LDS; 0 for no scheduling groups."""

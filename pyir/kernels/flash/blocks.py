@@ -39,18 +39,24 @@ def padded_depth(depth: int) -> int:
 
 
 def default_blocks(
-    target: Target, *, heads: int, queries: int, keys: int, depth: int, dtype: ScalarType = F16
+    target: Target, *, heads: int, queries: int, keys: int, depth: int, dtype: ScalarType = F16, has_mask: bool = False
 ) -> Blocks:
     """For `heads` in all batches together, each with so many queries and keys."""
     tuning = target.tuning
     rows, columns = tuning.attention_tile
     is_cramped = depth > tuning.attention_prefetch_depth
     if depth > 128:  # the sums alone fill half of the registers
-        rows, columns = (rows // 2, columns) if is_cramped else (rows, columns // 2)
+        columns = tuning.attention_deep_keys or columns // 2
     if depth <= 64:  # the softmax takes longer than the products, and several small blocks overlap the two best
         rows = tuning.rows_of_four_waves or rows
     rows = min(rows, max(tuning.rows_of_four_waves or _LEAST_ROWS, 1 << (queries - 1).bit_length()))
     waves = max(_WAVES, rows // tuning.attention_rows_a_wave)
+    if is_cramped and depth > 128:  # more waves would hold padding, and fewer would each load too much
+        rows = max(rows, 2 * tuning.attention_rows_a_wave)
+        waves = rows * columns // tuning.fewest_sums_a_wave
+    if has_mask and tuning.most_masked_scores:
+        scores = tuning.most_masked_scores // (2 if depth > 128 else 1)
+        columns = min(columns, scores * waves * target.wave_size // rows)
     stages = 1 if is_cramped else None
     if tuning.rows_of_four_waves:  # its queries lie in LDS too
         stages = min(3 if queries < rows else 2, (target.lds_bytes - 2 * depth * rows) // (4 * depth * columns)) or 1

@@ -107,7 +107,7 @@ class _Plan:
         DK, DV = padded_depth(depth), padded_depth(value_depth)
         if blocks is None:
             sizes = {"heads": max(batch * heads, 1), "queries": max(rows, 1), "keys": keys, "depth": max(DK, DV)}
-            blocks = default_blocks(place.target, **sizes, dtype=dtype)
+            blocks = default_blocks(place.target, **sizes, dtype=dtype, has_mask=mask is not None)
 
         # Every loop is bounded by an array's size, so the simulator needs no limit.
         shared: dict[str, Any] = {"device": place.device, "target": place.target, "max_steps": sys.maxsize, "DV": DV}

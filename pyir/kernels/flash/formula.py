@@ -137,9 +137,8 @@ class _Attention(LibraryKernel):
 
         (batch, heads, rows, _), keys, dtype = own.q.shape, own.k.shape[2], own.q.array.type.element
         most_keys = 0 if sizes is None else _LARGE if keys.constant is None else keys.constant
-        blocks_for = functools.partial(
-            default_blocks, target, heads=known(batch * heads), keys=most_keys, depth=max(own.depths), dtype=dtype
-        )
+        fixed = {"heads": known(batch * heads), "keys": most_keys, "depth": max(own.depths)}
+        blocks_for = functools.partial(default_blocks, target, **fixed, dtype=dtype, has_mask=own.mask is not None)
         blocks = blocks_for(queries=known(rows))
         most = 1 if blocks.splits == 1 else 1 << (blocks_for(queries=rows.constant or 1).splits - 1).bit_length()
         return _Form(attrs.evolve(blocks, splits=most), is_near(own.all, sizes))

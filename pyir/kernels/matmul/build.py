@@ -30,6 +30,7 @@ MAX_SIZE = 2**31 - 2**16  # leaves room to round up to a tile
 PARTS = "C_parts"
 _ACCESS_BYTES = 16
 _LEAST_TRIP_BYTES = 64
+_ACCESSES_A_ROW = 16
 PARTS_TILE = Tile(16, 64, 16)
 PARTS_WAVES = 4
 
@@ -52,6 +53,12 @@ class Factor:
 
     dtype: ScalarType
     strides: tuple[int | Varying, ...]
+
+    @property
+    def width(self) -> int:
+        """How many neighbours one access can take."""
+        multiples = [step if isinstance(step, int) else step.multiple for step in self.strides if step != 1]
+        return math.gcd(_ACCESS_BYTES // self.dtype.nbytes, *multiples) if 1 in self.strides else 1
 
 
 @attrs.frozen
@@ -79,6 +86,8 @@ class Problem:
     def default_tile(self, target: Target, m: int | None = None, batch: int = 1, *, may_split: bool = False) -> Tile:
         """It takes a preshuffled block at a time, where that is not too little."""
         tile = default_tile(target, m=m, n=self.n, k=self.k, dtype=self.a.dtype, batch=batch, may_split=may_split)
+        if target.tuning.rates is None:  # each access has a test, and too many of those spill
+            tile = attrs.evolve(tile, k=min(tile.k, _ACCESSES_A_ROW * max(2, min(self.a.width, self.b.width))))
         depth = math.gcd(self.block_k or tile.k, tile.k)
         if self.block_k is None or depth * self.a.dtype.nbytes >= _LEAST_TRIP_BYTES:
             return attrs.evolve(tile, k=depth)

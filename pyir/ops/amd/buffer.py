@@ -75,7 +75,7 @@ def lower_bounded_store(
         Arg("mask", "Threads where it is false read nothing and get zero, with no branch", I1, optional=True),
         Arg("shift", "Adds to every lane's offset, and unlike the base needs no new descriptor", I32, optional=True),
     ],
-    attrs=[Attr("type", DataType, description="What to read: 4, 8 or 16 aligned bytes")],
+    attrs=[Attr("type", DataType, description="What to read: 1, 2, 4, 8 or 16 aligned bytes")],
     reads="ptr",
     traits=[Trait.MAY_FAULT],
     targets="amd",
@@ -84,8 +84,8 @@ def buffer_load(
     ptr: Type, base: Type, offset: Type, mask: Type | None, shift: Type | None, *, type: DataType
 ) -> DataType:
     """Read at `base + shift + offset`, in scalars of `type`. A lane spends one register and no 64-bit arithmetic."""
-    if type.nbytes not in (4, 8, 16) or type.element is I1:
-        raise DeduceError(f"it reads numbers of 4, 8 or 16 bytes in all, not {type}")
+    if type.nbytes not in _LOADS or type.element is I1:
+        raise DeduceError(f"it reads numbers of 1, 2, 4, 8 or 16 bytes in all, not {type}")
     return type
 
 

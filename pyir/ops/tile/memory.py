@@ -37,7 +37,7 @@ WINDOW = Arg(
     variadic=True,
 )
 _COALESCED_BYTES = 64
-_LEAST_BUFFER_BYTES = 4
+_WORD_BYTES = 4
 _MOST_STAGES = 16
 _WINDOW_NAMES = ("origin", "sizes", "strides")
 
@@ -152,7 +152,8 @@ def _(
         return value if mask is None or other is None else b.select(mask, value, all_outside(run))
 
     def access(mask: Value | None, runs: Runs) -> Sequence[Value]:
-        if has_buffer and all(run_of(elem, len(run)).nbytes >= _LEAST_BUFFER_BYTES for run in runs.values()):
+        # The short pieces at an edge are seldom read, and as buffer loads each would keep an offset in a register.
+        if has_buffer and min(map(len, runs.values())) >= min(places.known.width, _WORD_BYTES // elem.nbytes):
             return [read_buffer(mask, first, run) for first, run in runs.items()]
         return branch(
             b,

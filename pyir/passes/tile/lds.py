@@ -10,8 +10,10 @@ import attrs
 from pyir.helpers import IRBuilder
 from pyir.index.layout import Point, along, bits_below
 from pyir.index.swizzle import Swizzle
-from pyir.ir import I8, Kernel, Op, PassError, SmemType, Value
+from pyir.ir import I8, Kernel, Op, PassError, SmemType, Value, unchecked
+from pyir.ir.interfaces import LoopLike
 from pyir.ir.types import lds_offsets
+from pyir.ops.tile.dot import dot
 from pyir.ops.tile.lds import stored_as
 from pyir.ops.tile.reduce import fold, wave_steps
 from pyir.ops.tile.shapes import convert, converts_in_registers, reshape, reshapes_in_place
@@ -126,6 +128,29 @@ def _stage(b: IRBuilder, batch: Sequence[_Exchange], scratch: Value, start: int)
         one.op.replace_with(results[one])
 
 
+def _is_long_held_factor(op: Op, target: Target) -> bool:
+    """Whether a conversion in front of a loop gives a large factor of one product in it."""
+    type, users = tile_type(op.result), list(op.result.users)
+    if len(users) != 1 or users[0].definition is not dot or op.result in users[0].operands[2:]:
+        return False
+    loop = LoopLike.of(users[0].parent)
+    is_large = len(type.registers) * type.elem.nbytes > target.tuning.most_held_bytes
+    return is_large and loop is not None and loop.op.region is op.region and crosses_waves(op)
+
+
+def _keep_in_lds(b: IRBuilder, op: Op, room: int) -> None:
+    """Every trip reads the factor again, if `room` holds all of it."""
+    exchange, type = _exchange(op, b.target, b.target.lds_bytes), tile_type(op.result)
+    if exchange.buffer.nbytes > room or len(exchange.origins) > 1:
+        return
+    assert b.kernel.body.first is not None
+    buffer = b.at(b.kernel.body.first).smem_alloc(exchange.buffer.elem, exchange.buffer.shape, "factor")
+    b.at(op).tile.write_lds(buffer, op.operands[0], swizzle=exchange.written)
+    (user,) = op.result.users
+    blank = b.at(user).tile.full(b.const(0, type.elem), shape=type.shape, layout=type.layout)
+    unchecked.replace(op, [b.tile.read_lds(buffer, blank, swizzle=exchange.read)])
+
+
 @REGISTER_PASS("tile-lds")
 def tile_lds(kernel: Kernel, *, target: Target, window_bytes: int = 32 << 10) -> int:
     """Send the conversions, reshapes and folds that cross waves through LDS. `tile-layouts` must have run.
@@ -134,17 +159,19 @@ def tile_lds(kernel: Kernel, *, target: Target, window_bytes: int = 32 << 10) ->
     All take turns in one buffer, as large as the largest needs or up to 512 bytes. Where it has room, each lies behind
     the one before, and so need not wait for that to be read. A tile of more than `window_bytes`, or than the kernel's
     own buffers leave, passes a window at a time, unless a larger buffer has served its time: `share-lds` then gives
-    it that place.
+    it that place. A factor that would take too many registers all through a loop stays in a buffer of its own.
     """
-    room = target.lds_bytes - kernel.lds_bytes()
-    if room < 0:
-        room = target.lds_bytes - sum(pool.nbytes for pool in plan_lds(kernel, target, WORTH_SHARING))
     with IRBuilder.editing(kernel, target) as b:
         for op in kernel.walk():
             if any(tile_type(result).layout is None for result in op.results if is_tile(result)):
                 raise PassError(f"{op.name}: its result has no layout; run tile-layouts first", op.location)
             if op.definition is fold:
                 _split_fold(b, op)
+        for op in [op for op in kernel.walk() if op.definition is convert and _is_long_held_factor(op, target)]:
+            _keep_in_lds(b, op, target.lds_bytes - kernel.lds_bytes() - window_bytes)
+        room = target.lds_bytes - kernel.lds_bytes()
+        if room < 0:
+            room = target.lds_bytes - sum(pool.nbytes for pool in plan_lds(kernel, target, WORTH_SHARING))
         moves = [op for op in kernel.walk() if op.definition in (convert, reshape) and crosses_waves(op)]
         if not moves:
             return 0
