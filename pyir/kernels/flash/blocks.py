@@ -7,6 +7,7 @@ import attrs
 from pyir.ir import F16, F32, ScalarType
 from pyir.ir.types import whole_number
 from pyir.targets import Target
+from pyir.targets.matrix import atoms_for
 
 LEAST_KEYS_A_SPLIT = 256
 MOST_PACKED_QUERIES = 32
@@ -55,7 +56,7 @@ def default_blocks(
         rows = max(rows, 2 * tuning.attention_rows_a_wave)
         waves = rows * columns // tuning.fewest_sums_a_wave
     if has_mask and tuning.most_masked_scores:
-        scores = tuning.most_masked_scores // (2 if depth > 128 else 1)
+        scores = tuning.most_masked_scores // (2 if is_cramped or depth > 128 else 1)
         columns = min(columns, scores * waves * target.wave_size // rows)
     stages = 1 if is_cramped else None
     if tuning.rows_of_four_waves:  # its queries lie in LDS too
@@ -63,6 +64,9 @@ def default_blocks(
     if dtype is F32:  # twice the bytes, and on most targets a multiply-add for each product
         rows, columns = min(32, max(_LEAST_ROWS, 1 << (queries - 1).bit_length())), 32 if depth <= 128 else 16
         waves, stages = _WAVES, 1 if is_cramped else 2
+        if target.vgprs_per_simd and not atoms_for(target, F32):  # a thread has room for one query and one key
+            rows, columns, stages = 16, 16, 1
+            waves = 8 if depth.bit_count() == 1 else _WAVES  # else some would hold padding
     blocks = heads * -(-queries // rows)
     splits = min(tuning.blocks_to_fill // blocks, keys // LEAST_KEYS_A_SPLIT, _MOST_SPLITS)
     return Blocks(rows, columns, waves, stages, max(splits, 1))

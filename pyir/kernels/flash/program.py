@@ -79,11 +79,12 @@ def attend(
     queries = tile.load(q, (batch, head, first, 0), (BM, DK))
     top, weight, total = tile.full((BM, 1), _LOWEST), tile.zeros((BM, 1), F32), tile.zeros((BM, DV), F32)
     for n in range(start, end, BN):
+        if mask is not None:  # first, so that no branch of this load parts the product from its factors
+            given = tile.load(mask, (batch, head, first, n), (BM, BN), stages=1)
         scores = tile.dot(queries, tile.load(k, (batch, shared_head, n, 0), (BN, DK), stages=stages).T)
         if scales_first:
             scores = scores * scale
         if mask is not None:
-            given = tile.load(mask, (batch, head, first, n), (BM, BN), stages=1)
             scores = tile.where(given, scores, -math.inf) if mask.dtype is I1 else scores + given.astype(F32)
         if n + BN > seen_by_all:
             scores = tile.where(tile.arange(BN) <= last_seen - n, scores, -math.inf)

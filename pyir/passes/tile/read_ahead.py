@@ -22,6 +22,7 @@ from pyir.targets.matrix import ATOMS
 
 _PRODUCTS = {atom.op for atom in ATOMS.values()}
 _ARITHMETIC = Kind.VECTOR_ALU | Kind.SCALAR_ALU | Kind.TRANSCENDENTAL
+_MOST_BYTES_AT_ONCE = 512
 _MOVES = (pack, extract, shuffle, bitcast)
 
 
@@ -107,17 +108,32 @@ def _order(b: IRBuilder, rounds: Sequence[_Round], loads: int) -> None:
         b.at(current.products[0]).schedule_fence(mask=int(_ARITHMETIC))
 
 
+def _read_late(stretch: Sequence[Op]) -> int:
+    """A scheduler that finds no good order keeps the one given, so that must not read more than registers hold."""
+    rounds = _rounds(stretch, 1)
+    if sum(read.result.type.nbytes for current in rounds for read in current.reads) <= _MOST_BYTES_AT_ONCE:
+        return 0
+    for current in rounds:
+        for read in current.reads:
+            _sink(read, current.products[0])
+    return 1
+
+
 @REGISTER_PASS("read-ahead")
 def read_ahead(kernel: Kernel, *, target: Target) -> int:
     """On CDNA, read the factors of each round of matrix instructions from LDS a round early.
 
     Scheduling groups and fences keep that order. `tile-lower` runs this last. It leaves alone code that has groups.
+    On RDNA, factors that would fill the registers are read just in front of their instructions.
     """
     changes, sums_in_wait = 0, target.tuning.sums_in_lds_wait
     with IRBuilder.editing(kernel, target) as b:
-        for stretch in list(_stretches(kernel.body)) if sums_in_wait else ():
-            rounds = _rounds(stretch, sums_in_wait)
-            if len(rounds) > 1 and not any(op.definition is schedule_group for op in stretch):
+        for stretch in list(_stretches(kernel.body)) if target.intrinsics.schedule_group else ():
+            if any(op.definition is schedule_group for op in stretch):
+                continue
+            if not sums_in_wait:
+                changes += _read_late(stretch)
+            elif len(rounds := _rounds(stretch, sums_in_wait)) > 1:
                 head = stretch[: stretch.index(rounds[0].products[0])]
                 _order(b, rounds, len(_reads_of(PtrType, head)))
                 changes += 1
