@@ -25,7 +25,7 @@ class _AmdgcnOps:
         offset: This lane's distance from it: not negative, and under 2 GiB
         mask: Threads where it is false read nothing and get zero, with no branch
         shift: Adds to every lane's offset, and unlike the base needs no new descriptor
-        type: What to read: 4, 8 or 16 aligned bytes
+        type: What to read: 1, 2, 4, 8 or 16 aligned bytes
         """
     def buffer_load_lds(self, dst: Operand, dst_index: Operand, ptr: Operand, base: Operand, offset: Operand, mask: Operand | None = ..., num_bytes: Operand | None = ..., *, nbytes: int = ..., streaming: bool = ...) -> None:
         """Begin a copy from `base + offset`. Lane l writes l times `nbytes` on. `s_waitcnt` or `gpu.barrier` ends it.

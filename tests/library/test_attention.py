@@ -107,11 +107,14 @@ def test_what_is_kept_for_a_call_depends_on_its_strides_and_scale():
         check({}, queries, k, v, SMALL, causal=True, scale=scale)
 
 
-@pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
-def test_default_blocks_do_not_spill(monkeypatch, target):
+@pytest.mark.parametrize(
+    ("target", "depth", "mask"),
+    [("gfx942", 128, None), ("gfx950", 64, np.float32), ("gfx1100", 128, None), ("gfx1100", 256, bool)],
+)
+def test_default_blocks_do_not_spill(monkeypatch, target, depth, mask):
     kernels = []
     monkeypatch.setattr("pyir.frontend.kernel.function.launch", lambda kernel, *_, **__: kernels.append(kernel))
-    attention(*inputs(300, 300, 128), causal=True, target=target)
+    attention(*inputs(301, 301, depth), causal=True, mask=mask and np.ones((301, 301), mask), target=target)
     assert [pyir.compile(kernel, target).report.spills for kernel in kernels] == [0]
 
 

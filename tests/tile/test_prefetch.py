@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pyir
-from pyir import F32, I32, IRBuilder, PtrType
+from pyir import F32, I32, IRBuilder, PtrType, tile
 from tests.tile.kernels import apply, attention, gemm
 
 ROW = 64
@@ -102,3 +102,27 @@ def test_the_gemms_counts_on_gfx942():
 def test_a_loop_moves_the_buffer_itself_only_where_its_rows_are_too_long_for_a_shift(k, is_shifted):
     kernel = pyir.compile(gemm(1, 1, k + 4096, (1, 1, 128), waves=1), "gfx942").kernel
     assert {op.operand("shift") is not None for op in kernel.walk() if op.name == "amdgcn.buffer_load"} == {is_shifted}
+
+
+@pyir.kernel(waves=4)
+def against_each_block(a, b, c, *, K):
+    left = tile.load(a, (0, 0), (64, K))
+    for n in range(0, b.shape[0], 16):
+        tile.store(c, (0, n), tile.dot(left, tile.load(b, (n, 0), (16, K)).T))
+
+
+@pytest.mark.parametrize(("depth", "is_in_lds"), [(128, False), (256, True)])
+def test_a_large_factor_stays_in_lds_through_a_loop(depth, is_in_lds):
+    a, b = (np.random.default_rng(rows).integers(-3, 4, (rows, depth)).astype(np.float16) for rows in (64, 40))
+    c = np.zeros((64, 40), np.float32)
+    against_each_block(a, b, c, grid=1, K=depth, target="gfx1100")
+    np.testing.assert_array_equal(c, a.astype(np.float32) @ b.T)
+    (kernel,) = against_each_block.lower(a, b, c, K=depth, target="gfx1100").kernels
+    pyir.Pipeline("tile-layouts,tile-lds").run(kernel, "gfx1100")
+    reads = [op for op in kernel.walk() if op.name == "tile.read_lds" and op.result.type.shape == (64, depth)]
+    assert [op.parent is not None for op in reads] == [is_in_lds]
+
+
+def test_misaligned_rows_go_through_buffers_and_do_not_spill():
+    report = pyir.compile(pyir.helpers.gemm.build(4099, 4099, "f16", target="gfx942").kernel, "gfx942").report
+    assert report.spills == 0 and report.opcodes["buffer_load_ushort"] and not report.opcodes["global_load_ushort"]

@@ -144,7 +144,7 @@ def test_a_copy_sees_what_the_block_has_stored(devices):
 
 @pytest.mark.parametrize(
     ("target", "copy", "barriers"),
-    [("sm_90", "tile.bulk_copy", 0), ("sm_80", "tile.copy", 1)],
+    [("sm_90", "tile.bulk_copy", 0), ("sm_80", "tile.copy", 1), ("gfx950", "tile.copy", 0)],
 )
 def test_the_main_loop_of_a_product(target, copy, barriers):
     a = whole_numbers(128, 256)
@@ -152,6 +152,22 @@ def test_the_main_loop_of_a_product(target, copy, barriers):
     (loop,) = {op.parent for op in ops if op.name in ("tile.dot", "tile.group_dot")}
     inside = [op.name for op in loop.walk()]
     assert (inside.count(copy), inside.count("tile.load"), inside.count("gpu.barrier")) == (2, 0, barriers)
+
+
+def test_gfx950_copies_straight_into_lds_and_transposes_on_the_way_out():
+    a, b = whole_numbers(128, 256), whole_numbers(128, 256, by_columns=True)
+    (binary,) = product.lower(a, b, a.astype(np.float32), target="gfx950", BM=128, BN=128, BK=64).compile()
+    used = names(binary.kernel.walk())
+    assert {"amdgcn.buffer_load_lds", "amdgcn.ds_read_tr", "gpu.schedule_fence"} <= used
+    assert "ds_read_b64_tr_b16" in binary.asm and "ds_write" not in binary.asm
+
+
+@pytest.mark.parametrize("target", ["gfx950", "sm_80"])
+def test_a_ring_without_its_wait_is_reported(monkeypatch, target):
+    monkeypatch.setattr("pyir.passes.tile.rings.wait_for_batches", lambda b, pending: None)
+    a, c = whole_numbers(64, 96), np.zeros((64, 32), np.float32)
+    with pytest.raises(pyir.SimulationError, match="not waited for"):
+        pyir.kernel(waves=4)(product.__wrapped__)(a, a[:32], c, grid=1, target=target)
 
 
 @pytest.mark.parametrize(("stages", "slots"), [(None, 3), (4, 4), (16, 7)])
