@@ -11,6 +11,7 @@ from ml_dtypes import finfo
 import pyir
 from pyir import F32, I32, IRBuilder, PtrType, VectorType
 from pyir.ir.types import SCALAR_OF_DTYPE
+from pyir.runtime.executables import Executables
 
 COMPLEX_DIALECT = Path(__file__).parents[1] / "examples" / "complex_dialect"
 
@@ -32,7 +33,9 @@ class Device:
         return {"device": self.name, "target": self.target.name}
 
     def optimise_array_calls(self, monkeypatch):
-        """Make jit and `gemm` simulate their kernels after `pipeline`. They take no such option, unlike `launch`."""
+        """Make jit and `gemm` simulate their kernels after `pipeline`, unless a call has its own."""
+        simulated, steps = Executables.simulated, self.pipeline and pyir.Pipeline(self.pipeline)
+        monkeypatch.setattr(Executables, "simulated", lambda own, kernel, given: simulated(own, kernel, given or steps))
         for name, module in list(sys.modules.items()):
             if name.startswith(("pyir.frontend.", "pyir.kernels.")) and vars(module).get("launch") is pyir.launch:
                 monkeypatch.setattr(module, "launch", functools.partial(pyir.launch, pipeline=self.pipeline))

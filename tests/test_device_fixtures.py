@@ -1,9 +1,12 @@
 """A test on an "optimised" device must run what the passes give, or a broken pass would go unseen."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import pyir
+from pyir.runtime import executables
 
 X = np.ones((2, 16), np.float16)
 
@@ -12,13 +15,12 @@ X = np.ones((2, 16), np.float16)
 def test_array_calls_run_the_devices_pipeline(each_wave_size, monkeypatch, function, arguments):
     if each_wave_size.name != "sim":
         pytest.skip("a GPU always runs the default passes")
-    function(*arguments, **each_wave_size.options)  # what a first call leaves in a cache must not matter
-    ran, run = [], pyir.Pipeline.run
 
-    def recorded(pipeline, *args, **options):
-        ran.extend(map(str, pipeline.steps))
-        return run(pipeline, *args, **options)
+    def ops_simulated():
+        with mock.patch.object(executables, "simulate") as simulate:
+            function(*arguments, **each_wave_size.options)
+        return len(list(simulate.call_args.args[0].walk()))
 
-    monkeypatch.setattr(pyir.Pipeline, "run", recorded)
-    function(*arguments, **each_wave_size.options)
-    assert ("barriers" in ran) == bool(each_wave_size.pipeline)
+    on_the_device = ops_simulated()
+    monkeypatch.undo()  # what the first call has left in a cache must not matter
+    assert (on_the_device < ops_simulated()) == bool(each_wave_size.pipeline)

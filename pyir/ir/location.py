@@ -6,6 +6,8 @@ import functools
 import linecache
 import os
 import sys
+import threading
+from typing import cast
 
 import attrs
 
@@ -16,6 +18,7 @@ _LIBRARY = (
     functools.__file__,
     "<frozen ",
 )
+_THREAD_POOL = os.path.join(os.path.dirname(os.__file__), "concurrent", "futures", "thread.py")
 _QUOTE_WIDTH = 160
 
 
@@ -69,6 +72,12 @@ def raised_at(error: BaseException) -> Location | None:
 
 
 _interned: dict[tuple[str, int], Location] = {}
+_thread = threading.local()
+
+
+def work_for(location: Location) -> None:
+    """This thread of a pool has no line of the user's on its stack, and answers with that one."""
+    _thread.location = location
 
 
 def caller_location() -> Location:
@@ -76,6 +85,8 @@ def caller_location() -> Location:
     frame = sys._getframe(1)
     while frame.f_code.co_filename.startswith(_LIBRARY) and frame.f_back is not None:
         frame = frame.f_back
+    if frame.f_code.co_filename == _THREAD_POOL and (delegated := getattr(_thread, "location", None)):
+        return cast(Location, delegated)
     key = (frame.f_code.co_filename, frame.f_lineno)
     location = _interned.get(key)
     if location is None:

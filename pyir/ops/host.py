@@ -11,7 +11,7 @@ from pyir.registry import REGISTER_OP, Arg, Attr
 from pyir.targets import Target
 
 GRID_AXES = 3
-LEAST_IN_A_GRAPH = 6  # fewer launches are queued as quickly one by one
+LEAST_IN_A_GRAPH = 4  # fewer launches are queued as quickly one by one
 
 define = functools.partial(REGISTER_OP, category="Host", traits=[Trait.HOST])
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from pyir.codegen import Binary
 from pyir.ir import Kernel
-from pyir.passes.pipeline import Steps
+from pyir.ir.location import caller_location, work_for
+from pyir.passes.pipeline import Pipeline
 from pyir.passes.prepare import prepare
 from pyir.runtime.driver import Device
 from pyir.runtime.launch import compiled, launch, launcher_of, simulate
@@ -26,7 +27,7 @@ class Executables:
         self,
         gpu: Device | None,
         target: Target,
-        pipeline: Steps | None = None,
+        pipeline: Pipeline | None = None,
         *,
         fast_math: bool = False,
         max_steps: int = sys.maxsize,
@@ -34,15 +35,16 @@ class Executables:
         self._gpu, self._target, self._pipeline, self._fast_math = gpu, target, pipeline, fast_math
         self._max_steps = max_steps
         self._binaries: dict[Kernel | Binary, Binary] = {}
-        self._simulated: dict[Kernel | Binary, Kernel] = {}
+        self._simulated: dict[tuple[Kernel, Pipeline | None], Kernel] = {}
 
     def load(self, kernels: Iterable[Kernel | Binary]) -> None:
-        """Compile and load them side by side. LLVM runs in processes of its own, and the driver needs no GIL."""
+        """Compile and load them side by side. LLVM runs in processes of its own, and the driver without the GIL."""
         new = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._binaries]
         if len(new) > 1:
             from concurrent.futures import ThreadPoolExecutor
 
-            with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+            threads = min(os.cpu_count() or 1, _MOST_THREADS)
+            with ThreadPoolExecutor(threads, initializer=work_for, initargs=(caller_location(),)) as pool:
                 list(pool.map(self.launcher, new))
         for kernel in new:
             self.launcher(kernel)
@@ -59,9 +61,13 @@ class Executables:
         """As `pyir.launch` does, with arrays of any kind. On a GPU the kernel must have been loaded."""
         if self._gpu is not None:
             launch(self._binaries[kernel], grid, args, self._gpu.kind)
-            return
-        if kernel not in self._simulated:
+        else:
             own = kernel.kernel if isinstance(kernel, Binary) else kernel
-            steps = self._pipeline or ""
-            self._simulated[kernel] = prepare(own, self._target, steps, until="evaluate", fast_math=self._fast_math)
-        simulate(self._simulated[kernel], self._target, grid, args, self._max_steps)
+            simulate(self.simulated(own, self._pipeline), self._target, grid, args, self._max_steps)
+
+    def simulated(self, kernel: Kernel, pipeline: Pipeline | None) -> Kernel:
+        """As the simulator takes it: as it is written, unless there is a pipeline."""
+        if (key := (kernel, pipeline)) not in self._simulated:
+            steps = pipeline or ""
+            self._simulated[key] = prepare(kernel, self._target, steps, until="evaluate", fast_math=self._fast_math)
+        return self._simulated[key]

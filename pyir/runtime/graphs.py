@@ -38,8 +38,9 @@ class Node:
 class Graph:
     """A change holds for later launches, and not for those that are queued. One thread may use it at a time."""
 
-    def __init__(self, device: Device, nodes: Sequence[Node]) -> None:
-        self._device, self._nodes = device, nodes
+    def __init__(self, device: Device, nodes: Mapping[int, Node]) -> None:
+        """The nodes run in the order in which they are given."""
+        self._device, self.nodes = device, nodes
         graph, self._ready = c_void_p(), c_void_p()
         with device.apart_from_captures() as driver:
             while device.retired:
@@ -47,7 +48,7 @@ class Graph:
             driver.call("create_graph", byref(graph), 0)
             # A finalizer can run in the midst of a capture, which destroying a graph would ruin.
             weakref.finalize(self, device.retired.append, ("destroy_graph", graph))
-            for before, node in zip([None, *nodes], nodes, strict=False):
+            for before, node in zip([None, *nodes.values()], nodes.values(), strict=False):
                 is_early = before is not None and node.overlaps and "add_edges" in driver.functions
                 waits = (None, c_size_t(0)) if before is None or is_early else (byref(before.handle), c_size_t(1))
                 driver.call("add_launch", byref(node.handle), graph, *waits, node.reference)
@@ -61,7 +62,7 @@ class Graph:
         """Change the nodes with these numbers, and queue them all."""
         with self._device.made_current() as driver:
             for number, setting in changes.items():
-                node = self._nodes[number]
+                node = self.nodes[number]
                 node.set(*setting)
                 driver.call("change_launch", self._ready, node.handle, node.reference)
             driver.call("launch_graph", self._ready, c_void_p(stream))

@@ -1,4 +1,4 @@
-"""Queues a list of launches: one by one, or, once a call is much like the last, as a graph.
+"""Queues a list of launches: one by one, or from the second call on as a graph.
 
 All that a call decides is one list of words: addresses, numbers' bits and grids' sizes. Each launch picks its own.
 """
@@ -8,15 +8,18 @@ from __future__ import annotations
 import itertools
 import operator
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
+
+import attrs
 
 from pyir.ops.host import LEAST_IN_A_GRAPH
 from pyir.runtime.arguments import Grid
 from pyir.runtime.graphs import Graph, Node, Setting
 from pyir.runtime.launcher import Launcher
 
-_STREAMS_KEPT = 8
+_STREAMS_KEPT, _GRAPHS_KEPT = 8, 4
+_CHANGES_IN_A_LIFE = 1 << 18  # a driver may keep each change's arguments until its graph is destroyed
 
 
 def _picker(places: Sequence[int]) -> Callable[[list[int]], Any]:
@@ -51,21 +54,37 @@ class Launches:
             replay = self._replays.setdefault(stream, Replay(stream))
         return replay
 
-    def has_empty_grid(self, words: list[int]) -> bool:
-        return 0 in self._grids(words)
+    def empty_axes(self, words: list[int]) -> tuple[bool, ...]:
+        """Equal for two calls in which the same launches have no blocks."""
+        return tuple(map(operator.not_, self._grids(words)))
 
     def setting(self, number: int, words: list[int]) -> Setting:
         _, operands, grid = self._each[number]
         return grid(words), self.launchers[number].packed(operands(words))
 
-    def differing(self, words: list[int], earlier: list[int] | None) -> set[int]:
+    def nodes(self, words: list[int]) -> dict[int, Node]:
+        """By number, those that have blocks."""
+        return {
+            number: Node(own.function, own.offsets, self.setting(number, words), overlaps=own.overlaps)
+            for number, (own, (_, _, grid)) in enumerate(zip(self.launchers, self._each, strict=True))
+            if 0 not in grid(words)
+        }
+
+    def differing(self, words: list[int], earlier: list[int]) -> set[int]:
         """The launches that would not be what they were."""
-        if earlier is None:
-            return set(range(len(self._each)))
         if words == earlier:
             return set()
         changed = itertools.compress(itertools.count(), map(operator.ne, words, earlier))
         return set[int]().union(*[self._readers.get(place, ()) for place in changed])
+
+
+@attrs.define
+class _Held:
+    """A graph, the words that it holds, and how many changes of a node it has had."""
+
+    graph: Graph
+    words: list[int]
+    changes: int = 0
 
 
 class Replay:
@@ -78,26 +97,24 @@ class Replay:
         self.lock = threading.Lock()
         self.memory: Any = None
         self._stream = stream
-        self._graph: Graph | None = None
-        self._in_graph: list[int] | None = None
-        self._last: list[int] | None = None
+        self._held: dict[Hashable, _Held | None] = {}  # by which launches have no blocks; None after one call
 
     def queue(self, launches: Launches, words: list[int]) -> None:
-        """Changing a node costs about what launching it does, so a graph pays only while half of it stays."""
-        last, self._last = self._last, words
-        half = len(launches.launchers) // 2
-        stale = launches.differing(words, self._in_graph)
-        if launches.has_empty_grid(words) or (len(stale) > half and len(launches.differing(words, last)) > half):
+        """A first call may be the only one, so it builds no graph. Changing a node costs less than launching it."""
+        key = launches.empty_axes(words)
+        if key not in self._held:
+            if len(self._held) >= _GRAPHS_KEPT:
+                del self._held[next(iter(self._held))]
+            self._held[key] = None
             for queue, grid, pick in launches.one_by_one(words):
                 queue(grid, pick(words), self._stream)
             return
-        changes = {number: launches.setting(number, words) for number in stale}
-        if self._graph is None:
-            nodes = [
-                Node(own.function, own.offsets, changes.pop(number), overlaps=own.overlaps)
-                for number, own in enumerate(launches.launchers)
-            ]
-            self._graph = Graph(launches.launchers[0].device, nodes)
-        self._in_graph = None  # should a change fail, nothing is known of the nodes
-        self._graph.launch(changes, self._stream)
-        self._in_graph = words
+        held = self._held.pop(key)  # should a change fail, the graph is dropped
+        if held is None or held.changes > _CHANGES_IN_A_LIFE:
+            if not (nodes := launches.nodes(words)):
+                return
+            held = _Held(Graph(launches.launchers[0].device, nodes), words)
+        stale = launches.differing(words, held.words) & held.graph.nodes.keys()
+        held.graph.launch({number: launches.setting(number, words) for number in stale}, self._stream)
+        held.words, held.changes = words, held.changes + len(stale)
+        self._held[key] = held

@@ -98,7 +98,8 @@ def test_every_tensor_function_is_there_but_those_that_make_cut_join_or_sort():
         getattr(tensor, name) for name in tensor.__all__ if getattr(tile, name, None) is not getattr(tensor, name)
     ]
     families = {function.__module__.rpartition(".")[2] for function in missing}
-    assert families == {"traced", "contractions", "creation", "indexing", "joining", "products", "scans", "shaping"}
+    others = {"contractions", "creation", "indexing", "joining", "products", "scans", "shaping"}
+    assert families == {"traced", "applied", *others}
 
 
 def test_a_users_op_a_jit_function_and_scalars(one_device, scratch_registry):

@@ -2,12 +2,14 @@
 
 import gc
 import threading
+import warnings
 
 import pytest
 
 import pyir
 from pyir.frontend.programs import Source, routine_of
 from pyir.frontend.routine import Place
+from pyir.runtime import replay
 from pyir.runtime.executables import Executables
 
 STREAM, LAUNCHES = "a00000000", 10
@@ -65,19 +67,18 @@ def test_a_repeated_call_is_one_graph_in_which_only_what_moved_is_changed(mock, 
     assert mock["live_modules"] == 1
 
 
-def test_other_sizes_keep_the_graph_unless_most_of_it_would_change(mock, mock_torch, prepare):
+def test_other_sizes_keep_the_graph_and_one_with_an_empty_launch_gets_its_own(mock, mock_torch, prepare):
     x, y = mock_torch.arange(5.0), mock_torch.arange(3.0)
     routine = prepare(x, y)
     kept = [check(routine, x, y), check(routine, x, y), mock.events()]
     kept.append(check(routine.resized({"n": 5, "m": 700}), x, mock_torch.arange(700.0)))
     assert sorted(mock.events()) == ["change 8", "change 9", f"graph on {STREAM}"]
-    check(routine.resized({"n": 5, "m": 0}), x, y[:0])
-    assert mock.events() == [f"launch on {STREAM}"] * (LAUNCHES - 1)
+    kept += [check(routine.resized({"n": 5, "m": 0}), x, y[:0]) for _ in range(3)]
+    launched = [f"launch on {STREAM}"] * (LAUNCHES - 1)
+    assert mock.events() == [*launched, f"graph on {STREAM}", "change 8", f"graph on {STREAM}"]
     longer, x = routine.resized({"n": 9000, "m": 3}), mock_torch.arange(9000.0)
     check(longer, x, y)
-    assert mock.events() == [f"launch on {STREAM}"] * LAUNCHES
-    check(longer, x, y)
-    assert mock.events()[LAUNCHES:] == [f"graph on {STREAM}"]
+    assert mock.events()[LAUNCHES:] == [f"graph on {STREAM}"] and mock["live_graphs"] == 4
     with pytest.raises(pyir.LaunchError, match=r"the grid's x size must be from 0 to \d+, got 1099511627776"):
         routine.resized({"n": 2**40, "m": 3})
 
@@ -129,3 +130,27 @@ def test_a_kernel_that_starts_early_takes_no_array_for_constant():
     early = KERNEL.replace("readonly", "noalias readonly").replace("  %i =", "  nvvm.await_launch()\n  %i =")
     late = early.replace("  nvvm.await_launch()\n", "").replace("  %new", "  nvvm.await_launch()\n  %new")
     assert ["ld.global.nc" in pyir.compile(pyir.parse(text), "sm_90").ptx for text in (early, late)] == [False, True]
+
+
+def test_a_graph_that_has_been_changed_very_often_is_built_anew(mock, mock_torch, prepare, monkeypatch):
+    monkeypatch.setattr(replay, "_CHANGES_IN_A_LIFE", 5)
+    x, kept, changed = mock_torch.arange(5.0), [], []
+    routine = prepare(x, x)
+    for _ in range(12):
+        kept.append(check(routine, x, x))
+        changed.append(sum(event.startswith("change") for event in mock.events()))
+    assert changed == [0, 0, 2, 2, 2, 0, 2, 2, 2, 0, 2, 2]
+    assert mock["live_graphs"] == 4  # the last but one is destroyed when the next is built
+
+
+def test_a_jit_function_writes_its_arguments_and_warns_at_the_users_line(mock, mock_torch):
+    @pyir.jit(fuse=False)
+    def step(total, x):
+        total[...] += ((x * x).sum(0) + 1) * 2
+
+    mock["local_bytes"], total, x = 8 * (mock.kind == "cuda"), mock_torch.zeros(4), mock_torch.zeros(3, 4)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        step(total, x), mock.events(), step(total, x)
+    assert {warning.filename for warning in caught} == ({__file__} if mock.kind == "cuda" else set())
+    assert mock.events()[-1] == f"graph on {STREAM}" and (total._version, x._version) == (2, 0)

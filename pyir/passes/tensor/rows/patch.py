@@ -12,6 +12,7 @@ import attrs
 from pyir.index.expr import ZERO, Expr
 from pyir.index.layout import Layout, Point
 from pyir.ir import BF16, F16, F32, I1, I64, U8, ScalarType, Value
+from pyir.ir.literals import untyped
 from pyir.ops import atomics
 from pyir.ops.combine import combine_pair
 from pyir.ops.tensor import broadcast
@@ -114,7 +115,7 @@ class Patch:
         if not any(map(is_tile, inputs)):
             inputs[0] = self.tile(inputs[0])
         given = [attr.name for attr in node.definition.attrs if node.attributes[attr.name] != attr.default]
-        options = tuple((name, node.attributes[name]) for name in given)
+        options = untyped(tuple((name, node.attributes[name]) for name in given))
         return draft.b.tile.map(*inputs, op=node.definition.name, options=options)
 
     def _guards(self, guards: Iterable[Guard]) -> tuple[list[Guard], bool]:
