@@ -7,7 +7,7 @@ import attrs
 from pyir.helpers.builder import IRBuilder
 from pyir.helpers.presets import Index
 from pyir.helpers.spellings.catalog import SPELLINGS
-from pyir.ir import I32, UsageError, Value
+from pyir.ir import I8, I32, UsageError, Value
 from pyir.ir.errors import UnknownNameError
 from pyir.ir.limits import MAX_BLOCK_SIZE
 from pyir.ir.types import whole_number
@@ -23,6 +23,7 @@ _DTYPE_NAMES = {
     "bfloat16": "bf16",
 }
 _FP8_SUFFIXES = {"fp8e4m3": "fp8", "bf8e5m2": "bf8"}
+_PACKED_BYTES = "iu8"  # rocke's name for the i8 factors of a WMMA, which it holds four to a word
 
 
 def normalize_dtype(dtype: object) -> str:
@@ -75,9 +76,13 @@ class MmaOp:
     @staticmethod
     def of(atom: Atom) -> MmaOp:
         family, dtype = "wmma" if atom.name.startswith("wmma") else "mma", normalize_dtype(atom.dtype)
+        suffix, shape = _FP8_SUFFIXES.get(dtype, atom.dtype.name), atom.shape
+        if family == "wmma" and atom.dtype is I8:
+            words = Fragment(atom.a.lane_steps, atom.a.slot_steps[2:])
+            atom, dtype, suffix = attrs.evolve(atom, a=words, b=words), _PACKED_BYTES, _PACKED_BYTES
         lengths, lanes = (atom.a.slots, atom.b.slots, atom.c.slots), 1 << len(atom.c.lane_steps)
-        op_id = atom.name.removesuffix(atom.dtype.name) + _FP8_SUFFIXES.get(dtype, atom.dtype.name)
-        return MmaOp(op_id, family, dtype, dtype, normalize_dtype(atom.sum_type), *atom.shape, *lengths, lanes, atom)
+        op_id = atom.name.removesuffix(atom.dtype.name) + suffix
+        return MmaOp(op_id, family, dtype, dtype, normalize_dtype(atom.sum_type), *shape, *lengths, lanes, atom)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -138,7 +143,7 @@ class ArchTarget:
         except UnknownNameError as error:
             raise UnknownTargetError(error.message) from None
         found = [MmaOp.of(atom) for atom in ATOMS.values() if target.has(atom.feature)]
-        ops = tuple(op for op in found if op.op_id in ATOMS or op.op_id in SPELLINGS)
+        ops = tuple(op for op in found if op.op_id in ATOMS or op.op_id in SPELLINGS or op.a_dtype == _PACKED_BYTES)
         return ArchTarget(target.name, target.wave_size, target.lds_bytes, MmaCatalog(ops))
 
     def fits_lds(self, bytes_in_use: int) -> bool:

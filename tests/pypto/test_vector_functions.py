@@ -71,6 +71,14 @@ def test_helpers_share_the_scope_and_leave_their_callers_registers(one_device):
     np.testing.assert_array_equal(run(one_device, function, 5, 3), [[1] * 5 + [*squares[1, 5:]], *squares])
 
 
+def test_a_tile_steps_back_by_an_unsigned_offset(one_device):
+    @pl.vector_function
+    def function(x, out, n):
+        vf.store_align(out, vf.load_align(x + 128 - pyir.builder().cast(n, pl.DT_UINT32)), vf.create_mask())
+
+    np.testing.assert_array_equal(run(one_device, function, 64, 1), X[1:2])
+
+
 def test_waves_work_on_their_own_rows_of_lds(each_wave_size):
     @pl.vector_function
     def negate(source, target, row, to):
@@ -138,7 +146,14 @@ def a_loop_that_may_not_run(x, out, n):
     vf.store(out, value)
 
 
+def two_of_no_dtype(x, out, n):
+    _even, _odd = vf.load_align(x, dtype=np.float32)
+
+
 MISTAKES = {
+    "a register of f32 takes no operators": lambda x, out, n: 2 * vf.load_align(x),
+    "a tile's offset is an integer, got 'a'": lambda x, out, n: x - "a",
+    "no lanes of <class 'numpy.float32'>": two_of_no_dtype,
     "vf.Axpy reads the variable that it is assigned to": nothing_to_add_to,
     "MERGING reads the variable that it is assigned to": nothing_to_merge_with,
     "post_update starts from a place that no branch or loop computes": a_cursor_from_inside_a_loop,

@@ -17,6 +17,7 @@ from tests.rocke.operands import (
     W,
     X,
     Y,
+    each,
 )
 from tests.rocke.rows import THREADS, T, pointer, row
 from tests.rocke.value_rows import permuted
@@ -128,6 +129,13 @@ def buffers(target, *, straddling=False):
 
 def edge_cases(target):
     yield from [row for row in buffers(target, straddling=True) if row.name in ("buffer_load_vN", "buffer_store_vN")]
+    sizes = {-8: 0, 8 - 2**32: 0, 8: 2, 2**32 + 8: THREADS}  # bytes as an i64, and the words in range
+
+    def sized(b, ptr, size):
+        return b.buffer_load(b.buffer_rsrc(ptr, b.readfirstlane(size)), b.thread_id_x() * 4, 0, I32)
+
+    for size, words in sizes.items():
+        yield row("buffer_rsrc", pointer(I), each(size, np.int64), gives=np.where(words > T, I, 0), call=sized)
     yield permuted(np.where(BYTES[:, :4] > 240, BYTES[:, :4], BYTES[:, :4] % 15))
 
 
@@ -143,7 +151,7 @@ def _lds_copies():
             start = b.zext(b.wave_id() * b.wave_size() * stride * 4, I64)
             copy(b, src, index, tile, b.readfirstlane(b.smem_ptr_add(b.smem_addr_of(tile), start)))
             wait(b)
-            b.sync()
+            b.s_barrier_bare()  # sync() would wait for the copies by itself
             return b.smem_load_vN(tile, 63 - t, 0, n=words)
 
         return call

@@ -102,6 +102,25 @@ def test_one_product_written_against_the_layouts_runs_on_every_target(each_targe
     np.testing.assert_array_equal(np.rint(product), x @ y)
 
 
+@pytest.mark.parametrize(("target", "op_id"), [("gfx1100", "wmma"), ("gfx1201", "wmma_gfx12")])
+def test_a_product_of_bytes_takes_them_packed_in_words(target, op_id):
+    op = ArchTarget.from_gfx(target).mma.by_op_id(f"{op_id}_i32_16x16x16_iu8")
+    b = IRBuilder("product", 32)
+    left, right, out = (b.param(name, PtrType(rocke.I32)) for name in "abc")
+    lane, slots = b.lane_id(), range(op.a_frag_len)
+    of_left = [b.global_load(left, row * 4 + k // 4) for row, k in (op.a_layout().coord(b, lane, i) for i in slots)]
+    of_right = [b.global_load(right, col * 4 + k // 4) for k, col in (op.b_layout().coord(b, lane, i) for i in slots)]
+    sums = b.mma(op, b.vec_pack(of_left), b.vec_pack(of_right), b.zero_vec(rocke.I32, op.c_frag_len))
+    for slot in range(op.c_frag_len):
+        row, column = op.c_layout().coord(b, lane, slot)
+        b.global_store(out, row * 16 + column, b.vec_extract(sums, slot))
+    x, y = np.random.default_rng(0).integers(-128, 128, (2, 16, 16), np.int8)
+    product = np.zeros((16, 16), np.int32)
+    pyir.launch(b.kernel, 1, [x.view(np.int32), y.view(np.int32), product], "sim", target)
+    np.testing.assert_array_equal(product, x.astype(np.int32) @ y.T)
+    assert op.shape == (16, 16, 16) and "v_wmma_i32_16x16x16_iu8" in pyir.compile(b.kernel, target).asm
+
+
 @dataclasses.dataclass(frozen=True)
 class Doubling(fuse.FusedEpilogue):
     _factor: float = 1.0

@@ -31,8 +31,8 @@ def call(op: str) -> Callable[[Callable[Parameters, Result]], Callable[Parameter
         def checked(*args: Any, _assigned: tuple[object, ...] = (), **options: Any) -> Result:
             check_call(f"Vf.{checked.__name__}", signature, args, options)
             for name, option in options.items():
-                if name.endswith("dtype") and isinstance(option, str):
-                    raise UsageError(f"Vf.{checked.__name__}: pyir has no lanes of {option:.40}")
+                if name.endswith("dtype") and not isinstance(option, ScalarType | None):
+                    raise UsageError(f"Vf.{checked.__name__}: pyir has no lanes of {option!s:.40}")
             current().assigned = _assigned
             return function(*args, **options)
 

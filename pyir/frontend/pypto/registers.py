@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import attrs
 
@@ -48,6 +48,13 @@ class Register(Stored):
 
     def __bool__(self) -> bool:
         raise UsageError(f"{self} is neither true nor false; Vf.select chooses lane by lane")
+
+    def _refuse_operator(self, *others: object) -> NoReturn:
+        raise UsageError(f"{self} takes no operators; write Vf.add(a, b, mask), Vf.lt(a, b, mask) and so on")
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _refuse_operator
+    __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __neg__ = __invert__ = _refuse_operator
+    __lt__ = __le__ = __gt__ = __ge__ = __getitem__ = _refuse_operator
 
     def __repr__(self) -> str:
         return "a mask" if self.is_mask else f"a register of {self.dtype}"

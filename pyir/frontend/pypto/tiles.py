@@ -38,14 +38,15 @@ class Tile:
         return self.memory.type.element
 
     def __add__(self, offset: Index) -> Tile:
-        if not is_index(offset):
-            raise UsageError(f"a tile's offset is an integer, got {offset!r:.80}")
+        _check_step(offset)
         return attrs.evolve(self, offsets=(*self.offsets, offset))
 
     __radd__ = __add__
 
     def __sub__(self, offset: Index) -> Tile:
-        return self + -offset
+        _check_step(offset)
+        # An unsigned offset would wrap if it were negated as it is.
+        return self + -(current().b.cast(offset, I64) if isinstance(offset, Value) else int(offset))
 
     def __getitem__(self, index: object) -> None:
         raise UsageError("a vector function cannot index a tile; write tile + n, or give the offset [row, column]")
@@ -98,6 +99,11 @@ class Tile:
         forms = [linear_form(term) if isinstance(term, Value) else Linear({}, int(term)) for term in self.offsets]
         total = functools.reduce(Linear.plus, forms, Linear({}))
         return self.memory, total.offset, frozenset(total.terms.items())
+
+
+def _check_step(offset: object) -> None:
+    if not is_index(offset):
+        raise UsageError(f"a tile's offset is an integer, got {offset!r:.80}")
 
 
 def tile_if_memory(given: object) -> object:

@@ -29,10 +29,10 @@ class BufferResource:
 
 @spelling
 def buffer_rsrc(b: IRBuilder, ptr: Value, num_bytes: Index) -> BufferResource:
-    """The first `num_bytes` bytes from `ptr`; at most 4 GiB less one."""
+    """The first `num_bytes` bytes from `ptr`; at most 4 GiB less one. An i32 is read as unsigned."""
     pointer_type(ptr)
     if isinstance(num_bytes, Value) and num_bytes.type is I64:
-        num_bytes = b.cast(b.smin(num_bytes, 2**32 - 1), I32)
+        num_bytes = b.cast(b.smin(b.smax(num_bytes, 0), 2**32 - 1), I32)
     return BufferResource(ptr, typed(b, num_bytes, I32))
 
 

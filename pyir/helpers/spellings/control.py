@@ -13,14 +13,21 @@ from pyir.ir import Region, UsageError
 @spelling
 def unroll(b: IRBuilder, start: int, stop: int | None = None, step: int = 1) -> range:
     """Python's `range`."""
-    if not step:
-        raise UsageError("the step must not be 0")
-    return range(0, start, step) if stop is None else range(start, stop, step)
+    try:
+        return range(0, start, step) if stop is None else range(start, stop, step)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"the bounds are Python integers, and the step is not 0; {error}") from None
+
+
+def _check_body(body: object) -> None:
+    if body is not None and not callable(body):
+        raise UsageError(f"a body is a Python function, got {body!r:.80}")
 
 
 @spelling
 def static_for(b: IRBuilder, start: int, stop: int, step: int = 1, body: Callable[[int], object] | None = None) -> None:
     """Call `body(i)` for each i of the range."""
+    _check_body(body)
     for index in unroll(b, start, stop, step):
         if body is not None:
             body(index)
@@ -31,10 +38,10 @@ def static_if(
     b: IRBuilder, cond: bool, then_body: Callable[[], object], else_body: Callable[[], object] | None = None
 ) -> None:
     """Call one of two functions, as a Python bool says."""
-    if cond:
-        then_body()
-    elif else_body is not None:
-        else_body()
+    body = then_body if cond else else_body
+    _check_body(body)
+    if body is not None:
+        body()
 
 
 def _entered(b: IRBuilder) -> list[AbstractContextManager[None]]:

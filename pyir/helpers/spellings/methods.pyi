@@ -39,7 +39,7 @@ class SpelledMethods:
     def buffer_load_vN_f16(self, rsrc: BufferResource, voffset: Index, soffset: Index, dwords: int) -> Value:
         """`buffer_load` of 1, 2 or 4 words, with two elements in each."""
     def buffer_rsrc(self, ptr: Value, num_bytes: Index) -> BufferResource:
-        """The first `num_bytes` bytes from `ptr`; at most 4 GiB less one."""
+        """The first `num_bytes` bytes from `ptr`; at most 4 GiB less one. An i32 is read as unsigned."""
     def buffer_store_bf16(self, rsrc: BufferResource, voffset: Index, soffset: Index, value: Operand, *, cachepolicy: int = ...) -> None:
         """`buffer_store_vN` of one element."""
     def buffer_store_f16(self, rsrc: BufferResource, voffset: Index, soffset: Index, value: Operand, *, cachepolicy: int = ...) -> None:
