@@ -36,7 +36,7 @@ class Axis(NamedTuple):
     extent: Expr
 
     @property
-    def index(self) -> Expr:
+    def index(self) -> Expr:  # type: ignore[override]
         """Zero, if the extent is one."""
         return index(self.name, self.extent)
 
@@ -305,7 +305,7 @@ class Nest:
     def key(self) -> Hashable:
         """It leaves out what the op of a `Given` reads."""
         numbers: dict[Node | Value | Op, int] = {value: place for place, value in enumerate(self.arguments)}
-        described = []
+        described: list[Hashable] = []
         for number, node in enumerate(self.nodes):
             numbers[node] = number
             inputs = tuple(numbers[own] for own in node.inputs)

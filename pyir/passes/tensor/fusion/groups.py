@@ -99,7 +99,7 @@ def number_groups(formula: Kernel) -> int:
     return changes
 
 
-def recorded_partition(formula: Kernel) -> Partition:
+def _recorded_partition(formula: Kernel) -> Partition:
     """The groups that the ops' attributes name. An op that names none is alone."""
     partition = Partition(formula, recorded=True)
     partition.fuse()
@@ -116,7 +116,7 @@ def recorded_partition(formula: Kernel) -> Partition:
     return partition
 
 
-def groups_in(partition: Partition) -> list[Group]:
+def _groups_in(partition: Partition) -> list[Group]:
     groups = []
     for part, steps in _steps_in_order(partition).items():
         ops = [step.op for step in steps]
@@ -133,4 +133,5 @@ def groups_in(partition: Partition) -> list[Group]:
 
 def groups_of(formula: Kernel) -> list[Group]:
     """The kernels that the ops' attributes name, in the order in which they run. It adds the copies that they need."""
-    return groups_in(_last_fused.pop(_snapshot(formula), None) or recorded_partition(formula))
+    known = _last_fused.pop(_snapshot(formula), None)
+    return _groups_in(known or _recorded_partition(formula))

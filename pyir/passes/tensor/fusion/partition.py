@@ -112,7 +112,8 @@ class Partition:
     def _share_launch(self, first: Part, second: Part, shared: Value) -> bool:
         if not _may_merge(first, second):
             return False
-        frame = side_by_side(*[part.frame for part in self.order.sorted((first, second))], self.homes)
+        first, second = self.order.sorted((first, second))
+        frame = side_by_side(first.frame, second.frame, self.homes)
         if isinstance(frame, str) or isinstance(move := self.order.bringing_together(first, second), str):
             return False
         self._commit(first, second, frame, move)
@@ -178,8 +179,8 @@ class Partition:
             readers = self.readers[value]
             return value in self._results or len(readers) > (first in readers) + (second in readers)
 
-        refusals = []
-        for plan in self._plans(*self.order.sorted((first, second)), shared):
+        refusals, (earlier, later) = [], self.order.sorted((first, second))
+        for plan in self._plans(earlier, later, shared):
             frame = plan if isinstance(plan, str) else merged(plan, is_needed, self.homes)
             if isinstance(frame, Frame):
                 move = self.order.bringing_together(first, second)
