@@ -126,6 +126,17 @@ def test_a_widened_array_is_not_passed_through_memory():
     assert pyir.jit(function).lower(x).bytes_moved == 2 * x.nbytes + 4 * (8 + 16)
 
 
+def test_unrelated_counters_are_advanced_by_one_kernel():
+    def step(counters):
+        for counter in counters:
+            counter[...] += 1
+        return counters[0] * 2
+
+    counters = [np.array(start) for start in range(5)]
+    assert len(pyir.jit(step).lower(counters).kernels) == 1
+    assert (pyir.jit(step)(counters), *counters) == (2, 1, 2, 3, 4, 5)
+
+
 def test_a_division_does_not_see_what_padding_leaves_out():
     b = pyir.IRBuilder("padded")
     x = b.param("x", TensorType(I64, (4,)))

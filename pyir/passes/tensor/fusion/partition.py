@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -13,7 +14,7 @@ from pyir.ops.tensor import TensorType, return_
 from pyir.passes.tensor.fusion.copies import homes_of, insert_copies, is_in_place
 from pyir.passes.tensor.fusion.frames import Frame, Plan, Refusal, merged, side_by_side
 from pyir.passes.tensor.fusion.order import Move, Order
-from pyir.passes.tensor.fusion.places import space_of
+from pyir.passes.tensor.fusion.places import ONE, Space, count_in, space_of
 from pyir.passes.tensor.fusion.plans import horizontal, vertical
 from pyir.passes.tensor.fusion.reads import Views, is_virtual
 from pyir.passes.tensor.fusion.repeats import repeat_cheap_ops
@@ -22,6 +23,7 @@ from pyir.passes.tensor.fusion.steps import Kind, Step, is_computation, step_of
 _NEAREST = 4  # readers of a value that are tried
 _ROUNDS = 4
 _MOST_SHARED_EDGES = 24  # beyond it, readers of one array gain too little from one kernel
+_TINY, _MOST_TINY_EDGES = 4096, 64
 
 
 @attrs.define(eq=False)
@@ -31,6 +33,10 @@ class Part:
     frame: Frame
     steps: list[Step]
     label: int | None
+
+
+def _edges(first: Frame, second: Frame) -> int:
+    return len({*first.reads, *second.reads}) + len(first.placed) + len(second.placed)
 
 
 def _may_merge(first: Part, second: Part) -> bool:
@@ -98,18 +104,28 @@ class Partition:
         for _ in range(_ROUNDS):  # one merge can make way for another
             count = len(self.order.ranks)
             for value in list(self.readers):
-                self._join_siblings(value, self.merge)
+                if isinstance(value.type, TensorType) and not is_virtual(value):
+                    self._join_nearest(self.readers[value], functools.partial(self.merge, shared=value))
             for part in reversed(self.parts):
                 self._join_readers(part.steps[0], list(part.frame.outputs))
             if count == len(self.order.ranks):
                 break
 
     def share_launches(self) -> None:
-        """Last of all, as nothing can join them afterwards: products of one array, such as q, k and v."""
+        """Last of all, as it only saves launches: tiny kernels of one shape, and products of one array."""
+        tiny: dict[Space, list[Part]] = defaultdict(list)
+        for part in self.parts:
+            if part.frame.kind is Kind.ELEMENTS and (count_in(part.frame.space).constant or _TINY + 1) <= _TINY:
+                tiny[tuple(size for size in part.frame.space if size != ONE)].append(part)
+        for parts in tiny.values():
+            self._join_nearest(parts, self._merge_tiny)
         for value in dict.fromkeys(value for step in self.steps if step.kind is Kind.LIBRARY for value in step.whole):
-            self._join_siblings(value, self._share_launch)
+            self._join_nearest(self.readers[value], self._share_launch)
 
-    def _share_launch(self, first: Part, second: Part, shared: Value) -> bool:
+    def _merge_tiny(self, first: Part, second: Part) -> bool:
+        return _edges(first.frame, second.frame) <= _MOST_TINY_EDGES and self.merge(first, second)
+
+    def _share_launch(self, first: Part, second: Part) -> bool:
         if not _may_merge(first, second):
             return False
         first, second = self.order.sorted((first, second))
@@ -140,13 +156,11 @@ class Partition:
                 nearest = heapq.nsmallest(_NEAREST, self.readers[value], key=self.order.ranks.__getitem__)
                 merges = any(self.merge(self.part_of[step], reader) for reader in nearest)
 
-    def _join_siblings(self, value: Value, merge: Callable[[Part, Part, Value], bool]) -> None:
-        if len(self.readers[value]) < 2 or not isinstance(value.type, TensorType) or is_virtual(value):
-            return
+    def _join_nearest(self, parts: Iterable[Part], merge: Callable[[Part, Part], bool]) -> None:
         earlier: list[Step] = []
-        for step in [part.steps[0] for part in self.order.sorted(self.readers[value])]:
+        for step in [part.steps[0] for part in self.order.sorted(parts)]:
             nearest = reversed(earlier[-_NEAREST:])
-            if not any(merge(self.part_of[other], self.part_of[step], value) for other in nearest):
+            if not any(merge(self.part_of[other], self.part_of[step]) for other in nearest):
                 earlier.append(step)
 
     def merge(self, first: Part, second: Part, shared: Value | None = None) -> bool:
@@ -192,7 +206,6 @@ class Partition:
         first, second = earlier.frame, later.frame
         if any(later in self.readers[value] for value in first.outputs):
             return vertical(first, second)
-        edges = len({*first.reads, *second.reads}) + len(first.placed) + len(second.placed)
-        if shared is not None and edges > _MOST_SHARED_EDGES:
+        if shared is not None and _edges(first, second) > _MOST_SHARED_EDGES:
             return iter(["they have too little in common"])
         return horizontal(first, second, shared)

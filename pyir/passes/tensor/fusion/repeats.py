@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pyir.ir import Kernel, Op, Value, unchecked
 from pyir.ir.graph import copy_op
-from pyir.ops.tensor import TensorType, map_
+from pyir.ops.tensor import TensorType, map_, shape_of
 from pyir.ops.tensor.views import IndexMap
 from pyir.passes.tensor.fusion.reads import is_iota
 from pyir.passes.tensor.fusion.steps import cost_of, needs_array
@@ -18,7 +18,7 @@ def _widens(op: Op) -> bool:
 
 
 def _repeatable(formula: Kernel) -> list[Op]:
-    """Widening casts, a little arithmetic on counts and scalars, and the views of both."""
+    """Widening casts, a little arithmetic on counts and single numbers, and the views of both."""
     counts: dict[Value, int] = {}  # how many ops make each such value
     from_no_array: set[Value] = set()
     for op in formula.body:
@@ -28,7 +28,7 @@ def _repeatable(formula: Kernel) -> list[Op]:
         if not is_view and not is_cheap:
             continue
         before = sum(counts.get(value, 0) for value in op.operands)
-        reads_none = all(value in from_no_array or not isinstance(value.type, TensorType) for value in op.operands)
+        reads_none = all(value in from_no_array or set(shape_of(value.type)) <= {1} for value in op.operands)
         if before < _MOST_REPEATED:
             if reads_none:
                 from_no_array.add(op.result)
