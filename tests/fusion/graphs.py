@@ -203,6 +203,8 @@ class Graph:
             at = self.parameter([space[axis], *rest] if distinct or chance < 0.7 else space, -length, length)
             if distinct:
                 self.arguments[-1].flat = self._numbers.permutation(length)[:count] - length * (chance < 0.6)
+            if self.random.random() < 0.3:  # computed, and not merely loaded
+                at = self.apply("xor", at, self.b.const(-1, I64))
         return space, [at if own == axis else self.iota(space, lambda i, own=own: i[own]) for own in range(len(space))]
 
     def gather(self, x):

@@ -84,6 +84,7 @@ X = np.random.default_rng(0).integers(-9, 9, (2, 8, 8)).astype(np.float32)
         (partly_updated, 2),
         (lambda x, w: x - x.max(1, keepdims=True), 1),
         (lambda x, w: (x.sum(0), x.max(0)), 1),
+        (lambda x, w: (s := x.cumsum(-1)) + s[..., ::-1], 2),
         (lambda x, w: (x[..., ::-1].cumsum(-1)[..., ::-1] * w).transpose(2, 0, 1), 1),
         (lambda x, w: ((x * w).transpose(1, 0, 2), (x * w)[:, 2:5] + 1), 1),
         (lambda x, w: (x * 2)[w.astype(I32) % 2] + 1, 1),
@@ -135,6 +136,12 @@ def test_unrelated_counters_are_advanced_by_one_kernel():
     counters = [np.array(start) for start in range(5)]
     assert len(pyir.jit(step).lower(counters).kernels) == 1
     assert (pyir.jit(step)(counters), *counters) == (2, 1, 2, 3, 4, 5)
+
+
+@pytest.mark.parametrize("table", [lambda x: x * 2, lambda x: x[:1], lambda x: tensor.broadcast_to(x[0], (8,)) + 1])
+def test_an_index_is_checked_even_where_no_load_needs_it(table):
+    with pytest.raises(pyir.SimulationError, match="is outside an axis"):
+        pyir.jit(lambda x, at: table(x)[at])(X[0, 0], np.array([0, 8]))
 
 
 def test_a_division_does_not_see_what_padding_leaves_out():

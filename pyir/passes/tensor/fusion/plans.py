@@ -86,7 +86,7 @@ def _clash(first: Frame, second: Frame) -> Refusal | None:
     if Kind.ALONE in kinds:
         return "its kernel takes nothing along"
     if kinds == {Kind.ROWS, Kind.LIBRARY}:
-        return "a block of a library's kernel sees only part of a row, so it cannot reduce one"
+        return "a block of a product sees only part of a row, so it cannot reduce one"
     if kinds == {Kind.LIBRARY}:
         own, others = first.libraries, second.libraries
         if len(own + others) > _MOST_LIBRARIES or first.space != second.space or not own[0].joins(others[0].op):

@@ -169,7 +169,8 @@ def step_of(op: Op, views: Views, number: int = 0) -> Step:
     if definition is indexed.gather:
         x, *indices = op.operands
         point, lookups = _indexed(views, x, indices, space, f"at{number}")
-        return Step(op, Kind.ELEMENTS, space, [views.read(x).at(Place(point))], lookups, cost=_LOOKUP)
+        read = views.read(x).at(Place(point)) if is_virtual(x) else Read(x, Place(point))
+        return Step(op, Kind.ELEMENTS, space, [read], lookups, cost=_LOOKUP)
     library = LibraryKernel.of(op)
     kind = Kind.LIBRARY if library and library.takes_epilogue and len(op.results) == 1 else Kind.ALONE
     return Step(op, kind, space, whole=[views.read(value).source for value in whole_inputs(op)])
