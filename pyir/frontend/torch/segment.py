@@ -108,7 +108,7 @@ class Segment:
         self._read = [(scalars.index(value), value.type.element, at) for value, at in self._host_numbers.items()]
         sources = [Source(len(self.arguments)) if own.position < 0 else own for own in self._sources]
         options = self._options
-        self._runner = Runner(self.formula, sources, pipeline=options.pipeline, fast_math=options.fast_math)
+        self.runner = Runner(self.formula, sources, pipeline=options.pipeline, fast_math=options.fast_math)
         del self.scope, self.arguments, self.results
 
     def _prepare(self, values: tuple[int, ...], arguments: Sequence[Any]) -> _Call:
@@ -116,7 +116,7 @@ class Segment:
         like = torch.empty(0, device=self._device)
         place = self._options.place_for(like)
         return _Call(
-            self._runner.prepare(sizes, arguments, place, like=like).run,
+            self.runner.prepare(sizes, arguments, place, like=like).run,
             [_bits(function(values), type) if function else 0 for type, function in self._scalars],
             [(position, evaluated(layout.strides, sizes)) for position, layout in self._strided.items()],
             [(at, shaper) for at, layout in enumerate(self._layouts) if (shaper := _shaper(layout, sizes))],

@@ -114,6 +114,7 @@ class Symbols:
         self._sources: dict[sympy.Symbol, Source] = {}
         self._sizes: dict[sympy.Expr, Like] = {}
         self._layouts: dict[Any, Layout] = {}
+        self.examples: dict[str, int] = {}  # in the call that was traced
         for position, argument in enumerate(arguments):
             for number, read in _numbers_in(argument):
                 if isinstance(number, torch.SymInt) and len(free := number.node.expr.free_symbols) == 1:
@@ -122,6 +123,7 @@ class Symbols:
                     factor, found = term.as_coeff_Mul()
                     if found == symbol and symbol not in self._sources:
                         self._sources[symbol] = Source(position, read, int(factor), int(rest))
+                        self.examples[symbol.name] = ((number.node.hint or 0) - int(rest)) // int(factor)
                         if number.node.shape_env.bound_sympy(symbol).lower >= 0:
                             self._sizes[symbol] = size(symbol.name)
         self.names = [symbol.name for symbol in self._sources]

@@ -6,7 +6,7 @@ import functools
 import operator
 import os
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -14,6 +14,8 @@ import torch
 from torch import fx
 from torch.utils._pytree import tree_leaves
 
+from pyir.frontend.lowered import Lowered
+from pyir.frontend.runner import Runner
 from pyir.frontend.torch.lower import Bases, fake_of, viewed_by
 from pyir.frontend.torch.options import Options
 from pyir.frontend.torch.segment import Segment, is_host_number
@@ -21,6 +23,7 @@ from pyir.frontend.torch.sizes import Symbols, Unsupported
 from pyir.ir import DeduceError, Kernel
 from pyir.ir.limits import MAX_PARAMS
 from pyir.ir.location import Location, is_users
+from pyir.targets import Target, get_target
 
 aten = torch.ops.aten
 USERS_NAMESPACE = "pyir_ops"
@@ -50,6 +53,12 @@ class CompiledGraph:
     name: str
     formulas: list[Kernel]
     fallbacks: list[Fallback]
+    _runners: Sequence[Runner]
+    _sizes: Mapping[str, int]
+
+    def lower(self, target: str | Target) -> list[Lowered]:
+        """Each formula's kernels, for the sizes of the call that was traced."""
+        return [Lowered(runner, get_target(target), self._sizes) for runner in self._runners]
 
 
 @functools.lru_cache(maxsize=1 << 10)
@@ -99,7 +108,9 @@ class Splitter:
         self._graph.node_copy(self._nodes[-1], self._in_torch)
         for segment in self._segments:
             segment.close()
-        compiled = CompiledGraph(self._name, [segment.formula for segment in self._segments], self._fallbacks)
+        runners = [segment.runner for segment in self._segments]
+        formulas, sizes = [runner.formula for runner in runners], self._symbols.examples
+        compiled = CompiledGraph(self._name, formulas, self._fallbacks, runners, sizes)
         return fx.GraphModule(self._attributes, self._graph).forward, compiled
 
     def _attribute(self, value: Any) -> fx.Node:
