@@ -74,6 +74,7 @@ def main():
     parser.add_argument("--tokens", type=int, default=128)
     settings = vars(parser.parse_args())
     device = "cuda" if torch.cuda.is_available() else "cpu"
+    hf.logging.set_verbosity_error()
     torch.backends.cudnn.allow_tf32 = False
     rows = []
     for name in settings.pop("models"):

@@ -1,6 +1,6 @@
 """SmolLM2's forward pass in bf16, with random weights: pyir's back end against Inductor, on a GPU.
 
-    python benchmarks/models_gpu.py [--layers 30] [--profile]
+    python benchmarks/models_gpu.py [--layers 30] [--cache] [--profile]
 
 Each compiler and shape has a process of its own, with every cache empty, the driver's too. They compile side by side,
 and are then timed in turn, by the wall clock. A compile is the first call, and `aot_eager`'s is torch's own tracing.
@@ -22,17 +22,17 @@ COMPILERS = ["aot_eager", "inductor", "pyir"]
 ROUNDS = 7
 
 
-def serve(pipe, compiler, shape, layers):
+def serve(pipe, compiler, shape, layers, cache):
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=folder, TRITON_CACHE_DIR=folder, PYIR_CACHE_DIR="")
         os.environ.update(CUDA_CACHE_DISABLE="1", TORCHINDUCTOR_FORCE_DISABLE_CACHES="1")
         try:
-            answer(pipe, compiler, shape, layers)
+            answer(pipe, compiler, shape, layers, cache)
         except Exception:
             pipe.send(RuntimeError(f"{compiler} at {shape}: {traceback.format_exc()}"))
 
 
-def answer(pipe, compiler, shape, layers):
+def answer(pipe, compiler, shape, layers, cache):
     import models
     import torch
 
@@ -41,6 +41,7 @@ def answer(pipe, compiler, shape, layers):
     model, ids = models.in_bf16(exact), torch.randint(49152, shape, device="cuda")
     expected = exact(ids[:1]).logits
     del exact
+    model.config.use_cache = cache
     model(ids)  # so that no compile pays for loading torch's own kernels
     is_small = shape == SHAPES[0]
     how = {"pyir": {"options": {"strict": True}}, "inductor": {"mode": "reduce-overhead" if is_small else None}}
@@ -80,12 +81,13 @@ def ask(pipe, request=None):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--layers", type=int)
+    parser.add_argument("--cache", action="store_true", help="also return each layer's keys and values")
     parser.add_argument("--profile", action="store_true", help="also list the kernels that take longest")
     given = parser.parse_args()
     context, pipes = multiprocessing.get_context("spawn"), {}
     for case in [(compiler, shape) for shape in SHAPES for compiler in COMPILERS]:
         pipes[case], far_end = context.Pipe()
-        context.Process(target=serve, args=(far_end, *case, given.layers)).start()
+        context.Process(target=serve, args=(far_end, *case, given.layers, given.cache)).start()
         far_end.close()
     compiles = {case: reply for case, pipe in pipes.items() if (reply := ask(pipe))}
     rounds = [{case: ask(pipes[case], "time") for case in compiles} for _ in range(ROUNDS)]

@@ -1,6 +1,6 @@
 """PyTorch's own OpInfo suite through the back end, against eager PyTorch.
 
-    python tools/opinfo.py [--device cuda] [--jobs 16] [--samples 3] [--dtype bfloat16] [--dynamic] [entry ...]
+    python tools/opinfo.py [--device cuda] [--jobs 16] [--samples 3] [--dtype bfloat16] [--dynamic] [--grad] [entry ...]
 
 An entry is "strict" if each sample compiles as one graph with `strict` and agrees, and "in torch" if it agrees only
 with some op left to torch. One that goes wrong with torch's `aot_eager` too is "torch's". The rest are "WRONG" or
@@ -26,10 +26,12 @@ VERDICTS = ["no samples", "strict", "in torch", "torch's", "ERROR", "WRONG"]  # 
 TOLERANCES = {torch.float32: 1e-4, torch.float64: 1e-9, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
-def samples_of(entry, device, dtype, count):
+def samples_of(entry, device, dtype, count, grad):
     """Spread evenly over the entry's, ending with its last."""
     torch.manual_seed(0)
-    samples = list(entry.sample_inputs(device, dtype)) if entry.supports_dtype(dtype, device) else []
+    samples = (
+        list(entry.sample_inputs(device, dtype, requires_grad=grad)) if entry.supports_dtype(dtype, device) else []
+    )
     return [samples[at] for at in sorted({(n + 1) * len(samples) // count - 1 for n in range(count)} - {-1})]
 
 
@@ -50,10 +52,15 @@ def function_of(entry, sample):
 
 
 def outcome(function, tensors):
-    """What it gives, and what it leaves in copies of the tensors."""
+    """What it gives, its gradients, and what it leaves in copies of the tensors."""
     copies = [x.clone() if x.layout != torch.strided or x.is_contiguous() else x for x in tensors]
     torch.manual_seed(1)
-    return pytree.tree_leaves((function(*copies), copies))
+    results = pytree.tree_leaves(function(*copies))
+    ends, starts = ([x for x in own if getattr(x, "requires_grad", False)] for own in (results, tensors))
+    if ends:
+        weights = [torch.arange(x.numel(), device=x.device).reshape(x.shape).cos().to(x.dtype) for x in ends]
+        results += torch.autograd.grad(ends, starts, weights, materialize_grads=True)
+    return [*results, *copies]
 
 
 def compare(entry, found, expected):
@@ -61,7 +68,7 @@ def compare(entry, found, expected):
     for own, right in zip(found, expected, strict=True):
         if not torch.is_tensor(right):
             assert own == right or (own != own and right != right), f"{own} for {right}"
-        elif entry.has_nondeterministic_output or "empty" in entry.name:
+        elif "empty" in entry.name:
             assert (own.shape, own.dtype) == (right.shape, right.dtype)
         else:
             tolerance = TOLERANCES.get(right.dtype.to_real(), 0)
@@ -121,11 +128,12 @@ def blamed(failure, sample):
     return "WRONG" if isinstance(failure, AssertionError) else "ERROR", f"{failure} ON {sample.summary()}"
 
 
-def check(name, device="cpu", dtype="float32", samples=3, dynamic=False, **options):
+def check(name, device="cpu", dtype="float32", samples=3, dynamic=False, grad=False, **options):
     """An entry's verdict, and the reason for it."""
     entry = ENTRIES[name]
+    torch.set_num_threads(1)
     with warnings.catch_warnings(action="ignore"):
-        chosen = samples_of(entry, device, getattr(torch, dtype), samples)
+        chosen = samples_of(entry, device, getattr(torch, dtype), samples, grad and entry.supports_autograd)
         verdicts = [judge(entry, sample, dynamic, options) for sample in chosen]
     return max(verdicts, key=lambda verdict: VERDICTS.index(verdict[0]), default=("no samples", ""))
 
@@ -137,13 +145,14 @@ def main():
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--samples", type=int, default=3)
     parser.add_argument("--dynamic", action="store_true")
+    parser.add_argument("--grad", action="store_true", help="compare gradients too")
     parser.add_argument("--jobs", type=int, default=1)
     settings = vars(parser.parse_args())
     names, jobs = settings.pop("entries"), settings.pop("jobs")
     counts = collections.Counter()
-    # Forked before the GPU is opened, so that the workers need not import the suite again.
-    with ProcessPoolExecutor(jobs, multiprocessing.get_context("fork"), torch.set_num_threads, (1,)) as pool:
-        for name, (verdict, reason) in zip(names, pool.map(functools.partial(check, **settings), names), strict=True):
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        verdicts = (pool.map if jobs > 1 else map)(functools.partial(check, **settings), names)
+        for name, (verdict, reason) in zip(names, verdicts, strict=True):
             counts[verdict] += 1
             print(f"{verdict:10} {name:48} {' '.join(reason.split())[:400]}", flush=True)
     print(f"{len(names)} entries:", ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS))

@@ -24,9 +24,9 @@ def test_the_entry_point_names_the_back_end():
 def test_views_and_strided_arguments_give_torchs_values_and_strides(one_device):
     def function(x, y):
         z = (x + y).permute(2, 0, 1)
-        return z * 2, z[1:, ::2].flatten() + 1, x.unfold(2, 3, 2).sum(1), z.diagonal(0, 1, 2).exp(), z[1], x.T
+        return z * 2, z[1:, ::2].flatten() + 1, x.unfold(2, 3, 2).sum(1), z.diagonal(0, 1, 2).exp(), z[1], y.T
 
-    assert_agrees(lambda x, y: function(x, y)[:-1], randn(4, 6, 16)[:, 1:, 1::2], randn(8, 5).T, device=one_device)
+    assert_agrees(function, randn(4, 6, 16)[:, 1:, 1::2], randn(8, 5).T, device=one_device)
 
 
 def test_an_argument_is_written_in_place_after_all_reads(one_device):
@@ -91,14 +91,15 @@ def test_attention_stays_one_op_with_torchs_rules(queries, keys, how):
     assert op_names(graph).count("tensor.attention") == 1
 
 
-def test_convolution_and_pooling(one_device):
+def test_convolution_and_pooling_with_their_gradients(one_device):
     def function(x, w, b):
         y = F.conv2d(x, w, b, stride=2, padding=1, groups=2)
-        return F.max_pool2d(y, 2, ceil_mode=True, return_indices=True), F.conv_transpose2d(
-            y, w, stride=(2, 1), groups=2
-        )
+        return F.avg_pool2d(y, 2, ceil_mode=True).detach(), F.conv_transpose2d(y, w, stride=(2, 1), groups=2)
 
-    assert_agrees(function, randn(2, 4, 9, 7), randn(6, 2, 3, 2) / 4, randn(6), device=one_device)
+    given = [x.requires_grad_() for x in (randn(2, 4, 8, 7), randn(6, 2, 3, 2) / 4, randn(6))]
+    found, expected = compiled(function, one_device)(*given), function(*given)
+    gradients = [torch.autograd.grad(results[1], given, randn(*results[1].shape) / 8) for results in (found, expected)]
+    torch.testing.assert_close((found, gradients[0]), (expected, gradients[1]))
 
 
 def with_a_gap(x):

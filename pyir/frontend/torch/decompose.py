@@ -19,11 +19,12 @@ from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pyir.frontend.torch.attention import spelt_out
+from pyir.frontend.torch.products import convolution_gradients
 from pyir.frontend.torch.sizes import SYMBOLIC, Unsupported
 
 aten = torch.ops.aten
 _INDEX = aten.index.Tensor  # its shape depends on data only with a mask, which its lowering refuses
-_OWN = {torch.ops.pyir.attention.default: spelt_out}
+_OWN = {torch.ops.pyir.attention.default: spelt_out, aten.convolution_backward.default: convolution_gradients}
 # These depend on where their operands lie, which a decomposition is not told.
 _BY_STRIDES = (aten.as_strided_copy, aten.as_strided_scatter, aten._reshape_alias_copy, aten.resize_as)
 

@@ -9,10 +9,11 @@ from pyir.frontend.torch.array import Array, agreeing, common_shape
 from pyir.frontend.torch.sizes import Unsupported
 from pyir.frontend.torch.table import Call, lowers
 from pyir.index import views
-from pyir.index.expr import Expr, Like, maximum, minimum
+from pyir.index.expr import Expr, Like, maximum
 from pyir.index.views import View
 from pyir.ir import I1
 from pyir.ops.tensor import indexed
+from pyir.ops.tensor.views import attributes_of, iota
 
 _COMBINES = {None: "set", "add": "add", "sum": "add", "amax": "max", "amin": "min"}
 
@@ -119,7 +120,7 @@ def _(call: Call, x: Array, dim: int, index: Array, value: Array, reduce: str, i
 
 def _written(x: Array, value: Array, region: View) -> Array:
     """x with `value` in one of its views. As a scatter it touches nothing else, if x is assigned in the end."""
-    indices = [x.draft.iota(region.shape, lambda _, own=own: own) for own in region.index]  # type: ignore[misc]
+    indices = [x.draft.emit(iota, **attributes_of(View(region.shape, (own,)))) for own in region.index]
     return _scattered(x, value.broadcast(region.shape), indices)
 
 
@@ -130,9 +131,7 @@ def _from_the_front(call: Call, at: Any, length: Like) -> Like:
 
 @lowers("slice_scatter")
 def _(call: Call, x: Array, value: Array, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Array:
-    first = _from_the_front(call, 0 if start is None else start, x.shape[dim])
-    if isinstance(first, int) or start < 0:
-        first = minimum(maximum(first, 0), x.shape[dim]) if isinstance(x.shape[dim], int) else maximum(first, 0)
+    first = maximum(_from_the_front(call, 0 if start is None else start, x.shape[dim]), 0)
     if value.shape == x.shape:
         return value
     return _written(x, value, views.sliced(x.shape, dim % x.ndim, first, value.shape[dim], call.size(step)))
@@ -156,8 +155,7 @@ def _(call: Call, parts: Sequence[Array], dim: int = 0) -> Array:
     start: Like = 0
     joined = None
     for part in (part for part in parts if 0 not in part.shape):
-        shifted = views.along(call.shape, axis, call.shape[axis], lambda at: at - start)  # noqa: B023
-        padded = part.to(call.type).view(shifted, other=0)
+        padded = part.to(call.type).view(views.sliced(call.shape, axis, -start, call.shape[axis]), other=0)
         joined = padded if joined is None else (call.draft.positions(call.shape, axis) < start).where(joined, padded)
         start += part.shape[axis]
     return joined or call.operand(0)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import attrs
+import torch
 
 from pyir.frontend.torch.array import Array, widened
 from pyir.frontend.torch.sizes import Shape, Unsupported
@@ -106,6 +107,28 @@ def _(call: Call, x: Array, weight: Array, bias: Array | None, *settings: Any) -
     sums = _sums(patches, weight.reshape(groups, outputs, depth)).broadcast([groups, batch * places, outputs])
     sums = sums if bias is None else sums + bias.reshape(groups, 1, outputs)
     return sums.to(call.type).reshape(groups, batch, places, outputs).permute([1, 0, 3, 2]).reshape(*call.shape)
+
+
+def convolution_gradients(grad: Any, x: Any, weight: Any, bias_shape: Any, *settings: Any) -> tuple[Any, Any, Any]:
+    """The decomposition of `convolution_backward`, on torch's tensors. Two of the three are convolutions again."""
+    *lists, is_transposed, _, groups, wanted = settings
+    rank, convolve = weight.ndim - 2, torch.ops.aten.convolution
+    steps, padding, dilation = ([*own] * (rank // len(own)) for own in lists)
+
+    def cropped(result: Any, like: Any) -> Any:
+        return result[(..., *map(slice, like.shape[2:]))]
+
+    of_x = of_weight = None
+    if wanted[0]:
+        axes = zip(x.shape[2:], weight.shape[2:], steps, padding, dilation, strict=True)
+        unread = [0 if is_transposed else (n + 2 * pad - gap * (k - 1) - 1) % step for n, k, step, pad, gap in axes]
+        of_x = cropped(convolve(grad, weight, None, steps, padding, dilation, not is_transposed, unread, groups), x)
+    if wanted[1]:  # the batch takes the place of the channels, and the windows that of the filter
+        image, windows = (grad, x) if is_transposed else (x, grad)
+        image = image.unflatten(1, (groups, -1)).transpose(0, 2).flatten(1, 2)
+        sums = convolve(image, windows.transpose(0, 1), None, dilation, padding, steps, False, [0] * rank, groups)
+        of_weight = cropped(sums.transpose(0, 1), weight)
+    return of_x, of_weight, grad.sum([0, *range(2, grad.ndim)]) if wanted[2] else None
 
 
 def _max_pool(

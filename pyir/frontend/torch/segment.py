@@ -51,6 +51,7 @@ class Segment:
         self.scope = Scope(self.draft, bases, self._parameter, decompositions)
         self.arguments: list[fx.Node] = []
         self.results: list[fx.Node] = []
+        self.assigned: set[fx.Node] = set()
         self._sources: list[Source] = []
         self._strided: dict[int, Layout] = {}
         self._host_numbers: dict[Value, int] = {}
@@ -96,6 +97,7 @@ class Segment:
             offsets = self.draft.iota(layout.shape, lambda at: flat(at, layout.strides))
             new = self.draft.emit(indexed.scatter, stored, new, offsets)
         self.draft.b.create(indexed.assign, [stored.value, new.value])
+        self.assigned.add(node)
 
     def close(self) -> None:
         """Each result is stored in the order of torch's strides. The graph's nodes are let go."""
@@ -109,7 +111,7 @@ class Segment:
         sources = [Source(len(self.arguments)) if own.position < 0 else own for own in self._sources]
         options = self._options
         self.runner = Runner(self.formula, sources, pipeline=options.pipeline, fast_math=options.fast_math)
-        del self.scope, self.arguments, self.results
+        del self.scope, self.arguments, self.results, self.assigned
 
     def _prepare(self, values: tuple[int, ...], arguments: Sequence[Any]) -> _Call:
         sizes = dict(zip(self.draft.symbols.names, values, strict=True))

@@ -29,6 +29,7 @@ aten = torch.ops.aten
 USERS_NAMESPACE = "pyir_ops"
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _TORCH = os.path.dirname(torch.__file__) + os.sep
+_MOST_TENSORS = MAX_PARAMS - 16  # the rest is for an op's numbers
 _ABOUT_SIZES = (aten.sym_size, aten.sym_stride, aten.sym_numel, aten.sym_storage_offset)
 _CHECKS = (aten._assert_async, aten._assert_scalar, aten.sym_constrain_range, aten.sym_constrain_range_for_size)
 _COPIES = (aten._to_copy.default, aten.copy.default, aten.copy_.default, torch.ops.prims.device_put.default)
@@ -161,10 +162,11 @@ class Splitter:
                 return self._leave(node)
             if is_result_away:
                 raise Unsupported(f"it runs on {away[0].device}, and the graph on {self._device}")
-        if len(self._open.formula.params) + len(tensors) > MAX_PARAMS - 8:
-            self._end_segment()
-            if len(tensors) > MAX_PARAMS - 8:
-                raise Unsupported(f"it takes {len(tensors)} tensors")
+        if len(tensors) > _MOST_TENSORS:
+            raise Unsupported(f"it takes {len(tensors)} tensors")
+        reads_new = any(self._bases.of.get(own, own) in self._open.assigned for own in node.all_input_nodes)
+        if reads_new or len(self._open.formula.params) + len(tensors) > _MOST_TENSORS:
+            self._end_segment()  # a formula reads only what its arguments held before it
         self._assign(node) if node.target is aten.copy_.default else self._lower(node)
 
     def _lower(self, node: fx.Node) -> None:
