@@ -56,7 +56,10 @@ class Selection:
         return level().sizes.resolved_view(self.view)
 
     def read(self, x: Value) -> Value:
-        return level().gather(x, self.indices(x)) if self.lookups else level().view(x, self.view)
+        if not self.lookups:
+            return level().view(x, self.view)
+        found = level().gather(x, self.indices(x))  # it lacks the new axes if every index is a single number
+        return level().view(found, views.broadcast(level().extents(found), self.resolved().shape))
 
     def indices(self, x: Value) -> list[Value]:
         """For each axis of x. A lookup that is one whole axis goes as it is, and is checked by the op."""

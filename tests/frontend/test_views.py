@@ -16,9 +16,9 @@ x.T; x.mT; x.transpose(1, -1, 0); np.transpose(x, np.array([2, 0, 1])); x.swapax
 np.expand_dims(x, (0, -1)); x[:, :1].squeeze(); x[:1, :1].squeeze(1); np.broadcast_to(x[:, :1], (2, *x.shape))
 x[1]; x[-1, :, -2]; x[1:]; x[:, ::2]; x[::-1, 1::-1]; x[..., -2::-3]; x[5:1]; x[-99:99]; x[:, 99::-1]; x[:, :-99:-2]
 x[None, ..., None, 1]; x[()]; x[x.shape[0] - 1]; x[:, x.shape[1] // 2 :]; x[1:] - x[:-1]; x[::2] + x[::-2]; [*x[:2]]
-x[k]; x[:, -k]; x[k, k]; x[:k]; x[k : k + 1]; x[..., -k:]; x[:, ::k]; x[k][1:, k]; x[:, : k + 1].sum(1); x[: k // 2]
+x[k]; x[:, -k]; x[k, None, k, k]; x[:k]; x[k : k + 1]; x[..., -k:]; x[:, ::k]; x[k][1:, k]; x[:, : k + 1].sum(1)
 x[i]; x[:, i]; x[..., i[:, None], i]; x[i, :, i]; x[i, None, i]; x[0, :, i]; x[:, i, 0]; x[i, ..., i, :]; x[i[0]]
-x[[1, 0]]; x[:, [[0], [-1]], [1, 2]]; x[[]]; x[k, i]; x[:, 1:][:, i]; x[i.astype(np.int8) * 0]; x[:1][i * 0]
+x[[1, 0]]; x[:, [[0], [-1]], [1, 2]]; x[[]]; x[: k // 2]; x[k, i]; x[:, 1:][:, i]; x[i.astype(np.int8) * 0]; x[:1][i * 0]
 x[:2, :2][np.array([[True, False], [True, True]])]; x[:2][[False, True], :, 1]
 np.take(x, i); x.take(i, 1); np.take(x, i * 9, 2, mode="wrap"); np.take(x, i * 9, 1, mode="clip"); x.take(k, 2)
 np.take_along_axis(x, x.argsort(1), 1); np.take_along_axis(x, i[None, None], -1); np.take_along_axis(x, i, None)
