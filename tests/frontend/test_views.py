@@ -18,7 +18,8 @@ x[1]; x[-1, :, -2]; x[1:]; x[:, ::2]; x[::-1, 1::-1]; x[..., -2::-3]; x[5:1]; x[
 x[None, ..., None, 1]; x[()]; x[x.shape[0] - 1]; x[:, x.shape[1] // 2 :]; x[1:] - x[:-1]; x[::2] + x[::-2]; [*x[:2]]
 x[k]; x[:, -k]; x[k, None, k, k]; x[:k]; x[k : k + 1]; x[..., -k:]; x[:, ::k]; x[k][1:, k]; x[:, : k + 1].sum(1)
 x[i]; x[:, i]; x[..., i[:, None], i]; x[i, :, i]; x[i, None, i]; x[0, :, i]; x[:, i, 0]; x[i, ..., i, :]; x[i[0]]
-x[[1, 0]]; x[:, [[0], [-1]], [1, 2]]; x[[]]; x[: k // 2]; x[k, i]; x[:, 1:][:, i]; x[i.astype(np.int8) * 0]; x[:1][i * 0]
+x[[1, 0]]; x[:, [[0], [-1]], [1, 2]]; x[[]]; x[: k // 2]; x[k, i]; x[:, 1:][:, i]; x[i.astype(np.int8) * 0]
+x[:1][i * 0]
 x[:2, :2][np.array([[True, False], [True, True]])]; x[:2][[False, True], :, 1]
 np.take(x, i); x.take(i, 1); np.take(x, i * 9, 2, mode="wrap"); np.take(x, i * 9, 1, mode="clip"); x.take(k, 2)
 np.take_along_axis(x, x.argsort(1), 1); np.take_along_axis(x, i[None, None], -1); np.take_along_axis(x, i, None)
@@ -166,6 +167,11 @@ def test_order_with_ties_and_nan(each_wave_size):
     np.testing.assert_array_equal(values, [[np.nan, 3, 3], [5, 2, 2]])
     np.testing.assert_array_equal(ordered, np.sort(x))
     assert (places.tolist(), smallest.T.tolist()) == ([[1, 2, 3], [4, 0, 1]], [[4, 0], [3, 0]])
+
+
+def test_the_extreme_of_running_sums(each_wave_size):
+    x = np.ones((2, 129), np.int32)
+    assert_as_numpy(lambda x: (x.cumsum(-1).max(-1), x.cumsum(-1).argmax(-1)), x, **each_wave_size.options)
 
 
 def test_running_sums_of_half_types_accumulate_in_f32(op_by_op):

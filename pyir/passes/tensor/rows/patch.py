@@ -77,8 +77,8 @@ class Patch:
 
     @property
     def repeats_exactly(self) -> bool:
-        """A point that repeats another must not read what that one writes, and so has other values."""
-        return not self.rewritten
+        """Not if a point must not read what the one that it repeats writes, nor after a scan, which goes on."""
+        return not self.rewritten and not any(isinstance(node, Scan) for node in self.known)
 
     def values(self, wanted: Sequence[Node]) -> list[Value]:
         """Each is a scalar, or a tile that broadcasts to the patch."""
