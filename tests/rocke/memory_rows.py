@@ -262,6 +262,8 @@ def packed_atomics(target):
     for name, half in HALVES:
         totals, terms = SMALL[:2].astype(half.dtype)
         yield added(f"global_atomic_add_pk_{name}", totals.ravel(), T // 4 * 2, terms[:, :2], ordering="release")
+        old_pairs = totals[::-1, 2:]
+        yield row(f"global_atomic_add_pk_{name}", pointer(totals), (63 - T) * 4 + 2, terms[:, :2], gives=old_pairs)
 
 
 def control(target):
@@ -280,6 +282,7 @@ def control(target):
         b.push_region(loop.body)
         b.global_store(ptr, t * 4 + loop.iv, loop.iv)
         b.pop_region()
+        b.global_store(ptr, t * 4 + 3, -1)
 
     def chosen(b, cond, x):
         branch = b.scf_if_else(cond, result_types=[I64])
@@ -307,7 +310,7 @@ def control(target):
         yield row(name, T, gives=np.int32([sum(range(0, t, 2)) for t in T]), call=summed)
     yield row("scf_for", pointer(V), T, gives=counted, call=filled)
     for name in ("push_region", "pop_region"):
-        yield row(name, pointer(V), T, gives=counted, call=filled_by_hand)
+        yield row(name, pointer(V), T, gives=np.where(np.arange(4) < 3, counted, -1), call=filled_by_hand)
     yield row("scf_if_else", X < Y, LONG, gives=np.where(X < Y, 7, LONG), call=chosen)
     for name in ("static_for", "unroll", "static_if"):
         yield row(name, I, gives=np.column_stack([I + 5, I + 3, I + 1, -I, ~I]), call=unrolled)
