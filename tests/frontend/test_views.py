@@ -58,7 +58,7 @@ np.add.at(x, i, 1); np.add.at(x[0], (i, i), i); np.subtract.at(x.T, i, x.T[:3]);
 np.minimum.at(x[::-1], i, k); np.put_along_axis(x, x.argmax(1, keepdims=True), -1, 1); np.copyto(x, x[0])
 np.multiply(x[0], x[1], out=x[0]); x[0, 0, 0], x[0, 0, 1] = x[0, 0, 1], x[0, 0, 0]; x[:0] = 1
 """
-CALLS = [((3, 3, 4), 1), ((5, 4, 6), 1), ((2, 5, 8), 2)]
+CALLS = [((3, 3, 4), 1), ((5, 4, 6), 1), ((3, 5, 8), 2)]
 AT = np.int64([1, -2, 1])
 
 
