@@ -142,7 +142,8 @@ def test_no_access_crosses_the_end_of_a_row(each_wave_size, width):
     (kernel,) = lowered.kernels
     guarded = np.full(x.size + 64, 77, np.float16)
     padded = np.concatenate([x.ravel(), np.full(64, np.nan, np.float16)])
-    each_wave_size.launch(kernel, lowered.grids[0], [padded, weight, guarded, 1e-6, len(x)][: len(kernel.params)])
+    named = {"x": padded, "weight": weight, "out": guarded, "eps": 1e-6, "rows": len(x)}
+    each_wave_size.launch(kernel, lowered.grids[0], {param.name: named[param.name] for param in kernel.params})
     np.testing.assert_allclose(
         guarded[: x.size].reshape(x.shape), expected("rmsnorm", x, weight)[0], rtol=2**-10, atol=2**-24
     )

@@ -102,7 +102,7 @@ class Layout:
 
     def thread_bits(self, axis: int) -> int:
         """The bits of a coordinate along `axis` that the thread gives, which is also the largest offset."""
-        return sum(step[axis] for step in self.steps)
+        return sum([step[axis] for step in self.steps])
 
     def copy_bits(self) -> int:
         """The bits of a thread's number that do not change what it holds."""
@@ -129,10 +129,12 @@ class Layout:
 
         It transposes, adds axes and drops them. Threads that differed only along a dropped axis hold copies.
         """
-        return self.with_steps(tuple(0 if axis is None else step[axis] for axis in axes) for step in self.steps)
+        return _taken(self, tuple(axes))
 
     def before_broadcast(self, shape: Point, result: Point) -> Layout:
         """How to hold a tile of `shape`, so that it broadcasts to `result` in this layout with no exchange."""
+        if shape == result:
+            return self
         axes = range(len(result) - len(shape), len(result))
         return self.take([axis if size == result[axis] else None for axis, size in zip(axes, shape, strict=True)])
 
@@ -148,16 +150,26 @@ class Layout:
 
     def reshaped(self, shape: Point, result: Point) -> Layout | None:
         """The layout in which each thread keeps its elements when `shape` becomes `result`, if there is one."""
-        moved = {(0,) * len(shape): (0,) * len(result)}
-        for old, new in _equal_runs(shape, result):
-            before, after = _along_axes(shape, old), _along_axes(result, new)
-            if all(size.bit_count() == 1 for size in before[1:] + after[1:]):  # else a bit becomes no bit
-                for step in self.steps:
-                    own = _along_axes(step, old)
-                    if any(own) and all(map(operator.lt, own[1:], before[1:])):
-                        point = dict(zip(new, unflatten(flatten(own, before), after), strict=True))
-                        moved[step] = tuple(point.get(axis, 0) for axis in range(len(result)))
-        return self.with_steps(map(moved.__getitem__, self.steps)) if moved.keys() >= set(self.steps) else None
+        return _reshaped(self, shape, result)
+
+
+@functools.lru_cache(maxsize=1024)
+def _taken(layout: Layout, axes: tuple[int | None, ...]) -> Layout:
+    return layout.with_steps([tuple([0 if axis is None else step[axis] for axis in axes]) for step in layout.steps])
+
+
+@functools.lru_cache(maxsize=1024)
+def _reshaped(layout: Layout, shape: Point, result: Point) -> Layout | None:
+    moved = {(0,) * len(shape): (0,) * len(result)}
+    for old, new in _equal_runs(shape, result):
+        before, after = _along_axes(shape, old), _along_axes(result, new)
+        if all(size.bit_count() == 1 for size in before[1:] + after[1:]):  # else a bit becomes no bit
+            for step in layout.steps:
+                own = _along_axes(step, old)
+                if any(own) and all(map(operator.lt, own[1:], before[1:])):
+                    point = dict(zip(new, unflatten(flatten(own, before), after), strict=True))
+                    moved[step] = tuple(point.get(axis, 0) for axis in range(len(result)))
+    return layout.with_steps(map(moved.__getitem__, layout.steps)) if moved.keys() >= set(layout.steps) else None
 
 
 @functools.lru_cache(maxsize=1024)

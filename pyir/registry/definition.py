@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import attrs
 from attrs import Factory
 
+from pyir.index.layout import Layout
 from pyir.ir.constant import Constant
 from pyir.ir.effects import Effects, Trait, Uniformity
 from pyir.ir.errors import DeduceError, Error, RegistrationError, unknown_name
@@ -28,7 +29,7 @@ Hook = TypeVar("Hook", bound=Callable[..., Any])
 Implementation = TypeVar("Implementation", bound=type[Interface])
 Types = tuple[Type, ...]
 _DEDUCED_KEPT = 4096
-_SAFE_AS_KEYS = (int, str, Type, Constant, NoneType)  # no two that differ are equal, as 0.0 and -0.0 are
+_SAFE_AS_KEYS = (int, str, Type, Constant, Layout, NoneType)  # no two that differ are equal, as 0.0 and -0.0 are
 _CONTEXTS = {"expand": "b", "evaluate": "sim", "lower": "llvm", "bounds": "site"}
 
 

@@ -12,9 +12,9 @@ from pyir.ops.reduce import fold_wave
 from pyir.ops.runs import gathered, lanes_of
 from pyir.ops.tensor import REDUCTIONS
 from pyir.ops.tile.define import checked_axis, define
-from pyir.ops.tile.registers import Held, elements, parts_from
+from pyir.ops.tile.registers import Held, Registers, elements, parts_from
 from pyir.ops.tile.rules import LayoutRule
-from pyir.ops.tile.thread import Share, result_types
+from pyir.ops.tile.thread import Share, result_type, result_types
 from pyir.ops.tile.types import TILE, TileType
 from pyir.ops.tile.values import works_on
 from pyir.registry import Arg, Attr, Body
@@ -211,11 +211,11 @@ def _by_line(held: Iterable[tuple[Point, T]], axis: int) -> Iterable[dict[int, T
 
 
 def _merge_of_runs(b: IRBuilder, tile: Held, axis: int) -> Callable[[Value, Value], Value] | None:
-    """`combine` for vectors, if it is one op that takes them, and the runs lie along `axis` with no padding."""
+    """`combine` for vectors, if it is one op that takes them, and `axis` has no padding."""
     region, type = b.expanded.regions[0], tile.type  # type: ignore[attr-defined]
     op, has_padding = region.first, type.registers[-1][axis] + type.known_layout.thread_bits(axis) >= type.shape[axis]
     is_one_op = op.operands == tuple(region.args) and op.results == tuple(region.yielded) and not op.regions
-    if has_padding or not type.runs[0][-1][axis] or not is_one_op:
+    if has_padding or len(type.runs[0]) == 1 or not is_one_op:
         return None
     if not works_on(op.definition, [next(iter(tile))] * 2, op.attrs):
         return None
@@ -229,16 +229,29 @@ def _fold_runs(b: IRBuilder, merge: Callable[[Value, Value], Value], runs: Seque
     return total
 
 
+def _fold_across_runs(b: IRBuilder, merge: Callable[[Value, Value], Value], tile: Held, axis: int) -> Sequence[Value]:
+    """A thread holds whole lines, side by side in its runs."""
+    result = Registers(b, result_type(b))
+    kept = slice(axis + (result.type.rank == tile.type.rank))
+    for line in _by_line([(run[0], (run, part)) for run, part in zip(tile.type.runs, tile, strict=True)], axis):
+        registers = [register[kept] + register[axis + 1 :] for register in line[0][0]]
+        result.put(registers, fold_halves(merge, [part for _, part in line.values()]))
+    return result.parts()
+
+
 @fold.expand
 def _(
     b: IRBuilder, *tiles: Held, axis: int, keepdims: bool, symmetric: bool, by_wave: bool, combine: Callable[..., Any]
 ) -> Any:
-    share = Share(b, tiles[0].type)
-    axis %= share.type.rank
-    if wave_steps(share.layout, axis) and not by_wave:
+    type, axis = tiles[0].type, axis % tiles[0].type.rank
+    if wave_steps(type.known_layout, axis) and not by_wave:
         raise DeduceError("several waves hold the axis, so the pass tile-lds must run first")
+    merge, is_along_runs = None if tiles[1:] else _merge_of_runs(b, tiles[0], axis), bool(type.runs[0][-1][axis])
+    if merge is not None and not is_along_runs and not type.known_layout.thread_bits(axis):
+        return _fold_across_runs(b, merge, tiles[0], axis)
+    share = Share(b, type)
     folding = _Folding(share, axis, combine, symmetric)
-    if len(tiles) == 1 and (merge := _merge_of_runs(b, tiles[0], axis)) is not None:
+    if merge is not None and is_along_runs:
         runs = _by_line(zip([run[0] for run in share.type.runs], tiles[0], strict=True), axis)
         totals: list[State] = [[_fold_runs(b, merge, list(line.values()))] for line in runs]
     else:

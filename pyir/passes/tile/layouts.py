@@ -56,7 +56,7 @@ class _Assignment:
             # An op that makes a tile from none has its layout, or its whole type, as an attribute.
             new = tile_type(result).with_layout(layout)
             changed: dict[str, object] = {name: new for name, value in op.attrs.items() if value == result.type != new}
-            changed |= {"layout": layout} if "layout" in op.attrs else {}
+            changed |= {"layout": layout} if op.attrs.get("layout", layout) != layout else {}
             op.attrs = op.definition.bind_attrs({**op.attrs, **changed}) if changed else op.attrs
         try:
             types = op.definition.result_types(tuple(value.type for value in op.operands), op.absent, op.attrs)

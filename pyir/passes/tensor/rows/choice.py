@@ -224,8 +224,10 @@ class Chooser:
             lanes = min(_resident_lanes(runs, chunks), wave)
             return self._stacked(tiling, lanes, max(-(-runs // lanes), 1))
         if runs > _MOST_RESIDENT:
-            lanes = MAX_BLOCK_SIZE // 2 if runs <= 3.5 * _MOST_RESIDENT else MAX_BLOCK_SIZE
-            is_crowded = len(self._loads) > (tuning.streamed_arrays if lanes < MAX_BLOCK_SIZE else 2)
+            two_fit = 2 * (runs * WIDEST_ACCESS + _LDS_RESERVE) <= self.target.lds_bytes
+            lanes = MAX_BLOCK_SIZE // 2 if two_fit else MAX_BLOCK_SIZE
+            is_crowded = len(self._loads) > (tuning.streamed_arrays if two_fit else 2)
+            is_crowded |= self.target.hardware.sgprs_per_simd is not None  # they hold each comparison's result
             kept = min(self.target.lds_bytes - _LDS_RESERVE, _MOST_KEPT)
             return attrs.evolve(tiling, lanes=lanes, chunks=2 if is_crowded else 4, lds_bytes=kept)
         # An assembler may widen early weights ahead of the barrier, and two of them then cost half the occupancy.

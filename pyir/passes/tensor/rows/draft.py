@@ -27,7 +27,7 @@ def magnitude(expr: Expr, sizes: Mapping[str, int] | None = None) -> float:
 
     def of_atom(atom: Atom) -> float:
         if isinstance(atom, Symbol):
-            return (sizes or {}).get(atom.text, math.inf) if atom.extent is None else magnitude(atom.extent, sizes)
+            return (sizes or {}).get(atom.text, math.inf) if atom.extent is None else magnitude(atom.extent, sizes) - 1
         left, right = magnitude(atom.left, sizes), magnitude(atom.right, sizes)
         if atom.operator == "//":
             return left / (atom.right.constant or 1) + 1
@@ -68,6 +68,7 @@ class Draft:
         self.b = self.builder_class(name, threads)
         self.b.known_target, self.b.location = target, location
         self.is_narrow = is_narrow
+        self.size_names: dict[Expr, str] = {}
         self._params: dict[Value | Expr | tuple[Expr, ScalarType], Value] = {}
         self._meanings: dict[str, Value | Expr] = {}
         self._built: dict[Hashable, Value] = {}
@@ -159,7 +160,7 @@ class Draft:
         return self._built[guard] if tests else None
 
     def type_of(self, *exprs: Expr) -> ScalarType:
-        return I32 if self.is_narrow or max(map(magnitude, exprs)) < 2**31 else I64
+        return I32 if self.is_narrow or max(map(magnitude, exprs)) < 2**31 - 1 else I64
 
     def number(self, expr: Like, type: ScalarType | None = None) -> Value:
         """A scalar, or a tile if an index of `expr` is one. Its type is by default the narrowest that is safe."""
@@ -202,7 +203,7 @@ class Draft:
         factors = [self.cast(self._atom(atom), type) for atom in atoms if not _is_size(atom)]
         if sizes.constant is None:
             if sizes not in self._params:
-                name = self.b.kernel.unused_name(str(sizes))
+                name = self.b.kernel.unused_name(self.size_names.get(sizes, "size"))
                 self._params[sizes] = self.b.param(name, self.type_of(sizes))
             factors.append(self._params[sizes])
         factors += [self.b.const(factor, type)] * (factor != 1)

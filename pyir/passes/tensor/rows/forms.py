@@ -14,7 +14,7 @@ from pyir.passes.tensor.rows.draft import Draft, ceiling
 from pyir.passes.tensor.rows.row import Rows, has_ends, trips_of
 from pyir.passes.tensor.rows.staged import PackedRows, TurnedRows
 from pyir.passes.tensor.rows.sweeps import Sweeper, rewritten_in
-from pyir.passes.tensor.rows.tiling import Tiling
+from pyir.passes.tensor.rows.tiling import Space, Tiling
 from pyir.passes.tensor.stage import Stage
 from pyir.targets import Target
 
@@ -32,6 +32,8 @@ def stage_name(name: str, suffix: object) -> str:
 def draft_for(name: str, nest: Nest, target: Target, tiling: Tiling, pinned: Collection[Value] = ()) -> Draft:
     """Its parameters are the arrays that are only read, those that are written, and the scalars."""
     draft = Draft(name, tiling.threads, target, location_of(nest), is_narrow=tiling.is_narrow)
+    rows = Space(nest.rows, ()).count
+    draft.size_names = {rows: "rows", rows * nest.column.extent: "count"}
     read, written = {n.array for n in nest.nodes if isinstance(n, Load)}, {store.array for store in nest.stores}
     read |= {store.array for store in nest.stores if store.combine != "set"}
     for value in sorted(nest.arguments, key=lambda value: (not isinstance(value.type, TensorType), value in written)):

@@ -11,10 +11,11 @@ import attrs
 
 from pyir.index.expr import ZERO, Expr
 from pyir.index.layout import Layout, Point
-from pyir.ir import BF16, F16, F32, I1, I64, U8, ScalarType, Value
+from pyir.ir import BF16, F16, F32, I1, I32, I64, U8, ScalarType, Value
 from pyir.ir.literals import untyped
 from pyir.ops import atomics
 from pyir.ops.combine import combine_pair
+from pyir.ops.integer import cmp
 from pyir.ops.tensor import broadcast
 from pyir.ops.tile.types import is_tile, tile_type
 from pyir.passes.tensor.nest import Access, Apply, Guard, Index, Load, Node, Scalar, Scan, Store, Within
@@ -112,11 +113,35 @@ class Patch:
             case Scan():  # of rows of one element; a sweep computes any other
                 return inputs[node.which]
         assert isinstance(node, Apply)
+        if node.definition is cmp and node.operands[0].element is I64:
+            inputs = self._compared(node) or inputs
         if not any(map(is_tile, inputs)):
             inputs[0] = self.tile(inputs[0])
         given = [attr.name for attr in node.definition.attrs if node.attributes[attr.name] != attr.default]
         options = untyped(tuple((name, node.attributes[name]) for name in given))
         return draft.b.tile.map(*inputs, op=node.definition.name, options=options)
+
+    def _compared(self, node: Apply) -> list[Value] | None:
+        """Operands that compare alike, if one is an index: of 32 bits, and one for a whole run, where that will do."""
+        draft, exprs = self.draft, [self._expression(operand) for operand in node.operands]
+        known = [expr for expr in exprs if expr is not None]
+        if not any(isinstance(operand, Index) for operand in node.operands) or draft.type_of(*known) is I64:
+            return None
+        if len(known) == 2 and node.attributes["pred"] in ("lt", "ge") and self.run != ZERO:
+            is_fixed = known[1].symbols.isdisjoint(self.run.symbols)
+            of_run = guard_of_run(Guard(*known), self.run, self.shape[RUN]) if is_fixed else None
+            return [draft.number(expr, I32) for expr in of_run or known]
+
+        def narrowed(x: Value) -> Value:
+            return draft.cast(draft.map("arith.smin", draft.map("arith.smax", x, -(2**31)), 2**31 - 1), I32)
+
+        pairs = zip(node.operands, exprs, strict=True)
+        return [narrowed(self.known[own]) if expr is None else draft.number(expr, I32) for own, expr in pairs]
+
+    def _expression(self, node: Node) -> Expr | None:
+        if isinstance(node, Scalar) and (constant := node.value.constant) is not None and abs(constant.value) < 2**30:
+            return Expr.of(int(constant.value))
+        return node.expr.replaced(self.indices) if isinstance(node, Index) else None
 
     def _guards(self, guards: Iterable[Guard]) -> tuple[list[Guard], bool]:
         """In the tile's indices, and whether they spare each run."""

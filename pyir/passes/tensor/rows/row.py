@@ -138,7 +138,7 @@ class Rows:
 
     def of_parts(self, count: Expr) -> Stretch:
         """The stretch whose columns are the first `count` of a row's parts."""
-        lanes, most = self.tiling.lanes, magnitude(count) - (count.constant is None)
+        lanes, most = self.tiling.lanes, magnitude(count)
         size = lanes if most <= lanes else lanes * self.tiling.chunks
 
         def patch(trip: Expr) -> Patch:
