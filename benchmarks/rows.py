@@ -86,7 +86,10 @@ def contenders(name, shape):
     torch.compiler.reset()
     functions = {"pyir": ours(name), "eager": eager(name), "torch.compile": torch.compile(eager(name), dynamic=False)}
     weights = [on_gpu.normal(shape[1]) for _ in range({"rmsnorm": 1, "layernorm": 2}.get(name, 0))]
-    return {(label,): own for label, own in functions.items()} | tritons(name, shape[1]), [on_gpu.normal(*shape), *weights]
+    return {(label,): own for label, own in functions.items()} | tritons(name, shape[1]), [
+        on_gpu.normal(*shape),
+        *weights,
+    ]
 
 
 def warm_caches(name, shape):

@@ -97,10 +97,14 @@ def _layout_caches():
     return [cache for cache in caches if cache.__module__.startswith(("pyir.index", "pyir.ops.tile"))]
 
 
-def compile_afresh(kernel, target):
-    """With no layout or swizzle remembered from the last time."""
+def forget_layouts():
+    """No layout, swizzle or index expression is remembered from the last compile."""
     for cache in _layout_caches():
         cache.cache_clear()
+
+
+def compile_afresh(kernel, target):
+    forget_layouts()
     return pyir.compile(kernel, target)
 
 

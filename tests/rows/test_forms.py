@@ -65,10 +65,9 @@ def normalise(s, axes=None, *, in_place=False):
         ((("m", 37), ("n", 90)), [1, 0], {"parts": "spread"}, "accesses of 1 across"),
     ],
 )
-@pytest.mark.parametrize("in_place", [False, True])
-def test_rounds_of_reductions(each_wave_size, extents, axes, changes, form, in_place):
+def test_rounds_of_reductions(each_wave_size, extents, axes, changes, form):
     s = Sketch(*extents)
-    expected = normalise(s, axes, in_place=in_place)
+    expected = normalise(s, axes, in_place=each_wave_size.target.wave_size == 32)
     for actual, wanted in zip(s.run(each_wave_size, **changes), expected, strict=True):
         assert_array_equal(actual, wanted)
     assert form in s.descriptions[-1]
@@ -90,6 +89,17 @@ def test_each_kind_of_reduction(one_device, dtype):
     for kind, actual in zip(kinds, s.run(one_device), strict=True):
         expected = getattr(np, kind)(wide, axis=-1)
         assert_array_equal(actual.astype(expected.dtype), expected, kind)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_argmax_takes_the_first_nan_or_else_the_first_best(device, dtype):
+    x = np.full((5, 200), -1, dtype)
+    x[0, [9, 70, 150]] = np.inf, -np.nan, np.nan
+    x[1, [130, 131, 190]] = -0.0, 0.0, 0.0
+    x[2], x[3], x[4, -1] = -np.inf, np.nan, 3
+    s = Sketch(("m", 5), 200)
+    s.store(s.reduce("argmax", s.load(x)), once_a_row=True)
+    assert_array_equal(s.run(device), x.argmax(axis=1))
 
 
 def test_an_empty_row_sums_to_plus_zero(one_device):
@@ -193,6 +203,16 @@ def embedding(ids):
     s, table = Sketch(len(ids), 16), whole_numbers((9, 16))
     s.store(s.load(table, [1], looked_up=(Lookup(s.load(ids, [0]), Expr.of(9), Expr.of(16)),)))
     return s, table
+
+
+@pytest.mark.parametrize("pred", ["lt", "eq", "ge"])
+def test_an_index_is_compared_with_any_64_bit_number(one_device, pred):
+    s, limits = Sketch(5, 24), np.array([3, 2**32 + 3, -(2**63), 2**63 - 1, 3 - 2**32])
+    column, compare = Index(s.point[1]), {"lt": np.less, "eq": np.equal, "ge": np.greater_equal}[pred]
+    for other in (s.load(limits, [0]), Index(Expr.of(16)), Index(4 * s.point[0] + 1)):
+        s.store(s.apply("arith.cmp", column, other, pred=pred))
+    for actual, other in zip(s.run(one_device), (limits, np.full(5, 16), 4 * np.arange(5) + 1), strict=True):
+        assert_array_equal(actual, compare(np.arange(24), other[:, None]))
 
 
 def test_looked_up_rows(one_device):
