@@ -230,7 +230,8 @@ def exact_key(value: Any) -> Any:
         return struct.pack("d", value)
     if value is None or isinstance(value, _OWN_KEYS) or (type(value) is tuple and are_ints(value)):
         return value
-    if _is_own_key(type(value)):
+    kind: Any = type(value)
+    if _is_own_key(kind):
         return value
-    items = value if isinstance(value, tuple) else fields_of(value).values() if is_record(type(value)) else None
+    items = value if isinstance(value, tuple) else fields_of(value).values() if is_record(kind) else None
     return value if items is None else tuple([(type(item), exact_key(item)) for item in items])

@@ -68,7 +68,7 @@ def copy(buffer: SmemType, ptr: MemoryType, *window: Type, swizzle: Swizzle, axe
 
 def _coordinates(b: IRBuilder, swizzle: Swizzle, line: Value, in_line: Value) -> list[Value]:
     """Of the element that lies there: the inverse of `Swizzle.place`."""
-    corner = []
+    corner: list[Value] = []
     for extent, count in zip(swizzle.box[:0:-1], swizzle.counts[:0:-1], strict=True):
         corner.insert(0, line % count * extent)
         line //= count
@@ -181,11 +181,8 @@ def _(
     box = (*[1] * (len(origin) - 2), height, panels.width)
     for column, row in itertools.product(range(0, panels.length, panels.width), range(0, panels.rows, height)):
         corner = *origin[:-2], origin[-2] + row, origin[-1] + column
-        b.nvvm.tma_load(
-            *(buffer, panels.start(row, column), barriers, index, mask, ptr, *corner, *sizes, *strides),
-            box=box,
-            swizzle_bytes=panels.row_bytes,
-        )
+        start, array = panels.start(row, column), [*corner, *sizes, *strides]
+        b.nvvm.tma_load(buffer, start, barriers, index, mask, ptr, *array, box=box, swizzle_bytes=panels.row_bytes)
 
 
 COPIES = (copy, bulk_copy)

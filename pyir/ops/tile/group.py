@@ -241,7 +241,7 @@ def _(
             a_steps = [0] * len(depths)
         steps = tuple(zip(a_steps, [right.start(0, k) for k in depths], strict=True))
         b_index = right.group_start(b, own, N)
-        return b.nvvm.wgmma(sums, *a, y, b_index, a_matrix=a_matrix, b_matrix=right.matrix, steps=steps)
+        return b.nvvm.wgmma(sums, a[0], a[1], y, b_index, a_matrix=a_matrix, b_matrix=right.matrix, steps=steps)
 
     pending = [multiply(sums, row) for sums, row in zip([*map(begin, rows)], rows, strict=True)]
     b.nvvm.wgmma_commit()

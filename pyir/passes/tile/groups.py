@@ -32,7 +32,8 @@ class _Factor:
     def of(tile: Value) -> _Factor:
         is_flipped = False
         while tile.op is not None and tile.op.definition is transpose:
-            tile, is_flipped = tile.op.operands[0], is_flipped != (tile.op.attrs["axes"] == (1, 0))
+            is_flipped ^= tile.op.attrs["axes"] == (1, 0)
+            tile = tile.op.operands[0]
         return _Factor(tile, is_flipped)
 
     @property
@@ -48,7 +49,9 @@ class _Factor:
         op = self.source.op
         while op is not None and op.definition is map_ and op.operands[0].type.element != op.operands[0].type:
             op = op.operands[0].op
-        return op is not None and op.definition is load and op.result.type.rank == 2 and op.attrs["known"].axis == 0
+        if op is None or op.definition is not load:
+            return False
+        return tile_type(op.result).rank == 2 and op.attrs["known"].axis == 0
 
     @property
     def buffer(self) -> SmemType | None:
@@ -62,7 +65,7 @@ def _staged(b: IRBuilder, factor: _Factor, user: Op) -> Value:
     for op in factor.source.users:
         if op.definition is stage and op.region is user.region and user in op.following():
             return op.operands[0]
-    assert b.kernel.body.first is not None
+    assert b.kernel.body.first is not None and factor.buffer is not None
     buffer: Value = b.at(b.kernel.body.first).memref.alloc(type=factor.buffer)
     buffer.name = "factor"
     b.at(user).tile.stage(buffer, factor.source, transposed=factor.lies_by_columns)

@@ -47,8 +47,8 @@ def _stream_through_lds(trips: Trips) -> int:
         rings.setdefault(readers if stream.suits_copy_engine(ranges) else None, []).append(stream)
     ahead = in_front_of(loop.op)
     count = count_trips(trips)
-    for readers, own in rings.items():
-        (SharedRing if readers is None else BulkRing)(trips, own, min(map(stages.__getitem__, own))).build(count, ahead)
+    for key, own in rings.items():
+        (SharedRing if key is None else BulkRing)(trips, own, min(map(stages.__getitem__, own))).build(count, ahead)
     b.after(loop.op).sync()  # the slots are free for whatever comes next
     return len(streams)
 

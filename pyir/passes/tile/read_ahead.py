@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from pyir.helpers import IRBuilder
-from pyir.ir import Kernel, MemoryType, Op, PtrType, Region, SmemType, Value, VectorType, unchecked
+from pyir.ir import DataType, Kernel, MemoryType, Op, PtrType, Region, SmemType, Value, VectorType, unchecked
 from pyir.ir.dominance import ancestor_in, comes_before
 from pyir.ops.cast import bitcast
 from pyir.ops.schedule import Kind, schedule_group
@@ -111,7 +111,8 @@ def _order(b: IRBuilder, rounds: Sequence[_Round], loads: int) -> None:
 def _read_late(stretch: Sequence[Op]) -> int:
     """A scheduler that finds no good order keeps the one given, so that must not read more than registers hold."""
     rounds = _rounds(stretch, 1)
-    if sum(read.result.type.nbytes for current in rounds for read in current.reads) <= _MOST_BYTES_AT_ONCE:
+    types = [read.result.type for current in rounds for read in current.reads]
+    if sum(type.nbytes for type in types if isinstance(type, DataType)) <= _MOST_BYTES_AT_ONCE:
         return 0
     for current in rounds:
         for read in current.reads:
