@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
@@ -38,6 +38,10 @@ class Counts:
         self._counts = counts
         self._evaluate = evaluator([count.expr for count in counts])
         self._least, self._most = [count.least for count in counts], [count.most for count in counts]
+
+    @staticmethod
+    def of_sizes(sizes: Iterable[Expr]) -> Counts:
+        return Counts([Count(size, 0, 2**62, what="the size of an array") for size in sizes])
 
     def __call__(self, sizes: Mapping[str, int]) -> list[int]:
         try:
@@ -73,8 +77,7 @@ class Arena:
         self._order = sorted(range(len(slots)), key=lambda slot: not self._is_fixed[slot])
         distinct = [list(dict.fromkeys(slot)) for slot in slots]
         self._ends = list(itertools.accumulate(map(len, distinct), initial=0))
-        every = [nbytes for slot in distinct for nbytes in slot]
-        self._bytes = Counts([Count(nbytes, 0, 2**62, what="a temporary's size in bytes") for nbytes in every])
+        self._bytes = Counts.of_sizes(nbytes for slot in distinct for nbytes in slot)
 
     def __call__(self, sizes: Mapping[str, int]) -> tuple[list[int], int]:
         """Each slot's offset, and the bytes of all."""

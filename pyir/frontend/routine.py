@@ -106,9 +106,11 @@ class Routine:
         for layout, slot in temporaries:
             slots.setdefault(slot, []).append(_nbytes(layout))
         self._arena = Arena([slots[slot] for slot in range(len(slots))])
-        self._extents = Counts([Count(as_expr(n), 0, 2**62, what="a result's size") for s, _ in made for n in s])
+        self._layouts: dict[Layout, int] = {}  # many results have one
+        self._layout_of = [self._layouts.setdefault(layout, len(self._layouts)) for layout in made]
+        self._extents = Counts.of_sizes(as_expr(size) for shape, _ in self._layouts for size in shape)
         spans = [((input.span,), input.layout[1]) if input.span else input.layout for input in inputs]
-        self._input_bytes = Counts([Count(_nbytes(own), 0, 2**62, what="a size") for own in spans if self._written])
+        self._input_bytes = Counts.of_sizes(map(_nbytes, spans if self._written else ()))
 
         model = arrays.model_of(given) if like is None else like
         self._model: Any = None if model is None else model.new_empty(0)
@@ -154,20 +156,22 @@ class Routine:
             ]
         )
         self._ordinal, self._torch = gpu.ordinal, torch
-        self._checks = [(own.position, own.span is not None, own) for own in self._inputs]
-        self._plain = frozenset() if any(own.lead for own in self._inputs) else {torch.Tensor, torch.nn.Parameter}
+        plain = (torch.Tensor, torch.nn.Parameter)  # the classes whose address is all that a kernel needs
+        self._checks = [(own.position, () if own.lead else plain, own.span is not None, own) for own in self._inputs]
 
     def _bind(self, sizes: Mapping[str, int]) -> None:
         self._sizes, self._numbers = sizes, self._counts(sizes)
         self._words = [*[constant.bits for constant in self._constants], *self._counts.words(self._numbers)]
         self._offsets, self._arena_bytes = self._arena(sizes)
         extents = iter(self._extents(sizes))
-        self._shapes = [tuple([next(extents) for _ in shape]) for shape, _ in self._made]
+        shapes = [tuple([next(extents) for _ in shape]) for shape, _ in self._layouts]
+        self._shapes = [shapes[place] for place in self._layout_of]
         self._queues: list[Any] | None = None
         self._nbytes = self._input_bytes(sizes)
         self._apart: list[int] = []  # the last addresses at which no input was overwritten
         if self._is_resident:
-            self._allocations = list(map(self._allocation, self._made, self._shapes))
+            allocations = list(map(self._allocation, self._layouts, shapes))
+            self._allocations = [allocations[place] for place in self._layout_of]
 
     def _allocation(self, layout: Layout, shape: tuple[int, ...]) -> tuple[Callable[..., Any], int | None]:
         """torch's cheapest way to make such a tensor: a function, and which input to give it as a model, if any."""
@@ -191,8 +195,8 @@ class Routine:
         if not self._is_resident:
             return self._run_with_host_arrays(arguments, scalars)
         # Here all that `launch` would check is known, or made so, and its launcher takes the addresses.
-        inputs, words, plain, is_as_given = [], [], self._plain, True
-        for position, is_spanned, input in self._checks:
+        inputs, words, is_as_given = [], [], True
+        for position, plain, is_spanned, input in self._checks:
             tensor = arguments[position]
             try:
                 address = tensor.data_ptr() if type(tensor) in plain else 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import byref, c_int, c_uint32, c_uint64, c_void_p
 
@@ -125,11 +126,16 @@ def tensor_map(
     box: Sequence[int],
     swizzle_bytes: int,
 ) -> bytes:
-    """The driver lists axes from the innermost on, and takes no stride for that one."""
-    rank, room = len(sizes), ctypes.create_string_buffer(_MAP_BYTES + _MAP_ALIGN)
+    room = ctypes.create_string_buffer(_MAP_BYTES + _MAP_ALIGN)
     start = ctypes.addressof(room) + -ctypes.addressof(room) % _MAP_ALIGN
-    array = c_void_p(address), (c_uint64 * rank)(*reversed(sizes)), (c_uint64 * rank)(*reversed(strides))
-    copied = (c_uint32 * rank)(*reversed(box)), (c_uint32 * rank)(*[1] * rank)
+    array = c_void_p(address), *_axes(tuple(sizes), tuple(strides), tuple(box))
     options = _NOT_INTERLEAVED, _MAP_SWIZZLES[swizzle_bytes], _PROMOTE_128_BYTES, _FILL_WITH_ZEROS
-    call("encode_tensor_map", c_void_p(start), _MAP_TYPE_OF_BYTES[itemsize], rank, *array, *copied, *options)
+    call("encode_tensor_map", c_void_p(start), _MAP_TYPE_OF_BYTES[itemsize], len(sizes), *array, *options)
     return ctypes.string_at(start, _MAP_BYTES)
+
+
+@functools.lru_cache(maxsize=256)
+def _axes(sizes: tuple[int, ...], strides: tuple[int, ...], box: tuple[int, ...]) -> tuple[object, ...]:
+    """The driver lists axes from the innermost on, and takes no stride for that one."""
+    wide, narrow = c_uint64 * len(sizes), c_uint32 * len(sizes)
+    return wide(*reversed(sizes)), wide(*reversed(strides)), narrow(*reversed(box)), narrow(*[1] * len(sizes))

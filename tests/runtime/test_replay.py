@@ -4,12 +4,14 @@ import gc
 import threading
 import warnings
 
+import numpy as np
 import pytest
 
 import pyir
 from pyir.frontend.programs import Source, routine_of
 from pyir.frontend.routine import Place
 from pyir.runtime import replay
+from pyir.runtime.driver import open_device
 from pyir.runtime.executables import Executables
 
 STREAM, LAUNCHES = "a00000000", 10
@@ -154,3 +156,26 @@ def test_a_jit_function_writes_its_arguments_and_warns_at_the_users_line(mock, m
         step(total, x), mock.events(), step(total, x)
     assert {warning.filename for warning in caught} == ({__file__} if mock.kind == "cuda" else set())
     assert mock.events()[-1] == f"graph on {STREAM}" and (total._version, x._version) == (2, 0)
+
+
+def test_a_graph_on_a_gpu_takes_changes_while_earlier_launches_are_queued(one_device):
+    if one_device.name == "sim":
+        pytest.skip("needs a GPU")
+    gpu, length, calls = open_device(one_device.name), 4, 6
+    program = chain("")
+    pyir.Pipeline("overlap-launches").run(program, one_device.target)
+    launcher = Executables(gpu, one_device.target).launcher(program.launched[0])
+    # The words are the addresses of five arrays, and a grid.
+    launches = replay.Launches([(launcher, [step, step + 1], [5, 6, 6]) for step in range(4)])
+    rows = np.zeros((2 * calls + 3, length), np.float32)
+    rows[:calls] = np.arange(calls)[:, None] * 10
+    start = gpu.allocate(rows.nbytes)
+    gpu.upload(start, rows)
+    for call in range(calls):
+        places = [call, *range(2 * calls, 2 * calls + 3), calls + call]
+        launches.replay_on(0).queue(launches, [*[start + 4 * length * row for row in places], 1 + call % length, 1])
+    gpu.synchronize()
+    gpu.download(rows, start)
+    gpu.free(start)
+    expected = [[(10 * call + 4) * (column <= call % length) for column in range(length)] for call in range(calls)]
+    assert rows[calls : 2 * calls].tolist() == expected

@@ -117,11 +117,12 @@ class Segment:
         sizes = dict(zip(self.draft.symbols.names, values, strict=True))
         like = torch.empty(0, device=self._device)
         place = self._options.place_for(like)
+        shapers = {layout: _shaper(layout, sizes) for layout in dict.fromkeys(self._layouts)}
         return _Call(
             self.runner.prepare(sizes, arguments, place, like=like).run,
             [_bits(function(values), type) if function else 0 for type, function in self._scalars],
             [(position, evaluated(layout.strides, sizes)) for position, layout in self._strided.items()],
-            [(at, shaper) for at, layout in enumerate(self._layouts) if (shaper := _shaper(layout, sizes))],
+            [(at, shaper) for at, layout in enumerate(self._layouts) if (shaper := shapers[layout])],
         )
 
     def run(self, values: tuple[int, ...], *arguments: Any) -> list[Any]:
