@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,14 +11,14 @@ import numpy as np
 from pyir.frontend import arrays, elementwise
 from pyir.frontend.axes import one_axis
 from pyir.frontend.level import level
-from pyir.frontend.scalars import Scalar, fixed
-from pyir.frontend.selection import Lookup, Selection, copy_of, extents, iota, overwrite, view_of, write
-from pyir.frontend.shaping import ravel
+from pyir.frontend.scalars import Scalar
+from pyir.frontend.selection import Lookup, Selection, common_shape, copy_of, extents, iota, overwrite, view_of, write
+from pyir.frontend.shaping import array_of, asarray, ravel
 from pyir.frontend.traced import FUNCTIONS, SUBSCRIPTS, Tensor, as_tensor, common_type, public, value_of
 from pyir.index.expr import Expr
 from pyir.index.expr_text import point_in
 from pyir.index.views import View
-from pyir.ir import I1, I64, UsageError
+from pyir.ir import I1, I64, Array, UsageError
 from pyir.ir.errors import unknown_name
 
 _WHOLE = slice(None)
@@ -45,9 +44,11 @@ def _has_tensors(items: Sequence[Any]) -> bool:
 def _adopted(item: Any) -> list[Any]:
     """An item of an index, with lists and arrays as tensors. A mask that is known now becomes its true places."""
     if isinstance(item, list | tuple | range):
-        item = np.array([*map(fixed, item)], None if len(item) else np.int64)
+        item = array_of(item, None if len(item) else np.int64)
     if isinstance(item, np.ndarray) and item.dtype == bool and item.ndim:
-        return [_KnownPlaces(as_tensor(places), size) for places, size in zip(item.nonzero(), item.shape, strict=True)]
+        return [_Known(places, length) for places, length in zip(item.nonzero(), item.shape, strict=True)]
+    if isinstance(item, np.ndarray) and item.dtype.kind in "iu":
+        return [_Known(item)]
     item = as_tensor(item) if arrays.is_array(item) else item
     number = item.value if isinstance(item, Scalar) else item
     is_integer = isinstance(number, int | np.integer) and not isinstance(number, bool)
@@ -63,14 +64,20 @@ def _adopted(item: Any) -> list[Any]:
     return [item]
 
 
-class _KnownPlaces(Tensor):
-    """Along one axis, the true places of a mask, which had `length` there."""
+class _Known(Tensor):
+    """Indices that can be checked now. Those of a mask's true places come with its `length` along their axis."""
 
-    __slots__ = ("length",)
+    __slots__ = ("ends", "length")
 
-    def __init__(self, places: Tensor, length: int) -> None:
-        super().__init__(places.value)
-        self.length = length
+    def __init__(self, indices: Array, length: int | None = None) -> None:
+        super().__init__(as_tensor(indices).value)
+        self.ends, self.length = [int(indices.min()), int(indices.max())] if indices.size else [], length
+
+    def check(self, axis: int, extent: Expr) -> None:
+        if self.length is not None and not level().sizes.unify(extent, self.length):
+            raise BadIndexError(f"a mask of {self.length} does not fit axis {axis}, of {level().sizes.value(extent)}")
+        for end in self.ends:
+            _position(end, axis, extent)
 
 
 def _items(index: Any) -> list[Any]:
@@ -128,18 +135,13 @@ def _lookup(indices: Any, extent: Expr) -> Lookup:
     return Lookup(level().symbol_for((indices, extent)), indices, extent)
 
 
-def _shape_of_arrays(items: Sequence[Any]) -> tuple[Expr, ...]:
-    tensors = [_as_i64(item) for item in items if isinstance(item, Tensor)]
-    return extents(functools.reduce(operator.add, tensors)) if tensors else ()
-
-
 def _as_i64(x: Tensor) -> Tensor:
     return elementwise.astype(x, I64)
 
 
 def _selection(x: Tensor, given: list[Any]) -> Selection:
     """Integers and tensors give their axes where they stand if they stand together, and else in front."""
-    items, block = _one_for_each_axis(given, x.ndim), _shape_of_arrays(given)
+    items, block = _one_for_each_axis(given, x.ndim), common_shape([item for item in given if isinstance(item, Tensor)])
     sources = iter(enumerate(extents(x)))
     axes = [(item, *((-1, Expr.of(1)) if item is None else next(sources))) for item in items]
     spans = {axis: span_of(item, extent) for item, axis, extent in axes if isinstance(item, slice)}
@@ -156,8 +158,8 @@ def _selection(x: Tensor, given: list[Any]) -> Selection:
             at = next(own_point)
             index += [spans[axis][0] + spans[axis][2] * at] if axis in spans else []
             continue
-        if isinstance(item, _KnownPlaces) and not level().sizes.unify(extent, item.length):
-            raise BadIndexError(f"a mask of {item.length} does not fit axis {axis}, of {level().sizes.value(extent)}")
+        if isinstance(item, _Known):
+            item.check(axis, extent)
         if isinstance(item, Tensor):
             before, after = first + len(block) - item.ndim, len(kept) - first
             found: Expr | Lookup = _lookup(value_of(item[(None,) * before + (...,) + (None,) * after]), extent)
@@ -185,7 +187,7 @@ def _get(x: Tensor, index: Any) -> Tensor:
 
 
 def _set(x: Tensor, index: Any, value: Any) -> None:
-    value = as_tensor(np.array(value)) if isinstance(value, list | tuple) else level().adopted(value)
+    value = asarray(value) if isinstance(value, list | tuple) else level().adopted(value)
     if not _is_mask(index):
         write(x, _selection(x, _items(index)), value)
         return
@@ -203,9 +205,9 @@ SUBSCRIPTS.update(get=_get, set=_set)
 
 
 def _indices(given: Any) -> Any:
-    (item,) = _adopted(np.asarray(given, np.int64) if isinstance(given, np.ndarray) and given.dtype == bool else given)
-    if not _is_pick(item):
-        raise BadIndexError(f"the indices must be integers, got {item!r:.80}")
+    item, *_ = _adopted(given)
+    if not _is_pick(item) or (isinstance(item, _Known) and item.length is not None):
+        raise BadIndexError(f"the indices must be integers, got {given!r:.80}")
     return item
 
 
@@ -227,7 +229,7 @@ def _along_axis(x: Tensor, indices: Any, axis: Any) -> Selection:
     if not isinstance(at, Tensor) or at.ndim != x.ndim:
         raise UsageError(f"the indices must be a tensor with {x.ndim} axes, as x is")
     others = [1 if own == axis else extent for own, extent in enumerate(extents(x))]
-    shape = _shape_of_arrays([at, iota(others, 0)])
+    shape = common_shape([at, iota(others, 0)])
     lookup, resolve = _lookup(value_of(at), extents(x)[axis]), level().sizes.resolved
     index = [Expr.of(0) if resolve(own).constant == 1 else i for own, i in zip(others, point_in(shape), strict=True)]
     index[axis] = lookup.symbol

@@ -118,6 +118,12 @@ def any(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
 
 
 @public()
+def count_nonzero(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+    """How many elements of each row are not zero."""
+    return _reduce("sum", astype(x, I1), axis, keepdims)
+
+
+@public()
 def all(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     """Whether no element of each row is zero."""
     return ~any(~astype(x, I1), axis, keepdims=keepdims)

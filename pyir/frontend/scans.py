@@ -77,13 +77,13 @@ def _accumulated(combine: Callable[..., Any], x: Any, axis: Any, dtype: Any) -> 
     return astype(totals, given.dtype) if is_half or dtype is not None else totals
 
 
-@public()
+@public("cumulative_sum")
 def cumsum(x: Any, axis: Any = None, dtype: Any = None) -> Tensor:
     """Running sums along an axis, or of the flattened x. Half types accumulate in f32, and integers give i64."""
     return _accumulated(elementwise.add, x, axis, dtype)
 
 
-@public()
+@public("cumulative_prod")
 def cumprod(x: Any, axis: Any = None, dtype: Any = None) -> Tensor:
     """Running products, as `cumsum` has sums."""
     return _accumulated(elementwise.multiply, x, axis, dtype)

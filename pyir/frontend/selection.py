@@ -25,7 +25,7 @@ from pyir.index import views
 from pyir.index.expr import Expr, Like, dense_strides, flat, index
 from pyir.index.expr_text import point_in
 from pyir.index.views import View
-from pyir.ir import F64, I64, UsageError, Value
+from pyir.ir import F64, I1, I64, UsageError, Value
 
 _OUTSIDE = 2**62
 
@@ -163,6 +163,11 @@ def reshape_is_view(x: Tensor, shape: Sequence[Expr], *, only_if_dense: bool = F
         return model.flags.c_contiguous or not only_if_dense
 
     return level().assume_if_written(is_view)
+
+
+def common_shape(tensors: Sequence[Tensor]) -> tuple[Expr, ...]:
+    """What they broadcast to. An op on them all finds it, and learns which names are equal."""
+    return extents(functools.reduce(operator.or_, [astype(x, I1) for x in tensors])) if tensors else ()
 
 
 def broadcasting(x: Value, shape: Sequence[Expr], complaint: str) -> View:

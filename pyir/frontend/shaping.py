@@ -7,13 +7,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from pyir.frontend.axes import count, counts, listed, one_axis, some_axes
 from pyir.frontend.level import level
-from pyir.frontend.selection import broadcasting, copy_of, extents, reshape_is_view, view_of
+from pyir.frontend.selection import broadcasting, common_shape, copy_of, extents, reshape_is_view, view_of
 from pyir.frontend.traced import FUNCTIONS, Tensor, as_tensor, precise_value, public, tensor_of, value_of
 from pyir.index import views
 from pyir.index.expr import Expr
-from pyir.ir import UsageError
+from pyir.ir import Array, UsageError
+from pyir.ir.errors import unknown_name
 
 
 def _new_shape(source: Sequence[Expr], given: Any) -> list[Expr]:
@@ -71,9 +74,19 @@ def copy(x: Any) -> Tensor:
     return tensor_of(precise_value(as_tensor(x)))
 
 
+def array_of(numbers: Sequence[Any], dtype: Any = None) -> Array:
+    try:
+        return np.array(numbers, dtype)
+    except UsageError:
+        raise
+    except ValueError as error:
+        raise UsageError(f"{numbers!r:.80} is no array: {error}") from None
+
+
 @public("asanyarray", "ascontiguousarray")
 def asarray(x: Any, dtype: Any = None) -> Tensor:
-    """A number, or an array from outside the function, as a tensor."""
+    """A number, lists of numbers, or an array from outside the function, as a tensor."""
+    x = level().adopted(array_of(x)) if isinstance(x, list | tuple) else x
     tensor = as_tensor(x)
     converted: Tensor = tensor if dtype is None else FUNCTIONS["astype"](x, dtype)
     is_same = converted.dtype is tensor.dtype and converted.unrounded is tensor.unrounded
@@ -145,6 +158,24 @@ def broadcast_to(x: Any, shape: Any) -> Tensor:
     source = as_tensor(x)
     view = broadcasting(value_of(source), counts(shape), "the shape {} does not broadcast to {}")
     return view_of(source, view, read_only="a broadcast tensor")
+
+
+@public()
+def broadcast_arrays(*tensors: Any) -> tuple[Tensor, ...]:
+    """Each, broadcast to the shape that they have in common."""
+    shape = [*map(level().sizes.number, common_shape([*map(as_tensor, tensors)]))]
+    return tuple(broadcast_to(x, shape) for x in tensors)
+
+
+@public()
+def meshgrid(*lines: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
+    """Each line along an axis of its own, and repeated along the others'. With "xy" the first two change places."""
+    if indexing not in ("xy", "ij"):
+        raise unknown_name("indexing", indexing, ("xy", "ij"))
+    axes = list(range(len(lines)))
+    places = [*axes[1::-1], *axes[2:]] if indexing == "xy" else axes
+    spread = [expand_dims(ravel(x), [*set(axes) - {place}]) for x, place in zip(lines, places, strict=True)]
+    return tuple(map(copy, broadcast_arrays(*spread)))
 
 
 @public()
@@ -222,3 +253,8 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Tensor:
             raise UsageError(f"a window of {sizes.value(width)} does not fit an axis of {sizes.value(shape[own])}")
         result = view_of(result, views.windows(shape, own, width), read_only="a view of windows")
     return result
+
+
+FUNCTIONS.update(
+    shape=lambda x: x.shape, ndim=lambda x: x.ndim, flipud=lambda x: flip(x, 0), fliplr=lambda x: flip(x, 1)
+)

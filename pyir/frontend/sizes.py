@@ -9,7 +9,9 @@ Each axis of an argument starts as a name, and so does a number that is used as 
 
 from __future__ import annotations
 
+import functools
 import operator
+import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -38,13 +40,18 @@ class Measure:
     never_negative: Sequence[Expr]
     facts: Sequence[tuple[Fact, bool]]
 
+    @functools.cached_property
+    def _conditions(self) -> types.CodeType:
+        """A model has a thousand, and Python runs their text much faster than `evaluate` would."""
+        return compile(" and ".join(f"{expr} >= 0" for expr in self.never_negative) or "True", "<sizes>", "eval")
+
     def __call__(self, arguments: Sequence[Any]) -> dict[str, int] | None:
         """None if the trace does not hold for them."""
         found = self.replay(arguments)
         if found is None or any(own < 0 for own in found):
             return None
         sizes = dict(zip(self.names, found, strict=True))
-        holds = all(expr.evaluate(sizes) >= 0 for expr in self.never_negative)
+        holds = eval(self._conditions, {}, sizes)
         return sizes if holds and all(fact(sizes) == answer for fact, answer in self.facts) else None
 
 

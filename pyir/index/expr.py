@@ -59,7 +59,7 @@ class Expr:
     def of(value: Like) -> Expr:
         return value if isinstance(value, Expr) else Expr((((), value),) if value else ())
 
-    @property
+    @functools.cached_property
     def constant(self) -> int | None:
         """The number that it is, if it is one."""
         return sum(factor for _, factor in self.terms) if not any(atoms for atoms, _ in self.terms) else None

@@ -18,7 +18,7 @@ x[1]; x[-1, :, -2]; x[1:]; x[:, ::2]; x[::-1, 1::-1]; x[..., -2::-3]; x[5:1]; x[
 x[None, ..., None, 1]; x[()]; x[x.shape[0] - 1]; x[:, x.shape[1] // 2 :]; x[1:] - x[:-1]; x[::2] + x[::-2]; [*x[:2]]
 x[k]; x[:, -k]; x[k, None, k, k]; x[:k]; x[k : k + 1]; x[..., -k:]; x[:, ::k]; x[k][1:, k]; x[:, : k + 1].sum(1)
 x[i]; x[:, i]; x[..., i[:, None], i]; x[i, :, i]; x[i, None, i]; x[0, :, i]; x[:, i, 0]; x[i, ..., i, :]; x[i[0]]
-x[[1, 0]]; x[:, [[0], [-1]], [1, 2]]; x[[]]; x[: k // 2]; x[k, i]; x[:, 1:][:, i]; x[i.astype(np.int8) * 0]
+x[[1, 0]]; x[:, [[0], [-1]], [1, 2]]; x[[]]; x[np.array(1)]; x[: k // 2]; x[k, i]; x[:, 1:][:, i]; x[i.astype(np.int8) * 0]
 x[:1][i * 0]
 x[:2, :2][np.array([[True, False], [True, True]])]; x[:2][[False, True], :, 1]
 np.take(x, i); x.take(i, 1); np.take(x, i * 9, 2, mode="wrap"); np.take(x, i * 9, 1, mode="clip"); x.take(k, 2)
@@ -40,6 +40,7 @@ x.argmin(0, keepdims=True)
 (x > 1).all(0); (x > 9).any(); (x % 3).prod(1); x.mean((0, 2)); x - x.max(0); x[:0].sum(0); x[:, :0].sum((0, 1))
 x.cumsum(); x.cumsum(0); (x % 3).cumprod(1); (x > 4).cumsum(-1); x.cumsum(1, np.int8); x[:, :0].cumsum(1)
 np.maximum.accumulate(x); np.add.reduce(x); np.minimum.reduce(x, (1, 2)); np.logical_or.accumulate(x > 9, 2)
+np.meshgrid(i, x[0, 0], i); np.broadcast_arrays(i[:, None, None], x[0]); np.count_nonzero(x % 3, 1); np.fliplr(x)
 np.diff(x); np.diff(x > 4, 2, 1); np.sort(x); np.sort(x, 0); np.sort(x, None); np.argsort(x % 3, 1, kind="stable")
 np.zeros_like(x); np.ones_like(x, np.float16); np.full_like(x, k, shape=(2, k)); x + np.arange(x.shape[-1])
 np.full((k, 3), i, like=x); np.zeros(x.shape, like=x); np.ones((), bool, like=x); np.eye(k, x.shape[1], 1, like=x)
@@ -216,6 +217,8 @@ def write(x, index, value):
         (lambda x: x[:0].max(0), "an empty row has no max"),
         (lambda x: x[3], "index 3 is outside axis 0, of size 3"),
         (lambda x, k=-5: x[:, k], "index -5 is outside axis 1, of size 4"),
+        (lambda x: x[:, [0, -5]], "index -5 is outside axis 1, of size 4"),
+        (lambda x: x[[[0], [1, 2]]], "is no array"),
         (lambda x: x[x > 0], "depends on the mask's elements"),
         (lambda x: x[x], "an index holds integers, .* got float32"),
         (lambda x: x[True], "an index holds"),

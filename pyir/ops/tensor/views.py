@@ -119,7 +119,13 @@ def _(sim: TensorMachine, *, shape: Shape, index: Shape, group: int | None) -> A
 
 
 def with_sizes(shape: Shape, values: Mapping[str, Expr], point: tuple[Expr, ...] = ()) -> Shape:
-    return tuple(as_size(as_expr(size, point).replaced(values)) if isinstance(size, str) else size for size in shape)
+    """An index is simplified even if it has none of the names, as its point's extents may have had them."""
+
+    def given(size: Size) -> Size:
+        expr = as_expr(size, point)
+        return as_size(expr.replaced(values)) if point or any(own.text in values for own in expr.symbols) else size
+
+    return tuple(map(given, shape))
 
 
 def give_sizes_to(holder: Op | Value, values: Mapping[str, Expr]) -> None:
