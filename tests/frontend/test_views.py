@@ -18,7 +18,8 @@ x[1]; x[-1, :, -2]; x[1:]; x[:, ::2]; x[::-1, 1::-1]; x[..., -2::-3]; x[5:1]; x[
 x[None, ..., None, 1]; x[()]; x[x.shape[0] - 1]; x[:, x.shape[1] // 2 :]; x[1:] - x[:-1]; x[::2] + x[::-2]; [*x[:2]]
 x[k]; x[:, -k]; x[k, None, k, k]; x[:k]; x[k : k + 1]; x[..., -k:]; x[:, ::k]; x[k][1:, k]; x[:, : k + 1].sum(1)
 x[i]; x[:, i]; x[..., i[:, None], i]; x[i, :, i]; x[i, None, i]; x[0, :, i]; x[:, i, 0]; x[i, ..., i, :]; x[i[0]]
-x[[1, 0]]; x[:, [[0], [-1]], [1, 2]]; x[[]]; x[np.array(1)]; x[: k // 2]; x[k, i]; x[:, 1:][:, i]; x[i.astype(np.int8) * 0]
+x[[1, 0]]; x[:, [[0], [-1]], [1, 2]]; x[[]]; x[np.array(1)]; x[: k // 2]; x[k, i]; x[:, 1:][:, i]
+x[i.astype(np.int8) * 0]
 x[:1][i * 0]
 x[:2, :2][np.array([[True, False], [True, True]])]; x[:2][[False, True], :, 1]
 np.take(x, i); x.take(i, 1); np.take(x, i * 9, 2, mode="wrap"); np.take(x, i * 9, 1, mode="clip"); x.take(k, 2)
@@ -142,6 +143,48 @@ def test_arguments_that_overlap_see_each_others_writes(parts, op_by_op):
         assert_as_numpy(function, x, compiled=compiled, cut=eval(f"lambda x: ({cut})"))
 
 
+def write(x, index, value):
+    x[index] = value
+
+
+@pytest.mark.parametrize("length", [4, 20_001])
+def test_a_write_through_a_view_reads_the_old_elements(each_wave_size, length):
+    shift, copy = pyir.jit(lambda x: write(x, np.s_[1:], x[:-1])), pyir.jit(lambda to, x: write(to, ..., x))
+    x = np.arange(1, length + 1, dtype=np.int32)
+    shift(x, **each_wave_size.options)
+    assert x.tolist() == [1, *range(1, length)]
+    copy(x[1:], x[:-1], **each_wave_size.options)
+    assert x.tolist() == [1, 1, *range(1, length - 1)]
+
+
+def gather_and_add(a, i, sums):
+    np.add.at(sums, i, 2 ** tensor.arange(5))
+    return a[i]
+
+
+def test_negative_and_repeated_indices(each_wave_size):
+    a, i, sums = np.int32([10, 20, 30, 40]), np.int32([-1, 0, 3, -4, 3]), np.zeros(4, np.int32)
+    assert pyir.jit(gather_and_add)(a, i, sums, **each_wave_size.options).tolist() == [40, 10, 40, 10, 40]
+    assert sums.tolist() == [10, 0, 0, 21]
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_an_index_outside_is_an_error_or_on_a_gpu_touches_nothing_else(one_device, step):
+    a, memory = np.int32([10, 20, 30, 40]), np.zeros(16, np.int32)
+    own = np.s_[4 : 4 + 4 * step : step]
+    for function in (lambda a, i, sums: a[i], lambda a, i, sums: np.add.at(sums, i, 1)):
+        for index in (4, -5, 2**40):
+            given = a.repeat(step)[::step], np.int64([0, index]), memory[own]
+            if one_device.name == "sim":
+                with pytest.raises(pyir.SimulationError, match="is outside an axis") as caught:
+                    pyir.jit(function)(*given, **one_device.options)
+                assert caught.value.location.file == __file__
+            else:
+                pyir.jit(function)(*given, **one_device.options)
+                memory[own] = 0
+                assert not memory.any()
+
+
 def test_a_users_combiner(op_by_op):
     def last_maximum(a, at, b, bt):
         is_later = (b > a) | ((b == a) & (bt > at))
@@ -198,10 +241,6 @@ def test_the_same_functions_serve_tiles():
     x, out = counting(8, 16), np.zeros((8, 16), np.int64)
     kernel(x, out, grid=1)
     np.testing.assert_array_equal(out, formula(x))
-
-
-def write(x, index, value):
-    x[index] = value
 
 
 @pytest.mark.parametrize(
