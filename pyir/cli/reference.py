@@ -109,6 +109,7 @@ def describe_op(definition: OpDef) -> str:
 def describe_pass(definition: PassDef) -> str:
     rows = [[f"`{option.name}`", _kind(option), f"`{json.dumps(option.default)}`"] for option in definition.options]
     facts = ["It needs a target."] * definition.needs_target + ["It may change results."] * (not definition.exact)
+    facts += ["It runs on programs."] * definition.host
     parts = [
         f"### {definition.name}",
         _escaped(definition.description),
