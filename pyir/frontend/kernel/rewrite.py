@@ -11,8 +11,8 @@ A jump only sets a flag of the frame, so what follows a statement that may jump 
 from __future__ import annotations
 
 import ast
-import copy
 import itertools
+import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -35,7 +35,8 @@ def unsupported(definition: Definition) -> tuple[str, int] | None:
 
 
 def rewrite(definition: Definition) -> Definition:
-    rewritten: Definition = _Rewriter(None).visit(copy.deepcopy(definition))
+    copy = pickle.loads(pickle.dumps(definition))  # far quicker than deepcopy
+    rewritten: Definition = _Rewriter(None).visit(copy)
     return rewritten
 
 

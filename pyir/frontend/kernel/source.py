@@ -53,17 +53,19 @@ def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
 def compile_like(code: types.CodeType, definition: Definition, more_free: Sequence[str] = ()) -> types.CodeType:
     """Compile `definition` in the place of `code`: with its free variables, and in its class for private names."""
     *_, owner, _ = "<locals>", *code.co_qualname.split(".")
-    statement: ast.stmt = ast.Expr(definition) if isinstance(definition, ast.Lambda) else definition
+    statement: ast.stmt = (
+        ast.copy_location(ast.Expr(definition), definition) if isinstance(definition, ast.Lambda) else definition
+    )
     scope: Any = ast.parse("def scope(): pass\nclass Owner: pass")
     function, holder = scope.body
     function.name, function.args.args = _SCOPE, [ast.arg(name) for name in (*code.co_freevars, *more_free)]
-    holder.name, holder.body = owner, [statement]
-    function.body = [holder if owner.isidentifier() else statement]
+    holder.name, function.body = owner, [holder]
     if (bound := owner if owner.isidentifier() else code.co_name) not in code.co_freevars:
         function.body.insert(0, ast.Global([bound]))
     scope.body = [function]
     flags = code.co_flags & __future__.annotations.compiler_flag
-    ast.fix_missing_locations(scope)
+    ast.fix_missing_locations(scope)  # before the definition is in it, which has its own
+    (holder if owner.isidentifier() else function).body[-1] = statement
     compiled: types.CodeType = compile(scope, code.co_filename, "exec", flags, dont_inherit=True)
     for _ in range(2 + owner.isidentifier()):
         compiled = [*_nested(compiled)][-1]  # lambdas among its defaults come first

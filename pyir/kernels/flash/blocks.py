@@ -62,8 +62,8 @@ def default_blocks(
     if tuning.rows_of_four_waves:  # its queries lie in LDS too
         stages = min(3 if queries < rows else 2, (target.lds_bytes - 2 * depth * rows) // (4 * depth * columns)) or 1
     if dtype is F32:  # twice the bytes, and on most targets a multiply-add for each product
-        rows, columns = min(32, max(_LEAST_ROWS, 1 << (queries - 1).bit_length())), 32 if depth <= 128 else 16
-        waves, stages = _WAVES, 1 if is_cramped else 2
+        rows, columns = min(32, max(_LEAST_ROWS, 1 << (queries - 1).bit_length())), 32 if depth <= 64 else 16
+        waves, stages = _WAVES if depth <= 64 else 2 * _WAVES, 1 if is_cramped else 2
         if target.vgprs_per_simd and not atoms_for(target, F32):  # a thread has room for one query and one key
             rows, columns, stages = 16, 16, 1
             waves = 8 if depth.bit_count() == 1 else _WAVES  # else some would hold padding

@@ -246,7 +246,7 @@ class _Kernel:
     def run(self, function: KernelFunction, *arrays: Array, **constants: Any) -> None:
         kernel = self.b.kernel
         with KernelBuilder.editing(kernel, self._target) as b, b.tracing(), TileLevel(b).emitting():
-            function(*arrays, **constants)
+            function.__wrapped__(*arrays, **constants)  # its loops are in helpers, so it need not be rewritten
         remove_unread(kernel.body)
 
 

@@ -43,7 +43,7 @@ def matmul(
     """
     m, n = corner(tile.block_id(0), c.shape[-2], c.shape[-1], BM, BN)
     part = tile.block_id(1)
-    batch, split = divmod(part, splits) if splits > 1 else (part, 0)
+    batch, split = (part // splits, part % splits) if splits > 1 else (part, 0)
     (sums,) = multiply(a, [b], (batch, m, n), (BM, BN, BK), split, splits, stages, block_k, layout)
     tile.store(c, (part, m, n)[-c.ndim :], sums if epilogue is None else epilogue(sums, batch, m, n))
 
@@ -109,13 +109,12 @@ def _count(size: Value, step: int) -> Value:
     return steps
 
 
-@kernel(waves=4)
 def corner(block: Value, rows: Value, columns: Value, BM: int, BN: int) -> tuple[Value, Value]:
     """Consecutive blocks go down a few rows of tiles before they move right, so they share A and B in cache."""
-    band, place = divmod(block, _ROWS_OF_TILES_TOGETHER * _count(columns, BN))
-    top = band * _ROWS_OF_TILES_TOGETHER
-    right, down = divmod(place, min(_count(rows, BM) - top, _ROWS_OF_TILES_TOGETHER))
-    return (top + down) * BM, right * BN
+    band = _ROWS_OF_TILES_TOGETHER * _count(columns, BN)
+    top, place = block // band * _ROWS_OF_TILES_TOGETHER, block % band
+    height = tile.minimum(_count(rows, BM) - top, _ROWS_OF_TILES_TOGETHER)
+    return (top + place % height) * BM, place // height * BN
 
 
 def _load_preshuffled(b: Array, n: Value, k: Value, BN: int, BK: int, block_k: int, stages: int | None) -> Tile:
