@@ -14,6 +14,7 @@ from pyir.frontend.library.strided import Place, Strided
 from pyir.index.expr import ZERO, Expr, minimum
 from pyir.index.layout import Layout
 from pyir.ir import F16, Op, ScalarType, Value
+from pyir.ir.literals import untyped
 from pyir.ops.tile.rules import block_of
 from pyir.ops.tile.types import tile_type
 from pyir.passes.tensor.nest import Access, Apply, Axis, Given, Guard, Load, Nest, Node, Scalar, Store
@@ -132,7 +133,7 @@ class _Evaluation:
         layout = next((self._of_loads[x] for x in operands if x in self._of_loads), None)
         if layout is not None:
             operands = [self._b.op("tile.convert", x, layout=layout) if x in self._of_sums else x for x in operands]
-        result = level().map(node.definition.name, operands, tuple(node.attributes.items()))
+        result = level().map(node.definition.name, operands, untyped(tuple(node.attributes.items())))
         if layout is not None:
             self._of_loads[result] = layout
         elif not self._of_sums.isdisjoint(operands):

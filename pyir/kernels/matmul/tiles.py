@@ -25,8 +25,7 @@ _SIZE_STEP = 16
 _LARGE = 8192
 _LEAST_TRIPS_A_SPLIT = 2
 _LDS_FOR_STORES = 32 << 10
-_SCALAR_WAVES = 4
-_SCALAR_TILE = (64, 64, 16)  # with no matrix instruction, a thread holds the whole depth of its rows and columns
+_SCALAR_TILE = (128, 128, 16)  # with no matrix instruction, a thread holds the whole depth of its rows and columns
 
 
 def _in_steps(size: int, what: str, most: int) -> int:
@@ -126,7 +125,7 @@ def default_tile(
         else:
             break
     if _is_by_scalars(dtype, target):
-        return Tile(rows, columns, depth, _SCALAR_WAVES)
+        return Tile(rows, columns, depth, 8 if rows * columns > 64 * 64 else 4)
     return Tile(rows, columns, _fitted(min(depth * F16.nbytes // dtype.nbytes, 256), k, "k", _SHORTEST))
 
 
