@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pyir
-from pyir import tensor
+from pyir import formulas, tensor
 from pyir.frontend.library.builder import StageBuilder
 from pyir.kernels import attention
 from pyir.runtime.sim.formulas import evaluate
@@ -168,6 +168,13 @@ def test_fast_math_splits_a_long_sum(one_device):
     check(lambda a, b, c: a @ b + c, *arrays, launches=2, fast_math=True, options=one_device.options)
 
 
+def test_a_program_for_all_sizes(one_device):
+    formula = pyir.jit(lambda a, b: a.mT @ b, dynamic=True).lower(whole(2, 3, 4), whole(2, 3, 5)).graph
+    a, b = whole(3, 24, 17), whole(3, 24, 9)
+    program = formulas.Runner(formula).program(one_device.target, None)
+    np.testing.assert_equal(formulas.Runner(program)(a, b, **one_device.options), [exact(np.matmul, a.mT, b)])
+
+
 def test_equal_layers_share_a_kernel():
     lowered = pyir.jit(lambda x, u, v, w: x @ u @ v @ w).lower(*whole(4, 8, 8))
     assert (len(lowered.grids), len(set(lowered.kernels))) == (3, 1)
@@ -176,8 +183,9 @@ def test_equal_layers_share_a_kernel():
 def check_attention(function, *arrays, launches=1, options=None):
     compiled, options = pyir.jit(functools.partial(function, attention)), options or {}
     assert sum(map(all, compiled.lower(*arrays, target=options.get("target")).grids)) == launches
-    bound = ml_dtypes.finfo(arrays[0].dtype).eps * 4  # a weight and a result are rounded once, and |v| is under 4
-    np.testing.assert_allclose(compiled(*arrays, **options), function(reference, *arrays), rtol=0, atol=float(bound))
+    # A weight and a result are rounded once, each of under 64 terms of an f32 sum is too, and |v| is under 4.
+    bound = 4 * (float(ml_dtypes.finfo(arrays[0].dtype).eps) + 64 * 2.0**-24)
+    np.testing.assert_allclose(compiled(*arrays, **options), function(reference, *arrays), rtol=0, atol=bound)
 
 
 def test_attention_reads_heads_from_a_projection_and_merges_them(device):

@@ -1,4 +1,4 @@
-"""Attention. `program` is its tile code, `blocks` chooses sizes, and `call` is `kernels.attention`."""
+"""Attention. `program` is its tile code and `blocks` chooses sizes; `call` and `formula` are its two faces."""
 
 from pyir.kernels.flash.blocks import Blocks
 

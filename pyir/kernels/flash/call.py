@@ -151,7 +151,8 @@ class _Plan:
 def _checked_options(causal: object, scale: Any) -> tuple[bool, float | None]:
     if not isinstance(causal, bool | np.bool_):
         raise UsageError(f"causal must be True or False, got {causal!r:.80}; a mask goes as mask=")
-    if scale is not None and not (isinstance(scale, numbers.Real) and abs(scale) < 2.0**127):
+    is_number = isinstance(scale, numbers.Real)
+    if scale is not None and not (is_number and abs(scale) < 2.0**127):
         raise UsageError(f"scale must be a finite number, got {scale!r:.80}")
     return bool(causal), None if scale is None else float(scale)
 

@@ -89,7 +89,7 @@ class _Block:
         if parts.constant != 1:
             self.part, place = b.div(place, builder.count(tiles)), b.mod(place, builder.count(tiles))
         self.batch, self._split = b.div(self.part, splits), b.mod(self.part, splits)
-        self.corner: tuple[Value, Value] = program.corner(place, *map(builder.count, (rows, columns)), own.m, own.n)
+        self.corner = program.corner(place, builder.count(rows), builder.count(columns), own.m, own.n)
         builder.bind(walks[0].batch, self.batch)
 
     def sums(self, form: Form, layout: tile.Layout | None) -> list[tile.Tile]:

@@ -137,7 +137,8 @@ def tile_layouts(kernel: Kernel, *, target: Target) -> int:
     Layouts that the author has fixed come first, then those that suit each `tile.dot`, then those that give loads
     and stores wide, coalesced accesses, the largest tile first. Each spreads forward and backward, also through loops
     and branches, until it meets another; there a `tile.convert` goes. Tiles made of `tile.full` and `tile.arange`
-    are computed again instead. An op takes part through the interface `LayoutRule`.
+    are computed again instead. A conversion passes its layout back to its source only after the products have
+    spread theirs. An op takes part through the interface `LayoutRule`.
     """
     if not any(map(touches_tiles, kernel.walk())):
         return 0
