@@ -1183,6 +1183,14 @@ class _MemrefOps:
         align: A promise about the address, in bytes; by default the access's size, at most 16
         streaming: A hint that the data is not worth keeping in a cache
         """
+    def prefetch(self, ptr: Operand, index: Operand, count: Operand, mask: Operand) -> None:
+        """A hint that these elements will soon be read, by any block. One thread gives it. Most targets do nothing.
+
+        ptr: An array that is aligned to 16 bytes, and that the kernel does not write
+        index: The first element
+        count: How many; they lie inside the array
+        mask: Threads where it is false ask for nothing
+        """
     def store(self, ptr: Operand, index: Operand, value: Operand, mask: Operand | None = ..., *, align: int | None = ..., any_wins: bool = ..., streaming: bool = ...) -> None:
         """Write a scalar or a vector of consecutive elements.
 
@@ -1207,6 +1215,14 @@ class _NvvmOps:
         """Once every block has come here, the next launch may start, if its kernel begins with `nvvm.await_launch`."""
     def await_launch(self) -> None:
         """Wait until the launch before this one has ended. A program may start a kernel early that begins with this."""
+    def bulk_prefetch(self, ptr: Operand, index: Operand, count: Operand, mask: Operand) -> None:
+        """Have the copy engine read elements into L2. Both ends lie at multiples of 16 bytes.
+
+        ptr: An array that is aligned to 16 bytes, and that the kernel does not write
+        index: The first element
+        count: How many; they lie inside the array
+        mask: Threads where it is false ask for nothing
+        """
     def cp_async(self, dst: Operand, dst_index: Operand, src: Operand, src_index: Operand, mask: Operand | None = ..., *, nbytes: int = ...) -> None:
         """Begin a copy. Nothing may touch its destination until a wait covers it.
 
@@ -1719,15 +1735,6 @@ class _TileOps:
         columns: Likewise, and a multiple of the width; left out if no tile passes it
         width: The length of a run
         to: The result's element type
-        """
-    def poll(self, ptr: Operand, indices: Operand, *, private: bool = ...) -> Value:
-        """Wait until the integer at each index is not zero, and give it. It orders no other access.
-
-        Another block writes it, by a scatter with `any_wins`. That block must be able to run while this one waits.
-
-        ptr: The array's first element, before which nothing of it lies
-        indices: They count elements. With a size, a negative one lies outside the array
-        private: A promise that no barrier is needed between it and other such accesses
         """
     def read_lds(self, buffer: Operand, rest: Operand, *, swizzle: Swizzle, origin: Sequence[int] | None = ...) -> Value:
         """A tile with a window of it read from LDS: by `ldmatrix` or a transposing read, where that takes fewer.

@@ -17,6 +17,7 @@ from pyir.ops import (  # noqa: F401
     nvidia,
     parts,
     permute,
+    prefetch,
     printing,
     reduce,
     schedule,

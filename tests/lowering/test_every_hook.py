@@ -39,6 +39,13 @@ def unmet_requirement(device):
     pyir.launch(b.kernel, 1, **device.options)
 
 
+def prefetched(device):
+    b, x = pyir.IRBuilder("prefetched", block_size=4), np.zeros(64, np.float32)
+    span = b.const(5, pyir.I64), b.const(59, pyir.I32), b.cmp_eq(b.thread_id_x(), 0)
+    b.memref.prefetch(b.param("x", pyir.PtrType(pyir.F32), readonly=True, align=16), *span)
+    pyir.launch(b.kernel, 1, [x], **device.options)
+
+
 def all_hints(device):
     x = np.arange(64, dtype=np.float32)
     pyir.launch(hints.doubling(lambda b: [hint(b) for hint, _ in hints.HINTS]), 1, [x], **device.options)
@@ -78,6 +85,7 @@ BY_HAND = {
     "nvvm.wgmma": hopper.test_a_product_reads_ordinary_stores_after_a_proxy_fence,
     "nvvm.fence_async_proxy": hopper.test_a_product_reads_ordinary_stores_after_a_proxy_fence,
     "sim.require": unmet_requirement,
+    "nvvm.bulk_prefetch": prefetched,
     "sim.checked_index": unmet_requirement,
 }
 AMD_ONLY = ("memref.bounded_load", "memref.bounded_store")  # their lower hooks

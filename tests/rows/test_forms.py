@@ -12,7 +12,6 @@ from pyir.passes.tensor.nest import Guard, Index, Lookup, Within
 from tests.rows.nests import Sketch
 
 BF16, FP8 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
-TEAM = {"parts": "team", "lanes": 64, "stack": 1, "chunks": 1}
 SPREAD = {"parts": "spread", "lanes": 64, "stack": 1, "chunks": 1, "lds_bytes": 0}
 
 
@@ -56,11 +55,10 @@ def normalise(s, axes=None, *, in_place=False):
         ((2, ("m", 3), 1027), None, {}, "in registers"),
         ((("m", 131), 63), None, {}, "one dense run"),
         ((2, 4099), None, {"lanes": 64, "stack": 1, "chunks": 2, "lds_bytes": 4096}, "2 of 4 trips kept"),
-        ((("m", 3), ("n", 1043)), None, {}, "streaming"),
+        ((("m", 3), ("n", 1043)), None, {"lanes": 64, "stack": 1, "chunks": 1, "lds_bytes": 1024}, "1 of"),
         ((("m", 3), ("n", 5)), None, {}, "streaming"),
         ((2, ("n", 2501)), None, SPREAD, "spread"),
-        ((2, 4099), None, TEAM | {"team": 3}, "team of 3"),
-        ((2, 1024), None, TEAM | {"team": 2}, "team of 2"),
+        ((3, 4099), None, {"lanes": 64, "stack": 1, "chunks": 3, "shifts_weights": True}, "streaming"),
         ((2, 40, 70), [0, 2, 1], {}, "accesses of 8 across"),
         ((("m", 37), ("n", 90)), [1, 0], {"parts": "spread"}, "accesses of 1 across"),
     ],

@@ -189,34 +189,6 @@ def _(
     return held.parts()
 
 
-@define("tile.poll", args=[PTR, INDICES], attrs=[PRIVATE], reads="ptr", traits=[Trait.MAY_FAULT, Trait.ANCHORED])
-def poll(ptr: MemoryType, indices: TileType, *, private: bool) -> TileType:
-    """Wait until the integer at each index is not zero, and give it. It orders no other access.
-
-    Another block writes it, by a scatter with `any_wins`. That block must be able to run while this one waits.
-    """
-    if ptr.element not in atomics.INTEGERS:
-        raise DeduceError(f"it reads integers of 32 or 64 bits, but got {ptr}")
-    return TileType(ptr.element, indices.shape, indices.layout)
-
-
-@poll.expand
-def _(b: IRBuilder, ptr: Value, indices: Held, *, private: bool) -> Sequence[Value]:
-    zero = b.const(0, ptr.type.element)
-
-    def wait(index: Value) -> Sequence[Value]:
-        loop = b.scf_while([("found", zero)])
-        with loop:
-            found = b.atomic_load(ptr, index, ordering="relaxed")
-            b.scf_break(found, when=b.cmp_ne(found, 0))
-            b.scf_yield(found)
-        return loop.results
-
-    places = _places(b, result_type(b), None, indices, None, writes=False)
-    found = [branch(b, mask, functools.partial(wait, index), lambda: [zero])[0] for _, index, mask in places]
-    return parts_from(b, result_type(b), found)
-
-
 class _ByValues(LayoutRule):
     main = 1
 

@@ -44,6 +44,7 @@ def encode_tensor_map(
 for _pattern in (
     r"fence\.proxy\.async\.shared::cta;",
     r"griddepcontrol\.(?:wait|launch_dependents);",
+    r"cp\.async\.bulk\.prefetch\.L2\.global \[\$\d+\], \$\d+;",
     r"prefetch\.tensormap \[\$\d+\];",
     r"cp\.async\.bulk\.(?:commit_group|wait_group\.read \d+);",
     r"wgmma\.(?:commit_group\.sync\.aligned|wait_group\.sync\.aligned \d+);",

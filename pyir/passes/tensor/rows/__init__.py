@@ -7,14 +7,13 @@ from collections.abc import Hashable, Mapping
 
 from pyir.passes.tensor.nest import Nest, Sort
 from pyir.passes.tensor.rows.choice import Chooser
-from pyir.passes.tensor.rows.forms import one_stage, stage_name
-from pyir.passes.tensor.rows.parts import spread_stages, team_stages
+from pyir.passes.tensor.rows.forms import one_stage, shifted_weights, stage_name
 from pyir.passes.tensor.rows.sort import SortChoice, Sorting, choose_sort, without_sorts
+from pyir.passes.tensor.rows.spread import spread_stages
 from pyir.passes.tensor.rows.tiling import Tiling
 from pyir.passes.tensor.stage import Stage
 from pyir.targets import Target
 
-_SHARED = {"team": team_stages, "spread": spread_stages}
 _CHOOSERS: weakref.WeakKeyDictionary[Nest, dict[Target, Chooser]] = weakref.WeakKeyDictionary()
 
 
@@ -40,10 +39,14 @@ def stages(name: str, nest: Nest, target: Target, choice: Hashable) -> list[Stag
     """The kernels of that form, in order."""
     if choice is None:
         return []
-    if isinstance(choice, Tiling) and choice.parts in _SHARED:
-        return _SHARED[choice.parts](name, nest, target, choice)
+    if isinstance(choice, Tiling) and choice.parts == "spread":
+        return spread_stages(name, nest, target, choice)
+    if isinstance(choice, Tiling) and choice.shifts_weights:
+        copying, copies = shifted_weights(nest, choice)
+        first = stages(stage_name(name, "weights"), copying, target, choose(copying, target))
+        return [*first, one_stage(name, nest, target, choice, copies)]
     if isinstance(choice, Tiling):
-        return [one_stage(name, nest, target, choice)]
+        return [one_stage(name, nest, target, choice, {})]
     assert isinstance(choice, SortChoice)
     found = []
     for number, step in enumerate(without_sorts(nest)):

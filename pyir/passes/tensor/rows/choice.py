@@ -3,34 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import attrs
 
-from pyir.index.expr import ZERO, Call, Expr, index
+from pyir.index.expr import Expr
 from pyir.index.swizzle import WIDEST_ACCESS
-from pyir.ir import Trait
 from pyir.ir.limits import MAX_BLOCK_SIZE
-from pyir.ir.location import is_pyirs
-from pyir.passes.tensor.nest import Access, Apply, Load, Nest, Reduce, Scan, Store
-from pyir.passes.tensor.rows.draft import magnitude, with_operands
+from pyir.passes.tensor.nest import Nest
+from pyir.passes.tensor.rows.draft import ceiling, magnitude
 from pyir.passes.tensor.rows.row import blocks_of, body_runs
-from pyir.passes.tensor.rows.staged import COLUMN, has_step, is_packed, is_turned, offset_in
+from pyir.passes.tensor.rows.staged import has_step, is_packed, is_turned
 from pyir.passes.tensor.rows.tiling import Space, Tiling
+from pyir.passes.tensor.rows.traffic import Traffic
 from pyir.passes.tensor.stage import stored_type
 from pyir.targets import Target
 
-_SHORTEST_SKEWED = 16  # runs; in a shorter row the ends would cost more than wide accesses save
+_THREADS = 256
 _MOST_RESIDENT = 2048  # runs of a row
+_FEW_THREADS = 256  # for each compute unit
 _LDS_RESERVE = 2048  # for the reductions' slots, and what a driver keeps for each block
 _MOST_KEPT = 192 << 10  # on NVIDIA the rest serves as L1, which the loads in flight need
-_LEAST_TURNED = 16
-_TURNED_TILE = 64
-_PACKED_SHARE = 32  # the elements of one thread
-_PACKED_BYTES = 32 << 10
+_LEAST_TURNED, _TURNED_TILE = 16, 64
+_PACKED_SHARE = 64  # the bytes of one thread
 _WORTH_SPREADING = 256 << 10  # a compute unit reads so many bytes in about the time of another launch
-_LONGEST_FOR_A_WAVE = 4096
-_FEW_THREADS = 256  # for each compute unit
 _NARROW = 2**30  # leaves room for the padding of a last block
 
 
@@ -54,207 +50,158 @@ def _resident_lanes(runs: int, preferred: int) -> int:
     return min((lanes for lanes in choices if lanes * max(preferred, 5) >= runs), key=cost)
 
 
-def _aligned_width(access: Access, offset: Expr, name: str, extent: Expr, widest: int) -> int:
-    """The longest runs along the index `name` that are dense and aligned."""
-    width = math.gcd(widest, extent.multiple, *[lookup.stride.multiple for lookup in access.looked_up])
-    while width > 1:
-        within = index("within", width)
-        found = offset.replaced({name: index("run", extent // width) * width + within}).split(within)
-        if found is not None and found[0].constant == 1 and found[1].multiple % width == 0:
-            break
-        width //= 2
-    return width
+class _Forms:
+    """The tilings that suit a nest. A method gives None if its form does not."""
+
+    def __init__(self, traffic: Traffic, target: Target) -> None:
+        self.traffic, self.target, self.space = traffic, target, traffic.space
+
+    def _chunks(self, tiling: Tiling, accesses: int) -> int:
+        """Those that move as much as so many of the widest accesses."""
+        return min(accesses * self.traffic.widest // tiling.width, 8)
+
+    def _stacked(self, tiling: Tiling, lanes: int, chunks: int) -> Tiling:
+        """Blocks that move only a few bytes cannot be started fast enough."""
+        wave = self.target.wave_size
+        waves = 2 if chunks * tiling.width >= self.traffic.widest else 8
+        stack = 1 if lanes > wave else max(_at_most(waves * wave // lanes, tiling.space.count), wave // lanes)
+        return attrs.evolve(tiling, lanes=lanes, chunks=chunks, stack=stack)
+
+    def _resident(self, tiling: Tiling, runs: int, accesses: int, most_lanes: int = MAX_BLOCK_SIZE) -> Tiling:
+        """Few rows take least time with a run to a thread."""
+        count, lanes = tiling.space.count.constant, min(_power_above(runs), MAX_BLOCK_SIZE // 2)
+        if count is None or count * lanes > self.target.tuning.blocks_to_fill * _FEW_THREADS:
+            lanes = _resident_lanes(runs, self._chunks(tiling, accesses))
+        lanes = min(lanes, most_lanes)
+        return self._stacked(tiling, lanes, max(-(-runs // lanes), 1))
+
+    def element_wise(self) -> Tiling:
+        """All points as one row, unless long rows start misaligned, which would misalign what they share."""
+        traffic, space, length = self.traffic, self.space, self.space.length
+        is_misaligned = length.constant is not None and 2 * math.gcd(length.constant, traffic.widest) < traffic.widest
+        if not is_misaligned or traffic.is_short(length):
+            space = Space((), (*space.rows, *space.columns))
+        tiling = traffic.along_rows(space)
+        runs = body_runs(tiling)
+        if space.rows and runs.constant is not None and runs.constant <= _MOST_RESIDENT // 2:
+            return self._resident(tiling, runs.constant, 2)
+        loaded = tiling.width * sum(stored_type(load.element).nbytes for load in traffic.loads if space.is_full(load))
+        lanes = max(_at_most(_THREADS, runs), self.target.wave_size)
+        chunks = min(-(-WIDEST_ACCESS // (loaded or tiling.width * traffic.nbytes)), 4)
+        return attrs.evolve(tiling, lanes=lanes, chunks=_at_most(chunks, ceiling(runs, lanes)), parts="trips")
+
+    def turned(self) -> Tiling | None:
+        traffic = self.traffic
+        for space in traffic.spaces():
+            turned = [access for access in traffic.moved if is_turned(space, access)]
+            extents = space.rows[-1].extent.constant, space.length.constant
+            if turned and all(extent is None or extent >= _LEAST_TURNED for extent in extents):
+                width = traffic.aligned_width(traffic.moved[0], *space.columns[0])
+                across = min(traffic.aligned_width(access, *space.rows[-1]) for access in turned)
+                lanes = _TURNED_TILE // width
+                stack = (_THREADS // 2 if min(width, across) >= 8 else _THREADS) // lanes
+                return Tiling(space, "turned", lanes, stack, 1, width, _TURNED_TILE // stack, across, parts="trips")
+        return None
+
+    def across(self) -> Tiling | None:
+        traffic, wave = self.traffic, self.target.wave_size
+        along_rows = sum(has_step(access.offset, self.space.columns[0].index, 1) for access in traffic.moved)
+        for space in traffic.spaces():
+            dense = [access for access in traffic.moved if has_step(access.offset, space.rows[-1].index, 1)]
+            if len(dense) > along_rows:
+                width = traffic.aligned_width(dense[0], *space.rows[-1])
+                runs, chunks = space.count // width, 4 if width > 1 else 8
+                if traffic.scans:  # a scan stays within a wave
+                    stack = _at_most(wave, runs)
+                    return Tiling(space, "across", wave // stack, stack, _at_most(chunks, space.length), width)
+                stack = _at_most(16 if width > 2 else 64, runs)
+                lanes = max(_at_most(_THREADS // stack, ceiling(space.length, chunks)), wave // stack)
+                stack = max(stack, _at_most(_THREADS // lanes, runs))
+                return Tiling(space, "across", lanes, stack, _at_most(chunks, ceiling(space.length, lanes)), width)
+        return None
+
+    def _packed(self, tiling: Tiling) -> Tiling | None:
+        """Its last block pads the rows with zeros."""
+        traffic, space, length = self.traffic, self.space, self.space.length.constant or 0
+        is_misaligned = 2 * tiling.width < traffic.widest and length > 1 and traffic.is_short(space.length)
+        is_few = space.count.constant is not None and space.count.constant < self.target.wave_size
+        if not is_misaligned or is_few or traffic.may_fault or not any(is_packed(space, x) for x in traffic.moved):
+            return None
+        lanes = max(_power_above(length) * max(traffic.nbytes, 2) // _PACKED_SHARE, 1)
+        apart = 4 // math.gcd(4, length * traffic.nbytes)
+        return Tiling(space, "packed", lanes, max(128 // lanes, WIDEST_ACCESS), rows_apart=apart, late_weights=True)
+
+    def _streamed(self, tiling: Tiling, runs: int) -> Tiling:
+        """For rows of about so many runs."""
+        target, is_reread = self.target, not all(store.once_a_row for store in self.traffic.nest.stores)
+        two_fit = not is_reread or 2 * (runs * WIDEST_ACCESS + _LDS_RESERVE) <= target.lds_bytes
+        is_crowded = len(self.traffic.loads) > (target.tuning.streamed_arrays if two_fit else 2)
+        is_crowded |= target.hardware.sgprs_per_simd is not None  # they hold the result of each comparison
+        lanes = MAX_BLOCK_SIZE // 2 if two_fit else MAX_BLOCK_SIZE
+        kept = min(target.lds_bytes - _LDS_RESERVE, _MOST_KEPT)
+        return attrs.evolve(tiling, lanes=lanes, stack=1, chunks=2 if is_crowded else 4, lds_bytes=kept)
+
+    def whole_rows(self) -> dict[float, Tiling]:
+        """By the most runs that each suits. Only a length that is not compiled in needs several."""
+        traffic, wave, tiling = self.traffic, self.target.wave_size, self.traffic.along_rows(self.space)
+        runs, chunks = body_runs(tiling).constant, self._chunks(tiling, 2)
+        if traffic.scans and runs is not None and runs <= wave * chunks:
+            return {math.inf: self._resident(tiling, runs, 2, wave)}
+        if traffic.scans:
+            return {math.inf: self._stacked(tiling, wave, chunks)}
+        if runs is None:
+            medium, long = self._streamed(tiling, 2 * _MOST_RESIDENT), self._streamed(tiling, 6 * _MOST_RESIDENT)
+            return {
+                _MOST_RESIDENT // 8: self._stacked(tiling, wave, chunks),
+                _MOST_RESIDENT // 2: attrs.evolve(medium, lanes=_THREADS // 2, lds_bytes=0),
+                3 * _MOST_RESIDENT: attrs.evolve(medium, chunks=2, lds_bytes=medium.lds_bytes // 3),
+                math.inf: long,
+            }
+        if runs > _MOST_RESIDENT:
+            return {math.inf: self._streamed(tiling, runs)}
+        # An assembler may widen early weights ahead of the barrier, and two of them then cost half the occupancy.
+        is_late = self.target.tuning.late_weights and len(traffic.weights) > 1 and traffic.reduces
+        resident = attrs.evolve(self._resident(tiling, runs, 2 + is_late), late_weights=is_late)
+        return {math.inf: self._packed(tiling) or resident}
+
+    def spread(self, tiling: Tiling) -> Tiling | None:
+        if tiling.kind == "packed" or not (self.traffic.scans or self.traffic.reduces):
+            return None
+        if tiling.kind == "rows":
+            lanes = self.target.wave_size if self.traffic.scans else MAX_BLOCK_SIZE // 2
+            tiling = attrs.evolve(tiling, lanes=lanes, stack=1, late_weights=False)
+        return attrs.evolve(tiling, parts="spread", lds_bytes=0)
 
 
 class Chooser:
     """Looks at a nest once, so that choosing for each call's sizes costs little."""
 
     def __init__(self, nest: Nest, target: Target) -> None:
-        self.target, self.space = target, Space(nest.rows, (nest.column,))
-        accesses = [node for node in nest.nodes if isinstance(node, Access) and self.space.varies(node)]
-        self._moved = sorted(filter(self.space.is_full, accesses), key=lambda own: isinstance(own, Load)) or accesses
-        self._loads = [access for access in accesses if isinstance(access, Load)]
-        self._nbytes = max((stored_type(access.element).nbytes for access in self._moved), default=4)
-        self._widest = max(WIDEST_ACCESS // self._nbytes, 4)
-        self._scans = any(isinstance(node, Scan) for node in nest.nodes)
-        self._reduces = any(isinstance(node, Reduce) for node in nest.nodes)
-        self._may_fault = any(map(_may_fault, nest.nodes))
-        is_whole = self._scans or self._reduces or any(store.once_a_row for store in nest.stores)
-        self.tiling = (self._across() or self._whole_rows()) if is_whole else (self._turned() or self._element_wise())
-        self._for_long_rows = self._streamed(self.tiling) if is_whole else None
-        self._spread = self._spread_over_blocks(self.tiling) if self._scans or self._reduces else None
-        expressions = {expr for node in nest.nodes for expr in node.expressions}
-        counts = [self.space.count * self.space.length, *[axis.extent for axis in (*nest.rows, nest.column)]]
-        self._bounds = set[Expr]().union(*map(with_operands, [self.space.count, *counts, *expressions]))
-        space = self.tiling.space
-        divides = any(isinstance(a, Call) for expr in expressions for atoms, _ in expr.terms for a in atoms)
+        traffic = Traffic(nest)
+        forms, is_whole = _Forms(traffic, target), traffic.needs_whole_rows
+        special = forms.across() if is_whole else forms.turned() or forms.element_wise()
+        self._by_runs = forms.whole_rows() if special is None else {math.inf: special}
+        self._spread, self._nbytes = forms.spread(self._by_runs[math.inf]), traffic.nbytes
+        self._fill, space = target.tuning.blocks_to_fill, self._by_runs[math.inf].space
         is_unflattened = len(space.rows) > 1 or len(space.columns) > 1 or (bool(space.rows) and not is_whole)
-        self._gains_by_narrow = divides or is_unflattened or (is_whole and space.length.constant is None)
-        self._moved = self._loads = []  # they would keep the nest alive
+        gains = traffic.divides or is_unflattened or (is_whole and space.length.constant is None)
+        self._to_fit = traffic.expressions if gains else None
+        is_streamed = (body_runs(self._by_runs[math.inf]).constant or 0) > _MOST_RESIDENT and is_whole
+        is_shifted = self._by_runs[math.inf].start is not None and not target.hardware.misaligned_loads
+        starts = [traffic.space.start(weight) for weight in traffic.weights if is_streamed and is_shifted]
+        self._shifts_weights = any(start is not None and start.constant is not None for start in starts)
 
     def choose(self, sizes: Mapping[str, int] | None) -> Tiling:
+        tiling = [*self._by_runs.values()][len(self._by_runs) > 1]
         if sizes is None:
-            return self.tiling
-        tiling, length = self.tiling, self.space.length.evaluate(sizes)
-        if self._for_long_rows is not None and length > _LONGEST_FOR_A_WAVE:
-            tiling = self._for_long_rows
-        if self._spread is not None and length * tiling.rows * tiling.row_width * self._nbytes >= _WORTH_SPREADING:
-            wanted = self.target.tuning.blocks_to_fill * max(MAX_BLOCK_SIZE // tiling.threads, 1)
-            tiling = self._spread if 2 * blocks_of(tiling).evaluate(sizes) <= wanted else tiling
-        is_narrow = self._gains_by_narrow and all(magnitude(expr, sizes) < _NARROW for expr in self._bounds)
-        return attrs.evolve(tiling, is_narrow=True) if is_narrow else tiling
-
-    def _along_rows(self, space: Space) -> Tiling:
-        """The runs of the first array that is written, or else read, are aligned."""
-        tiling, widest, length = Tiling(space, "rows", 1), self._widest, space.length
-        if not self._moved:
-            return attrs.evolve(tiling, width=math.gcd(widest, length.multiple))
-        anchor = self._moved[0]
-        if any(space.varies(lookup.node) for lookup in anchor.looked_up):
             return tiling
-        offset, column = offset_in(space, anchor), index(COLUMN, length)
-        aligned = _aligned_width(anchor, offset, COLUMN, length, widest)
-        step, start = offset.split(column) or (ZERO, ZERO) if column != ZERO else (ZERO, ZERO)
-        is_short = length.constant is not None and length.constant < _SHORTEST_SKEWED * widest
-        if step.constant != 1 or is_short or self._scans or anchor.looked_up:
-            return attrs.evolve(tiling, width=aligned)
-        if start.multiple % widest == 0:
-            return attrs.evolve(tiling, width=widest)
-        return (
-            attrs.evolve(tiling, width=aligned)
-            if 2 * aligned >= widest
-            else attrs.evolve(tiling, width=widest, start=start)
-        )
-
-    def _stacked(self, tiling: Tiling, lanes: int, chunks: int) -> Tiling:
-        """Blocks that move only a few bytes cannot be started fast enough."""
-        wave = self.target.wave_size
-        if lanes > wave:
-            return attrs.evolve(tiling, lanes=lanes, chunks=chunks)
-        waves = 2 if chunks * tiling.width >= self._widest else 8
-        stack = max(_at_most(waves * wave // lanes, tiling.space.count), wave // lanes)
-        return attrs.evolve(tiling, lanes=lanes, chunks=chunks, stack=stack)
-
-    def _resident(self, tiling: Tiling, runs: int, preferred: int) -> Tiling:
-        """Few rows take least time with a run to a thread."""
-        count, lanes = tiling.space.count.constant, min(_power_above(runs), MAX_BLOCK_SIZE // 2)
-        if count is None or count * lanes > self.target.tuning.blocks_to_fill * _FEW_THREADS:
-            lanes = _resident_lanes(runs, min(preferred * self._widest // tiling.width, 8))
-        return self._stacked(tiling, lanes, max(-(-runs // lanes), 1))
-
-    def _element_wise(self) -> Tiling:
-        """All points as one row, unless long rows start misaligned, which would misalign what they share."""
-        length = self.space.length.constant or 0
-        by_rows = length >= _SHORTEST_SKEWED * self._widest and 2 * math.gcd(length, self._widest) < self._widest
-        space = self.space if by_rows else Space((), (*self.space.rows, *self.space.columns))
-        tiling = attrs.evolve(self._along_rows(space), parts="trips")
-        runs = body_runs(tiling)
-        if space.rows and runs.constant is not None and runs.constant <= _MOST_RESIDENT // 2:
-            return attrs.evolve(self._resident(tiling, runs.constant, 2), parts="one")
-        in_flight = 2 * self._widest // tiling.width if len(self._loads) <= 2 else self._widest // tiling.width
-        lanes = max(_at_most(256, runs), self.target.wave_size)
-        return attrs.evolve(tiling, lanes=lanes, chunks=_at_most(min(in_flight, 4), (runs + lanes - 1) // lanes))
-
-    def _spaces(self) -> Sequence[Space]:
-        """One for each row axis, in which that comes last."""
-        rows = self.space.rows
-        return [Space((*rows[:i], *rows[i + 1 :], rows[i]), self.space.columns) for i in reversed(range(len(rows)))]
-
-    def _width_across(self, space: Space, access: Access) -> int:
-        name, extent = space.rows[-1]
-        return _aligned_width(access, access.offset, name, extent, self._widest)
-
-    def _turned(self) -> Tiling | None:
-        for space in self._spaces():
-            turned = [access for access in self._moved if is_turned(space, access)]
-            extents = space.rows[-1].extent.constant, space.length.constant
-            if turned and all(extent is None or extent >= _LEAST_TURNED for extent in extents):
-                anchor, (name, length) = self._moved[0], space.columns[0]
-                width = _aligned_width(anchor, anchor.offset, name, length, self._widest)
-                turned_width = min(self._width_across(space, access) for access in turned)
-                threads = 128 if min(width, turned_width) >= 8 else 256
-                lanes = _TURNED_TILE // width
-                stack = threads // lanes
-                shape = {"depth": _TURNED_TILE // stack, "width": width, "turned_width": turned_width}
-                return Tiling(space, "turned", lanes, stack, **shape, parts="trips")
-        return None
-
-    def _across(self) -> Tiling | None:
-        along_rows = sum(has_step(access.offset, self.space.columns[0].index, 1) for access in self._moved)
-        for space in self._spaces():
-            dense = [access for access in self._moved if has_step(access.offset, space.rows[-1].index, 1)]
-            if len(dense) > along_rows:
-                width, wave = self._width_across(space, dense[0]), self.target.wave_size
-                runs, chunks = space.count // width, 4 if width > 1 else 8
-                if self._scans:  # a scan stays within a wave
-                    stack = _at_most(wave, runs)
-                    return Tiling(space, "across", wave // stack, stack, _at_most(chunks, space.length), width)
-                stack = _at_most(32 if width > 1 else 64, runs)
-                lanes = max(_at_most(256 // stack, (space.length + chunks - 1) // chunks), wave // stack, 1)
-                stack = max(stack, _at_most(256 // lanes, runs))
-                return Tiling(
-                    space, "across", lanes, stack, _at_most(chunks, (space.length + lanes - 1) // lanes), width
-                )
-        return None
-
-    def _packed(self, tiling: Tiling, length: int) -> Tiling | None:
-        """Its last block pads the rows with zeros, which an op that may fault must not see."""
-        space = tiling.space
-        is_misaligned = 2 * tiling.width < self._widest and 1 < length < _SHORTEST_SKEWED * self._widest
-        is_few = space.count.constant is not None and space.count.constant < self.target.wave_size
-        if not is_misaligned or is_few or self._may_fault or self._scans:
-            return None
-        if not any(is_packed(space, access) for access in self._moved):
-            return None
-        if any(access.looked_up for access in (*self._moved, *self._loads)):
-            return None
-        lanes = max(_power_above(length) * max(self._nbytes, 2) // (2 * _PACKED_SHARE), 1)
-        apart = 4 // math.gcd(4, length * self._nbytes)
-        stack = max(128 // lanes, WIDEST_ACCESS)
-        if stack * length * self._nbytes > _PACKED_BYTES:
-            return None
-        return Tiling(space, "packed", lanes, stack, rows_apart=apart)
-
-    def _whole_rows(self) -> Tiling:
-        tiling, wave, tuning = self._along_rows(self.space), self.target.wave_size, self.target.tuning
-        runs, chunks = body_runs(tiling).constant, min(2 * self._widest // tiling.width, 8)
-        if runs is None or (self._scans and runs > wave * chunks):
-            return self._stacked(tiling, wave, chunks)
-        if self._scans:
-            lanes = min(_resident_lanes(runs, chunks), wave)
-            return self._stacked(tiling, lanes, max(-(-runs // lanes), 1))
-        if runs > _MOST_RESIDENT:
-            two_fit = 2 * (runs * WIDEST_ACCESS + _LDS_RESERVE) <= self.target.lds_bytes
-            lanes = MAX_BLOCK_SIZE // 2 if two_fit else MAX_BLOCK_SIZE
-            is_crowded = len(self._loads) > (tuning.streamed_arrays if two_fit else 2)
-            is_crowded |= self.target.hardware.sgprs_per_simd is not None  # they hold each comparison's result
-            kept = min(self.target.lds_bytes - _LDS_RESERVE, _MOST_KEPT)
-            return attrs.evolve(tiling, lanes=lanes, chunks=2 if is_crowded else 4, lds_bytes=kept)
-        # An assembler may widen early weights ahead of the barrier, and two of them then cost half the occupancy.
-        weights = sum(not self.space.is_full(load) for load in self._loads)
-        is_late = tuning.late_weights and weights > 1 and self._reduces
-        resident = self._packed(tiling, self.space.length.constant or 0) or self._resident(tiling, runs, 2 + is_late)
-        return attrs.evolve(resident, late_weights=is_late)
-
-    def _streamed(self, tiling: Tiling) -> Tiling | None:
-        """For a length that is only known at run time, once it is too much for a wave."""
-        if tiling.kind != "rows" or self._scans or self.space.length.constant is not None:
-            return None
-        return attrs.evolve(tiling, lanes=256, stack=1)
-
-    def _spread_over_blocks(self, tiling: Tiling) -> Tiling | None:
-        if tiling.kind == "packed":
-            return None
-        if tiling.kind == "rows":
-            lanes = self.target.wave_size if self._scans else MAX_BLOCK_SIZE // 2
-            tiling = attrs.evolve(tiling, lanes=lanes, stack=1, late_weights=False)
-        return attrs.evolve(tiling, parts="spread", lds_bytes=0)
-
-
-def _may_fault(node: object) -> bool:
-    if isinstance(node, Store):
-        return bool(node.looked_up)
-    if not isinstance(node, Apply):
-        return False
-    traits, hooks = node.definition.traits, node.definition.hooks.values()
-    return Trait.MAY_FAULT in traits or not (Trait.SPECULATABLE in traits or all(map(is_pyirs, hooks)))
+        length = tiling.space.length.evaluate(sizes)
+        tiling = next(own for most, own in self._by_runs.items() if length <= most * own.column_width)
+        blocks, nbytes = blocks_of(tiling).evaluate(sizes), length * tiling.rows * tiling.row_width * self._nbytes
+        is_few = 2 * blocks <= self._fill * max(MAX_BLOCK_SIZE // tiling.threads, 1)
+        if self._spread is not None and is_few and nbytes >= _WORTH_SPREADING:
+            tiling = self._spread
+        elif self._shifts_weights and not is_few:
+            tiling = attrs.evolve(tiling, shifts_weights=True)
+        is_narrow = self._to_fit is not None and all(magnitude(expr, sizes) < _NARROW for expr in self._to_fit)
+        return attrs.evolve(tiling, is_narrow=True) if is_narrow else tiling

@@ -110,7 +110,8 @@ class Draft:
         """A scalar or a smaller tile as a tile of `shape`."""
         if is_tile(x) and tile_type(x).shape == shape:
             return x
-        return self.b.op("tile.broadcast" if is_tile(x) else "tile.full", x, shape=shape, layout=laid(layout, shape))
+        make = self.b.tile.broadcast if is_tile(x) else self.b.tile.full
+        return make(x, shape=shape, layout=laid(layout, shape))
 
     def reshaped(self, x: Value, shape: Point) -> Value:
         """Each thread keeps its elements."""
@@ -148,6 +149,11 @@ class Draft:
         """Whether all of them do; None if that is certain."""
         tests = [test for guard in guards if (test := self._holds(guard)) is not None]
         return functools.reduce(functools.partial(self.map, "arith.land"), tests) if tests else None
+
+    def mask(self, guards: Iterable[Guard], layout: Layout) -> Value | None:
+        """The same, always as a tile."""
+        found = self.holds(guards)
+        return found if found is None or is_tile(found) else self.spread(found, (1,) * len(layout.steps[0]), layout)
 
     def _holds(self, guard: Guard) -> Value | None:
         if (found := self._earlier(guard)) is not None:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
-from pyir.index.expr import Like
+from pyir.index.expr import Expr, Like
 from pyir.ir import Value
 from pyir.ir.limits import MAX_NAME_LENGTH
 from pyir.ir.location import Location
 from pyir.ops.tensor import TensorType
-from pyir.passes.tensor.nest import Load, Nest, Reduce
+from pyir.passes.tensor.nest import Axis, Load, Nest, Reduce, Store
 from pyir.passes.tensor.rows.draft import Draft, ceiling
-from pyir.passes.tensor.rows.row import Rows, has_ends, trips_of
+from pyir.passes.tensor.rows.row import Rows, body_runs, has_ends, trips_of
 from pyir.passes.tensor.rows.staged import PackedRows, TurnedRows
 from pyir.passes.tensor.rows.sweeps import Sweeper, rewritten_in
 from pyir.passes.tensor.rows.tiling import Space, Tiling
-from pyir.passes.tensor.stage import Stage
+from pyir.passes.tensor.stage import Stage, temporary
 from pyir.targets import Target
 
 _ROWS = {"rows": Rows, "across": Rows, "turned": TurnedRows, "packed": PackedRows}
@@ -65,13 +65,29 @@ def _pinned(nest: Nest, target: Target, tiling: Tiling) -> set[Value]:
     return {n.array for n in nest.nodes if isinstance(n, Load) and space.varies(n) and not space.is_full(n)}
 
 
-def one_stage(name: str, nest: Nest, target: Target, tiling: Tiling) -> Stage:
+def shifted_weights(nest: Nest, tiling: Tiling) -> tuple[Nest, dict[Load, Value]]:
+    """The nest that copies each weight from each head on, so that all rows find it aligned; and those copies."""
+    space, length = tiling.space, body_runs(tiling) * tiling.width
+    head, column = Axis("head", Expr.of(tiling.width)), Axis("column", length)
+    stores, copies = [], {}
+    for load in nest.nodes:
+        if isinstance(load, Load) and (start := space.start(load)) is not None and start.constant is not None:
+            copies[load] = temporary(load.element, [head.extent * length])
+            source = Load(load.array, start + head.index + column.index)
+            stores.append(Store(copies[load], head.index * length + column.index, node=source))
+    return Nest((head,), column, tuple(stores)), copies
+
+
+def one_stage(name: str, nest: Nest, target: Target, tiling: Tiling, shifted: Mapping[Load, Value]) -> Stage:
     draft, elements = draft_for(name, nest, target, tiling, _pinned(nest, target, tiling)), 1
     parts: Like = 1
     if tiling.parts == "trips":
         elements = tiling.lanes * tiling.chunks * tiling.width
         parts = ceiling(tiling.space.length, elements) if has_ends(tiling) else trips_of(tiling)
     rows = _ROWS[tiling.kind](draft, tiling, rewritten_in(nest), parts)
+    rows.shifted = shifted
+    for copies in shifted.values():
+        draft.array(copies, reads=True, writes=False)
     sweeper = Sweeper(nest, rows)
     sweeper.run()
     if tiling.parts == "trips" and not tiling.space.rows:

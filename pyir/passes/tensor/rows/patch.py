@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -74,6 +74,7 @@ class Patch:
     column: Expr | None = None
     column_edge: Sequence[Guard] = ()
     aligned: Expr | None = None
+    stand_ins: Mapping[Load, Load] = attrs.Factory(dict)
     known: dict[Node, Value] = attrs.Factory(dict)
 
     @property
@@ -106,7 +107,7 @@ class Patch:
             case Index():
                 return draft.number(node.expr.replaced(self.indices), I64)
             case Load():
-                return self.load(node)
+                return self.load(self.stand_ins.get(node, node))
             case Within():
                 is_inside = draft.holds(self._guards(node.guards)[0])
                 return inputs[0] if is_inside is None else draft.map("arith.select", is_inside, *inputs)

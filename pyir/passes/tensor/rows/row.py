@@ -6,19 +6,17 @@ A row is a body of aligned runs and, if it starts or ends misaligned, single ele
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import attrs
 
 from pyir.index.expr import ZERO, Expr, Like, index, is_never_negative, maximum, minimum
 from pyir.index.layout import Layout
-from pyir.ir import Value
-from pyir.passes.tensor.nest import Guard
+from pyir.ir import I32, I64, Value
+from pyir.passes.tensor.nest import Guard, Load
 from pyir.passes.tensor.rows.draft import Draft, ceiling, magnitude
 from pyir.passes.tensor.rows.patch import Patch
-from pyir.passes.tensor.rows.tiling import POSITIONS, ROWS, RUN, Tiling
-
-ROW = "row"
+from pyir.passes.tensor.rows.tiling import POSITIONS, ROW, ROWS, RUN, Prefetch, Tiling
 
 
 @attrs.frozen(eq=False)
@@ -36,10 +34,6 @@ class Stretch:
         return self.trips is None and not self.guards
 
 
-def row_index(tiling: Tiling) -> Expr:
-    return index(ROW, tiling.space.count)
-
-
 def body_runs(tiling: Tiling) -> Expr:
     """If rows start misaligned, one fewer than would fit, so that it is the same for each."""
     runs = tiling.space.length // tiling.column_width
@@ -52,11 +46,6 @@ def has_ends(tiling: Tiling) -> bool:
 
 def trips_of(tiling: Tiling) -> Expr:
     return ceiling(body_runs(tiling), tiling.lanes * tiling.chunks)
-
-
-def team_trips(tiling: Tiling) -> int:
-    """Those of each block, in a row whose length is known."""
-    return ceiling(trips_of(tiling), tiling.team).evaluate({})
 
 
 def blocks_of(tiling: Tiling) -> Expr:
@@ -89,6 +78,7 @@ class Rows:
             start = tiling.start.replaced({ROW: self.row})
             self.head = self._head(start)
             self.aligned = start + self.head
+        self.shifted: Mapping[Load, Value] = {}  # for a weight, the array of its copies from each head on
         self.shared = self._patch(1, self.across, None)
 
     def _layout(self) -> Layout:
@@ -120,14 +110,14 @@ class Rows:
             position, edge = self.covering(self.layout, POSITIONS, first, size, self.runs)
         within = draft.axis(self.layout, RUN, tiling.column_width)
         patch = self._patch(size, within + self.across, self.head + position * tiling.column_width + within, edge)
-        patch.aligned = self.aligned
+        patch.aligned, place = self.aligned, (self.head * self.runs + position) * tiling.width + within
+        patch.stand_ins = {load: Load(copies, place) for load, copies in self.shifted.items()}
         return patch
 
-    def _ends(self, guards: Sequence[Guard] = ()) -> Patch:
+    def _ends(self, _: Expr) -> Patch:
         draft, tiling = self.draft, self.tiling
         size = -(-(self.ends.constant or 2 * tiling.width - 1) // tiling.lanes) * tiling.lanes
         position, edge = self.covering(self.layout, POSITIONS, ZERO, size, self.ends)
-        edge += guards
         body = self.runs * tiling.width
         is_head = None if self.head == ZERO else draft.holds([Guard(position, self.head)])
         if is_head is None:
@@ -135,6 +125,19 @@ class Rows:
         type = draft.type_of(tiling.space.length)
         column = draft.map("arith.select", is_head, draft.number(position, type), draft.number(position + body, type))
         return self._patch(size, ZERO, draft.named(column, tiling.space.length), edge)
+
+    def prefetch(self, load: Load, wish: Prefetch) -> None:
+        draft, b, space, rows = self.draft, self.draft.b, self.tiling.space, self.tiling.rows
+        start = space.start(load)
+        is_dense = start is not None and (rows == 1 or start == index(ROW, space.count) * space.length)
+        if start is not None and is_dense and load.array not in self.rewritten:
+            row = (self.block + wish.ahead) * rows
+            inside = draft.named(minimum(row, space.count - 1), space.count)
+            first, count = start.replaced({ROW: inside}), minimum(rows * space.length, wish.elements)
+            exists = draft.holds([Guard(row + rows - 1, space.count)])
+            mask = b.cmp_eq(b.thread_id_x(), 0)
+            span = draft.number(first, I64), draft.number(count, I32)
+            b.memref.prefetch(draft.param(load.array), *span, mask if exists is None else mask & exists)
 
     def of_parts(self, count: Expr) -> Stretch:
         """The stretch whose columns are the first `count` of a row's parts."""
@@ -160,15 +163,12 @@ class Rows:
         if tiling.parts == "trips":
             guards = [Guard(self.part, trips)] * (self.parts != trips)
             found.append(Stretch(lambda _: trip(self.part), guards=guards))
-        elif tiling.parts == "team":
-            share = team_trips(tiling)
-            found.append(Stretch(lambda number: trip(self.part * share + number), (ZERO, Expr.of(share)), is_kept=True))
-            found = found if share > 1 else [Stretch(lambda _: trip(self.part))]
         elif tiling.parts == "spread":
             share = ceiling(trips, self.parts)
             found.append(Stretch(trip, (self.part * share, minimum((self.part + 1) * share, trips))))
         elif self.runs.constant is None:
-            found.append(Stretch(trip, (ZERO, trips)))
+            found += [Stretch(trip, (ZERO, minimum(trips, kept_trips)), is_kept=True)] * bool(kept_trips)
+            found.append(Stretch(trip, (Expr.of(kept_trips), trips)))
         else:
             whole = self.runs.constant // size if trips.constant != 1 else 0
             inside = functools.partial(trip, is_inside=True)
@@ -176,11 +176,9 @@ class Rows:
                 found += [Stretch(inside, (Expr.of(first), Expr.of(last)), is_kept=is_kept)] * (first < last)
             if chunks := -(-(self.runs.constant - whole * size) // tiling.lanes):
                 found.append(Stretch(lambda _: self.body(Expr.of(whole * size), chunks)))
-        if self.ends != ZERO and tiling.parts == "team":  # all read them, which costs less than a branch
-            found.append(Stretch(lambda _: self._ends(self.in_first_part)))
-        elif self.ends != ZERO:
+        if self.ends != ZERO:
             guards = self.in_first_part + [Guard(ZERO, self.ends)] * (self.ends.constant is None)
-            found.append(Stretch(lambda _: self._ends(), guards=guards))
+            found.append(Stretch(self._ends, guards=guards))
         return found
 
     @property

@@ -175,9 +175,9 @@ class _Kernel:
             span = b.shl(b.const(1, I32), level)
             self._exchange(buffers, pairs, span, span >> step)
         at = part * runs.length + place
-        mask = draft.holds([Guard(row, space.count), Guard(place, Expr.of(runs.length)), Guard(at, runs.total)])
+        guards = Guard(row, space.count), Guard(place, Expr.of(runs.length)), Guard(at, runs.total)
         where = draft.spread(draft.number(row * runs.total + at), (1, slots, 1), self.layout)
-        self._leave(runs, where, self._read(buffers, own), mask)
+        self._leave(runs, where, self._read(buffers, own), draft.mask(guards, self.layout))
         return draft.stage(grid, f"sorting chunks of {chunk} in LDS")
 
     def _fold_loop(self, first: Any, last: Any, initial: Value, step: Any) -> Value:

@@ -15,16 +15,9 @@ from pyir.ir import I32, Value
 from pyir.passes.tensor.nest import Access, Load, Store
 from pyir.passes.tensor.rows.draft import laid
 from pyir.passes.tensor.rows.patch import Patch
-from pyir.passes.tensor.rows.row import ROW, Rows, Stretch
-from pyir.passes.tensor.rows.tiling import POSITIONS, ROWS, RUN, Space, steps_along
+from pyir.passes.tensor.rows.row import Rows, Stretch
+from pyir.passes.tensor.rows.tiling import POSITIONS, ROW, ROWS, RUN, Space, steps_along
 from pyir.passes.tensor.stage import stored_type
-
-COLUMN = "column"
-
-
-def offset_in(space: Space, access: Access) -> Expr:
-    """In the indices `ROW` and `COLUMN`."""
-    return access.offset.replaced(space.indices(index(ROW, space.count), index(COLUMN, space.length)))
 
 
 def has_step(offset: Expr, along: Expr, step: int) -> bool:
@@ -40,8 +33,7 @@ def is_turned(space: Space, access: Access) -> bool:
 
 def is_packed(space: Space, access: Access) -> bool:
     """Whether it goes through its array in the order of the nest's points."""
-    dense = index(ROW, space.count) * space.length + index(COLUMN, space.length)
-    return not access.looked_up and not access.guards and offset_in(space, access) == dense
+    return space.start(access) == index(ROW, space.count) * space.length
 
 
 def _fields(patch: Patch) -> dict[str, Any]:
@@ -110,7 +102,7 @@ class _PackedPatch(Patch):
         if is_packed(self.space, load):
             array, window, dense = self._dense(load)
             loaded = b.tile.reshape(b.tile.load(array, **window, **dense), shape=self.shape, layout=self.layout)
-        elif not load.looked_up and not load.guards and offset_in(self.space, load) == index(COLUMN, length):
+        elif self.space.start(load) == ZERO:
             array, shape = self.draft.param(load.array), (1, length, 1)
             loaded = b.tile.load(array, **self._window(shape, [0, 1, 0]), shape=shape, layout=laid(self.layout, shape))
         else:

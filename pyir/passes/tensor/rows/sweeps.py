@@ -16,7 +16,7 @@ from pyir.ops.combine import State
 from pyir.passes.tensor.nest import Load, Nest, Node, Reduce, Result, Scan, Store
 from pyir.passes.tensor.rows.patch import Patch, needed_for
 from pyir.passes.tensor.rows.reducers import Reducer, Scanned, folded, reducer_for
-from pyir.passes.tensor.rows.row import Rows, Stretch, body_runs, team_trips
+from pyir.passes.tensor.rows.row import Rows, Stretch, body_runs
 from pyir.passes.tensor.rows.tiling import POSITIONS, Tiling
 from pyir.passes.tensor.stage import stored_type
 
@@ -83,10 +83,8 @@ def kept_in_lds(sweeps: Sequence[Sweep], tiling: Tiling) -> tuple[list[Load], in
     again = [load for load in dict.fromkeys(reads) if reads.count(load) > 1]
     size = tiling.lanes * tiling.chunks
     nbytes = tiling.rows * size * tiling.width * sum(stored_type(load.element).nbytes for load in again)
-    if tiling.parts == "team":
-        trips = team_trips(tiling) if team_trips(tiling) > 1 else 0
-    else:
-        trips = min((body_runs(tiling).constant or 0) // size, tiling.lds_bytes // nbytes) if nbytes else 0
+    trips, runs = tiling.lds_bytes // nbytes if nbytes else 0, body_runs(tiling).constant
+    trips = trips if runs is None else min(trips, runs // size)
     return again if trips else [], trips
 
 
@@ -114,19 +112,19 @@ class Sweeper:
                 self._reducers[group] = reducer_for(self.draft, self.tiling, group, is_padded=self.rows.is_padded)
         return self._reducers[group]
 
-    def run(self, with_others: Callable[[States], States] = lambda states: states) -> None:
-        """What stays in registers is loaded first, so that no barrier or loop is followed by a wait for memory.
-
-        `with_others` brings in the states of other blocks.
-        """
-        reads = [load for sweep in self.sweeps for load in sweep.reads if not load.looked_up]
-        with_weights = self.is_resident and not self.tiling.late_weights
-        early = [load for load in reads if with_weights or self.tiling.space.is_full(load)]
+    def run(self) -> None:
+        """What stays in registers is loaded first, so that no barrier is followed by a wait for memory."""
+        reads = list(dict.fromkeys(load for sweep in self.sweeps for load in sweep.reads if not load.looked_up))
+        full = [load for load in reads if self.tiling.space.is_full(load)]
+        early = reads if self.is_resident and not self.tiling.late_weights else full if self.sweeps[1:] else []
         for load, stretch in itertools.product(early, self.stretches):
             if stretch.is_straight:
                 self._patch(stretch, ZERO).values([load])
-        for sweep in self.sweeps:
-            self.finish(sweep, with_others(self.sweep(sweep)))
+        for number, sweep in enumerate(self.sweeps):
+            for wish, load in itertools.product(self.tiling.prefetches, full):
+                if wish.sweep % len(self.sweeps) == number:
+                    self.rows.prefetch(load, wish)
+            self.finish(sweep, self.sweep(sweep))
         self.store_shared()
 
     @property

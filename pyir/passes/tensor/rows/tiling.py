@@ -9,16 +9,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import attrs
 
-from pyir.index.expr import Expr, unflat
+from pyir.index.expr import ZERO, Expr, index, unflat
 from pyir.index.layout import Block, Layout, Point, along, bits_below
-from pyir.passes.tensor.nest import Axis, Node
+from pyir.passes.tensor.nest import Access, Axis, Node
 from pyir.targets import Target
 
 ROWS, POSITIONS, RUN = range(3)
+ROW, COLUMN = "row", "column"
 
 
 @attrs.frozen(cache_hash=True)
@@ -39,6 +40,16 @@ class Space:
     def indices(self, row: Expr, column: Expr | None) -> dict[str, Expr]:
         return _unflattened(row, self.rows) | ({} if column is None else _unflattened(column, self.columns))
 
+    def offset(self, access: Access) -> Expr:
+        """In the indices `ROW` and `COLUMN`."""
+        return access.offset.replaced(self.indices(index(ROW, self.count), index(COLUMN, self.length)))
+
+    def start(self, access: Access) -> Expr | None:
+        """Where a row starts, in the index `ROW`, if the access is dense along it and needs no mask."""
+        column = index(COLUMN, self.length)
+        line = None if column == ZERO or access.looked_up or access.guards else self.offset(access).split(column)
+        return line[1] if line is not None and line[0].constant == 1 else None
+
     def varies(self, node: Node) -> bool:
         """Whether it changes along a row."""
         return any(axis.name in node.depends_on for axis in self.columns)
@@ -50,6 +61,14 @@ class Space:
 
 def _unflattened(number: Expr, axes: Sequence[Axis]) -> dict[str, Expr]:
     return dict(zip([axis.name for axis in axes], unflat(number, [axis.extent for axis in axes]), strict=True))
+
+
+class Prefetch(NamedTuple):
+    """Before the sweep with this number, a block asks for the first `elements` of the block `ahead` of it."""
+
+    sweep: int
+    ahead: int
+    elements: int
 
 
 @attrs.frozen(cache_hash=True)
@@ -77,13 +96,15 @@ class Tiling:
     """From one lane's packed row to the next one's."""
     start: Expr | None = None
     """Where a row starts, if that is misaligned: in the index `ROW`, and in the array by which runs are aligned."""
-    parts: Literal["one", "trips", "team", "spread"] = "one"
-    """Which blocks share a row: none, one for each trip along it, a `team` that holds it, or a whole GPU's worth."""
-    team: int = 1
+    parts: Literal["one", "trips", "spread"] = "one"
+    """Which blocks share a row: none, one for each trip along it, or a whole GPU's worth."""
     lds_bytes: int = 0
     """So much of a row may wait in LDS between one reduction and the next."""
     late_weights: bool = False
     """What rows share is loaded where it is used, not at the start."""
+    shifts_weights: bool = False
+    """A first stage copies what rows share, once for each misalignment."""
+    prefetches: tuple[Prefetch, ...] = ()
     is_narrow: bool = False
 
     @property

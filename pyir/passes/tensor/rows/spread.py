@@ -5,22 +5,21 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from pyir.index.expr import ZERO, Expr, maximum, minimum
-from pyir.ir import I1, I64, U32, ScalarType, Value
-from pyir.ir.types import INT_OF_BITS
-from pyir.passes.tensor.nest import Axis, Index, Nest, Scan, Store
-from pyir.passes.tensor.rows.draft import Draft
-from pyir.passes.tensor.rows.forms import draft_for, one_stage, sharing, stage_name
+import attrs
+
+from pyir.index.expr import Expr, maximum, minimum
+from pyir.ir import Value
+from pyir.passes.tensor.nest import Nest, Scan
+from pyir.passes.tensor.rows.forms import draft_for, sharing, stage_name
 from pyir.passes.tensor.rows.patch import Patch
 from pyir.passes.tensor.rows.reducers import Reducer
 from pyir.passes.tensor.rows.row import Rows, blocks_of, trips_of
 from pyir.passes.tensor.rows.sweeps import Group, States, Sweep, Sweeper, plan_sweeps, rewritten_in
-from pyir.passes.tensor.rows.tiling import POSITIONS, Space, Tiling, steps_along
+from pyir.passes.tensor.rows.tiling import Tiling
 from pyir.passes.tensor.stage import Stage, stored_type, temporary
 from pyir.targets import Target
 
-_THREADS_A_UNIT = 2048
-_WORD_BITS = 32
+_BLOCKS_A_UNIT = 4
 
 
 class _Spread:
@@ -32,7 +31,7 @@ class _Spread:
 
     def __init__(self, nest: Nest, target: Target, tiling: Tiling) -> None:
         self.nest, self.target, self.tiling = nest, target, tiling
-        self.most = target.tuning.blocks_to_fill * _THREADS_A_UNIT // max(tiling.threads, 2 * target.wave_size)
+        self.most = target.tuning.blocks_to_fill * (_BLOCKS_A_UNIT if tiling.threads > target.wave_size else 32)
         self.parts = maximum(minimum(trips_of(tiling), Expr.of(self.most) // maximum(blocks_of(tiling), 1)), 1)
         self._arrays: dict[tuple[Group, int], Value] = {}
 
@@ -43,11 +42,13 @@ class _Spread:
         return [self._stage(stage_name(name, number), number, count) for number in range(count)]
 
     def _stage(self, name: str, number: int, count: int) -> Stage:
-        draft = draft_for(name, self.nest, self.target, self.tiling)
-        walks = number < len(plan_sweeps(self.nest, self.tiling)[1])
+        tiling, walks = self.tiling, number < len(plan_sweeps(self.nest, self.tiling)[1])
+        if not walks and tiling.kind == "across" and tiling.threads > self.target.wave_size:
+            tiling = attrs.evolve(tiling, lanes=128, stack=2)  # more blocks, each with few trips along the parts
+        draft = draft_for(name, self.nest, self.target, tiling)
         backward = walks and number % 2 == 1 and not any(isinstance(node, Scan) for node in self.nest.nodes)
         parts = draft.from_host(self.parts, "parts", self.most)
-        rows = Rows(draft, self.tiling, rewritten_in(self.nest), parts if walks else 1, backward=backward)
+        rows = Rows(draft, tiling, rewritten_in(self.nest), parts if walks else 1, backward=backward)
         sweeper = Sweeper(self.nest, rows)
         for earlier in sweeper.sweeps[:number]:
             sweeper.earlier |= self._gathered(sweeper, earlier.totals, rows.part)
@@ -57,8 +58,8 @@ class _Spread:
         if number == count - 1:
             sweeper.store_shared()
         job = f"sweep {number + 1} of {len(sweeper.sweeps)}" if walks else "the parts merged"
-        grid = blocks_of(self.tiling) * (self.parts if walks else 1)
-        return draft.stage(grid, f"rows spread over many blocks, {job}, {sharing(self.tiling)}")
+        grid = blocks_of(tiling) * (self.parts if walks else 1)
+        return draft.stage(grid, f"rows spread over many blocks, {job}, {sharing(tiling)}")
 
     def _places(self, rows: Rows, reducer: Reducer, patch: Patch, part: Expr, *, writes: bool) -> list[list[Value]]:
         """For each tile of the state, the pointer and the indices. A run across the rows is dense."""
@@ -77,7 +78,7 @@ class _Spread:
         for reducer, state in (sweeper.in_block(states) | totals).items():
             places = self._places(rows, reducer, rows.shared, rows.part, writes=True)
             for (array, indices), x in zip(places, state, strict=True):
-                data, mask = draft.cast(x, stored_type(x.type.element)), draft.holds(rows.edge)
+                data, mask = draft.cast(x, stored_type(x.type.element)), draft.mask(rows.edge, rows.layout)
                 draft.b.tile.scatter(array, None, indices, data, mask, run=self.tiling.row_width)
 
     def _gathered(self, sweeper: Sweeper, groups: Sequence[Group], count: Expr) -> States:
@@ -100,57 +101,3 @@ class _Spread:
 
 def spread_stages(name: str, nest: Nest, target: Target, tiling: Tiling) -> list[Stage]:
     return _Spread(nest, target, tiling).stages(name)
-
-
-def _as_words(draft: Draft, x: Value) -> list[Value]:
-    """Its bits, 32 to an i64, in which a higher bit says that they have arrived."""
-    element = x.type.element
-    bits = draft.cast(x if element is I1 else draft.map("arith.bitcast", x, to=INT_OF_BITS[element.bits]), I64)
-    halves = [bits, *[draft.map("arith.lshr", bits, _WORD_BITS)] * (element.bits > _WORD_BITS)]
-    return [draft.map("arith.lor", half, 1 << _WORD_BITS) for half in halves]
-
-
-def _from_words(draft: Draft, words: Sequence[Value], element: ScalarType) -> Value:
-    bits = draft.cast(words[0], U32)
-    if words[1:]:
-        bits = draft.map("arith.lor", draft.cast(bits, I64), draft.map("arith.shl", words[1], _WORD_BITS))
-    bits = draft.cast(bits, INT_OF_BITS[element.bits])
-    return bits if element is I1 else draft.map("arith.bitcast", bits, to=element)
-
-
-def team_stages(name: str, nest: Nest, target: Target, tiling: Tiling) -> list[Stage]:
-    """Rows too long for one block's LDS: a few neighbouring blocks hold a row together, and wait for each other.
-
-    Blocks start in order, so a team is soon whole. A first stage clears the slots through which they talk.
-    """
-    draft, team, slots_a_round = draft_for(name, nest, target, tiling), tiling.team, tiling.space.count * tiling.team
-    rows, b = Rows(draft, tiling, rewritten_in(nest), team), draft.b
-    sweeper = Sweeper(nest, rows)
-    types = [type for sweep in sweeper.sweeps for own in sweep.reductions for type in sweeper.reducer(own).types]
-    count = sum(-(-type.bits // _WORD_BITS) for type in types)
-    slots = temporary(I64, [slots_a_round * count])
-    pointer, numbers = draft.array(slots, reads=True, writes=True), iter(range(count))
-    everyone = draft.axis(tiling.dealt(steps_along(POSITIONS, team), target), POSITIONS, team)
-
-    def posted(word: Value) -> Expr:
-        first = (rows.row * count + next(numbers)) * team
-        own = rows.shared.tile(draft.number(first + rows.part))
-        b.tile.scatter(pointer, None, own, word, any_wins=True, private=True)
-        return first
-
-    def received(firsts: Sequence[Expr], x: Value) -> Value:
-        words = [b.tile.poll(pointer, draft.number(first + everyone), private=True) for first in firsts]
-        return _from_words(draft, words, x.type.element)
-
-    def with_others(states: States) -> States:
-        merged = sweeper.in_block(states)
-        firsts = {x: [*map(posted, _as_words(draft, x))] for state in merged.values() for x in state}
-        return {reducer: [received(firsts[x], x) for x in state] for reducer, state in merged.items()}
-
-    sweeper.run(with_others)
-    axis = Axis("slot", slots_a_round * count)
-    clear = Nest((), axis, (Store(slots, axis.index, node=Index(ZERO)),))
-    cleared = one_stage(
-        stage_name(name, "clear"), clear, target, Tiling(Space((), (axis,)), "rows", 256, parts="trips")
-    )
-    return [cleared, draft.stage(rows.grid, f"a team of {team} blocks holds the row, each with {sharing(tiling)}")]
