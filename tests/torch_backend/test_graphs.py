@@ -102,6 +102,13 @@ def test_convolution_and_pooling_with_their_gradients(one_device):
     torch.testing.assert_close((found, gradients[0]), (expected, gradients[1]))
 
 
+def test_ops_on_lists_of_tensors():
+    def step(weights, grads):
+        torch._foreach_addcmul_(weights, grads, torch._foreach_mul(grads, [2, 3]), -0.5)
+
+    assert_agrees(step, [randn(3), randn(2, 2)], [randn(3).cos(), randn(2, 2).cos()])
+
+
 def with_a_gap(x):
     y = torch.lgamma(x.exp().T)
     return y + x.T
@@ -130,8 +137,9 @@ def test_sizes_that_depend_on_data_run_in_torch():
     [({"strcit": True}, "did you mean 'strict'"), ({"target": "gfx9"}, "gfx9"), ({"strict": "no"}, "True or False")],
 )
 def test_a_bad_option(options, message):
-    with pytest.raises(pyir.UsageError, match=message):
+    with pytest.raises(pyir.UsageError, match=message) as caught:
         compiled(torch.sin, **options)(randn(2))
+    assert caught.value.location.file == __file__
 
 
 def test_an_index_outside_is_an_error_in_the_simulator():

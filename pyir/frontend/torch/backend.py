@@ -15,6 +15,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from pyir.frontend.torch.attention import keeping_attention
+from pyir.frontend.torch.lines import users_call
 from pyir.frontend.torch.options import Options
 from pyir.frontend.torch.split import CompiledGraph, Fallback, Splitter
 from pyir.ir import CompileError, Error
@@ -88,6 +89,7 @@ def backend(
             raise unknown_name("mode", mode, _MODES)
         chosen = Options.of(options or {})
     except Error as error:
+        error.location = users_call()
         return _failing(error)
     compiler = aot_autograd(
         fw_compiler=functools.partial(_compile, "forward", chosen),

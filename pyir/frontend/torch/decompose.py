@@ -6,8 +6,10 @@ and an op that cannot be compiled is left to torch whole.
 
 from __future__ import annotations
 
+import functools
+import itertools
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -26,7 +28,7 @@ aten = torch.ops.aten
 _INDEX = aten.index.Tensor  # its shape depends on data only with a mask, which its lowering refuses
 _OWN = {torch.ops.pyir.attention.default: spelt_out, aten.convolution_backward.default: convolution_gradients}
 # These depend on where their operands lie, which a decomposition is not told.
-_BY_STRIDES = (aten.as_strided_copy, aten.as_strided_scatter, aten._reshape_alias_copy, aten.resize_as)
+_BY_STRIDES = (aten.as_strided_copy, aten._reshape_alias_copy, aten.resize_as)
 
 
 class _Recorder(TorchDispatchMode):  # type: ignore[misc]
@@ -108,9 +110,24 @@ def signature(op: Any, args: Any, kwargs: Any) -> Hashable:
     return op, key(args), key(list(kwargs.items()))
 
 
+def _for_each(name: str, *args: Any, **options: Any) -> list[Any]:
+    """An op on lists of tensors, as optimisers use, is the plain op on each."""
+    if name.startswith("addc") and len(args) > 3:
+        if isinstance(args[3], torch.Tensor):
+            raise Unsupported("its factors lie in a tensor")
+        return [getattr(aten, name)(*own[:3], value=own[3]) for own in _rows(args)]
+    return [getattr(aten, name)(*own, **options) for own in _rows(args)]
+
+
+def _rows(args: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+    return zip(*[own if isinstance(own, list) else itertools.repeat(own) for own in args], strict=False)
+
+
 def _decomposition(op: Any) -> Callable[..., Any]:
     if op.overloadpacket in _BY_STRIDES:
         raise Unsupported("it depends on where its operands lie")
+    if op._opname.startswith("_foreach_") and hasattr(aten, name := op._opname.removeprefix("_foreach_")):
+        return functools.partial(_for_each, name)
     found: Callable[..., Any] | None = _OWN.get(op) or decomposition_table.get(op)
     if found is None and not op._can_decompose():
         raise Unsupported(f"pyir has no lowering for {op}")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pyir.frontend.torch.array import Array, agreeing, common_shape
-from pyir.frontend.torch.sizes import Unsupported
+from pyir.frontend.torch.sizes import Layout, Unsupported, view_of
 from pyir.frontend.torch.table import Call, lowers
 from pyir.index import views
 from pyir.index.expr import Expr, Like, maximum
@@ -147,6 +147,15 @@ def _(call: Call, x: Array, value: Array, offset: int = 0, dim1: int = 0, dim2: 
     pair = [dim1 % x.ndim, dim2 % x.ndim]
     last = views.transposed(x.shape, [axis for axis in range(x.ndim) if axis not in pair] + pair)
     return _written(x, value, last.then(views.diagonal(last.shape, value.shape[-1], (max(-offset, 0), max(offset, 0)))))
+
+
+@lowers("as_strided_scatter")
+def _(call: Call, x: Array, value: Array, shape: Any, strides: Any, offset: Any = None) -> Array:
+    whole = call.draft.symbols.layout(call.fakes[0])
+    part = Layout(value.shape, tuple(map(call.size, strides)), call.size(offset or 0), ())
+    if whole.offset != 0 or not whole.holds(part):
+        raise Unsupported("it may reach outside its operand")
+    return _written(x, value, view_of(whole, part))
 
 
 @lowers("cat prims::cat")

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import operator
-import os
-import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,19 +13,18 @@ from torch.utils._pytree import tree_leaves
 
 from pyir.frontend.lowered import Lowered
 from pyir.frontend.runner import Runner
+from pyir.frontend.torch.lines import location_of, users_call
 from pyir.frontend.torch.lower import Bases, fake_of, viewed_by
 from pyir.frontend.torch.options import Options
 from pyir.frontend.torch.segment import Segment, is_host_number
 from pyir.frontend.torch.sizes import Symbols, Unsupported
 from pyir.ir import DeduceError, Kernel
 from pyir.ir.limits import MAX_PARAMS
-from pyir.ir.location import Location, is_users
+from pyir.ir.location import Location
 from pyir.targets import Target, get_target
 
 aten = torch.ops.aten
 USERS_NAMESPACE = "pyir_ops"
-_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
-_TORCH = os.path.dirname(torch.__file__) + os.sep
 _MOST_TENSORS = MAX_PARAMS - 16  # the rest is for an op's numbers
 _ABOUT_SIZES = (aten.sym_size, aten.sym_stride, aten.sym_numel, aten.sym_storage_offset)
 _CHECKS = (aten._assert_async, aten._assert_scalar, aten.sym_constrain_range, aten.sym_constrain_range_for_size)
@@ -62,14 +58,6 @@ class CompiledGraph:
         return [Lowered(runner, get_target(target), self._sizes) for runner in self._runners]
 
 
-@functools.lru_cache(maxsize=1 << 10)
-def _location(stack: str) -> Location | None:
-    """The innermost line that is neither torch's nor pyir's."""
-    frames = [Location(file, int(line)) for file, line in _FRAME.findall(stack)]
-    users = [frame for frame in frames if is_users(frame.file) and not frame.file.startswith(_TORCH)]
-    return (users or frames)[-1] if frames else None
-
-
 def _tensors_of(*nodes: fx.Node) -> Iterator[Any]:
     for fake in map(fake_of, nodes):
         yield from [fake] if isinstance(fake, torch.Tensor) else (x for x in tree_leaves(fake) if torch.is_tensor(x))
@@ -85,6 +73,7 @@ class Splitter:
 
     def __init__(self, name: str, module: fx.GraphModule, options: Options) -> None:
         self._name, self._module, self._options = name, module, options
+        self._caller = users_call()
         self._nodes = list(module.graph.nodes)
         self._inputs = [node for node in self._nodes if node.op == "placeholder"]
         self._symbols = Symbols([*map(fake_of, self._inputs)])
@@ -146,7 +135,7 @@ class Splitter:
         except (Unsupported, DeduceError) as refusal:
             if viewed_by(node) is None:  # torch makes a view without a kernel
                 reason = refusal.message if isinstance(refusal, DeduceError) else str(refusal)
-                self._fallbacks.append(Fallback(str(_called_by(node)), reason, _location(node.stack_trace or "")))
+                self._fallbacks.append(Fallback(str(_called_by(node)), reason, location_of(node) or self._caller))
             self._leave(node)
 
     def _compile(self, node: fx.Node) -> None:
@@ -170,7 +159,7 @@ class Splitter:
         self._assign(node) if node.target is aten.copy_.default else self._lower(node)
 
     def _lower(self, node: fx.Node) -> None:
-        self._open.draft.b.location = _location(node.stack_trace or "") or self._open.formula.location
+        self._open.draft.b.location = location_of(node) or self._caller
         self._open.scope.lower(node)
         self._homes[node] = self._open
 
