@@ -26,7 +26,10 @@ from pyir.frontend.torch.sizes import SYMBOLIC, Unsupported
 
 aten = torch.ops.aten
 _INDEX = aten.index.Tensor  # its shape depends on data only with a mask, which its lowering refuses
-_OWN = {torch.ops.pyir.attention.default: spelt_out, aten.convolution_backward.default: convolution_gradients}
+_OWN: dict[Any, Callable[..., Any]] = {
+    torch.ops.pyir.attention.default: spelt_out,
+    aten.convolution_backward.default: convolution_gradients,
+}
 # These depend on where their operands lie, which a decomposition is not told.
 _BY_STRIDES = (aten.as_strided_copy, aten._reshape_alias_copy, aten.resize_as)
 

@@ -200,10 +200,18 @@ def _power(base: Like, exponent: Like) -> Like:
     return math.prod([base] * exponent)
 
 
-def _divided(dividend: Like, divisor: Like) -> tuple[Expr, Expr]:
+def _positive(divisor: Like) -> Like:
     if isinstance(divisor, int) and divisor < 0:
         raise Unsupported(f"a size is divided by {divisor}")
-    return Expr.of(dividend) // divisor, Expr.of(dividend) % divisor
+    return divisor
+
+
+def _quotient(dividend: Like, divisor: Like) -> Expr:
+    return Expr.of(dividend) // _positive(divisor)
+
+
+def _remainder(dividend: Like, divisor: Like) -> Expr:
+    return Expr.of(dividend) % _positive(divisor)
 
 
 _COMBINE: dict[str, Callable[..., Like]] = {
@@ -213,8 +221,8 @@ _COMBINE: dict[str, Callable[..., Like]] = {
     "Min": lambda *sizes: functools.reduce(minimum, sizes),
     "Pow": _power,
     "PowByNatural": _power,
-    "FloorDiv": lambda a, b: _divided(a, b)[0],
-    "CleanDiv": lambda a, b: _divided(a, b)[0],
-    "Mod": lambda a, b: _divided(a, b)[1],
-    "PythonMod": lambda a, b: _divided(a, b)[1],
+    "FloorDiv": _quotient,
+    "CleanDiv": _quotient,
+    "Mod": _remainder,
+    "PythonMod": _remainder,
 }

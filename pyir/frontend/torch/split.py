@@ -142,21 +142,26 @@ class Splitter:
         if not isinstance(node.target, torch._ops.OpOverload):
             raise Unsupported("it is no aten op")
         tensors = [*_tensors_of(node, *node.all_input_nodes)]
-        away = [fake for fake in tensors if fake.device != self._device]
-        if away:
-            is_result_away = any(fake.device != self._device for fake in _tensors_of(node))
-            is_transfer = node.target in _COPIES and len(away) < len(tensors)
-            is_host_arithmetic = len(away) == len(tensors) and all(map(is_host_number, away))
-            if is_transfer or is_host_arithmetic:
-                return self._leave(node)
-            if is_result_away:
-                raise Unsupported(f"it runs on {away[0].device}, and the graph on {self._device}")
+        if self._is_the_hosts(node, tensors):
+            return self._leave(node)
         if len(tensors) > _MOST_TENSORS:
             raise Unsupported(f"it takes {len(tensors)} tensors")
         reads_new = any(self._bases.of.get(own, own) in self._open.assigned for own in node.all_input_nodes)
         if reads_new or len(self._open.formula.params) + len(tensors) > _MOST_TENSORS:
             self._end_segment()  # a formula reads only what its arguments held before it
-        self._assign(node) if node.target is aten.copy_.default else self._lower(node)
+        (self._assign if node.target is aten.copy_.default else self._lower)(node)
+
+    def _is_the_hosts(self, node: fx.Node, tensors: list[Any]) -> bool:
+        """Whether it copies between devices, or works on numbers beside a graph that runs on a GPU."""
+        away = [fake for fake in tensors if fake.device != self._device]
+        if not away:
+            return False
+        is_all_away = len(away) == len(tensors)
+        if (is_all_away and all(map(is_host_number, away))) or (not is_all_away and node.target in _COPIES):
+            return True
+        if any(fake.device != self._device for fake in _tensors_of(node)):
+            raise Unsupported(f"it runs on {away[0].device}, and the graph on {self._device}")
+        return False
 
     def _lower(self, node: fx.Node) -> None:
         self._open.draft.b.location = location_of(node) or self._caller
