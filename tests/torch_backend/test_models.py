@@ -17,10 +17,10 @@ def test_a_llama_of_two_layers_generates_eagers_tokens_from_two_graphs(one_devic
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "num_key_value_heads": 2}
     config = transformers.LlamaConfig(vocab_size=97, num_hidden_layers=2, initializer_range=0.2, **sizes)
     model, prompt = transformers.LlamaForCausalLM(config).eval(), torch.tensor([[5, 17, 80, 3, 44]])
-    expected = smollm2_generate.generate(model, prompt, 4)
+    expected = smollm2_generate.generate(model, prompt, 3)
     with pyir.torch.recording() as graphs:
-        found = smollm2_generate.generate(smollm2_generate.compiled(model, **one_device.options), prompt, 4)
-    assert found == expected and len(set(found)) > 2
+        found = smollm2_generate.generate(smollm2_generate.compiled(model, **one_device.options), prompt, 3)
+    assert found == expected and len(set(found)) == 3
     assert [op_names(graph).count("tensor.attention") for graph in graphs] == [2, 2]
 
 

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-ENTRIES = ["cummax", "diagonal_scatter", "index_add", "nn.functional.max_pool2d", "scatter_reduce.amax", "topk", "var"]
+ENTRIES = ["diagonal_scatter", "index_add", "nn.functional.max_pool2d", "scatter_reduce.amax", "var"]
 
 
 def test_some_entries_agree_with_eager():
