@@ -144,6 +144,15 @@ def test_an_index_is_checked_even_where_no_load_needs_it(table):
         pyir.jit(lambda x, at: table(x)[at])(X[0, 0], np.array([0, 8]))
 
 
+def test_indices_that_are_overwritten_are_checked_only_inside_their_array():
+    def advance(at, table):
+        at[...] = table[at - 8]
+
+    at = np.array([8, 9, 8])
+    pyir.jit(advance)(at, np.array([20, 30]))
+    assert at.tolist() == [20, 30, 20]
+
+
 def test_a_division_does_not_see_what_padding_leaves_out():
     b = pyir.IRBuilder("padded")
     x = b.param("x", TensorType(I64, (4,)))

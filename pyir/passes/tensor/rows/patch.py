@@ -18,7 +18,7 @@ from pyir.ops.combine import combine_pair
 from pyir.ops.integer import cmp
 from pyir.ops.tensor import broadcast
 from pyir.ops.tile.types import is_tile, tile_type
-from pyir.passes.tensor.nest import Access, Apply, Guard, Index, Load, Node, Scalar, Scan, Store, Within
+from pyir.passes.tensor.nest import Access, Apply, Guard, Index, Load, Node, Scalar, Scan, Store, Within, in_order
 from pyir.passes.tensor.rows.draft import Draft
 from pyir.passes.tensor.rows.tiling import RUN
 from pyir.passes.tensor.stage import stored_type
@@ -189,7 +189,8 @@ class Patch:
 
     def load(self, load: Load) -> Value:
         draft, is_rewritten = self.draft, load.array in self.rewritten
-        place = self.place(load, is_exact=is_rewritten)
+        sources = [node.array for node in in_order([load]) if isinstance(node, Load)]  # its own, and its indices'
+        place = self.place(load, is_exact=any(array in self.rewritten for array in sources))
         past_column = None if self.column is None else load.offset.replaced(self.indices) - self.column
         has_spare = self.aligned is not None and past_column is not None and past_column.multiple % place.run == 0
         loaded = draft.b.tile.gather(
