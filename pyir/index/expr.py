@@ -117,7 +117,7 @@ class Expr:
                 return values[old.text]
             return _single(Symbol(old.text, old.extent and old.extent.replaced(values)))
 
-        return _recombined(sum((math.prod(map(atom, atoms), start=factor) for atoms, factor in self.terms), ZERO))
+        return _recombined(Expr.of(sum((math.prod(map(atom, atoms), start=factor) for atoms, factor in self.terms))))
 
     def evaluate(self, values: Mapping[str, int]) -> int:
         def atom(own: Atom) -> int:
@@ -166,7 +166,7 @@ def flat(point: Sequence[Like], strides: Sequence[Like]) -> Expr:
 
 @functools.lru_cache(maxsize=1 << 14)
 def _flat(point: tuple[Like, ...], strides: tuple[Like, ...]) -> Expr:
-    return _recombined(sum((at * stride for at, stride in zip(point, strides, strict=True)), ZERO))
+    return _recombined(Expr.of(sum((at * stride for at, stride in zip(point, strides, strict=True)))))
 
 
 def dense_strides(shape: Sequence[Like]) -> list[Expr]:

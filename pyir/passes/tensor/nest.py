@@ -305,7 +305,7 @@ class Nest:
     def key(self) -> Hashable:
         """It leaves out what the op of a `Given` reads."""
         numbers: dict[Node | Value | Op, int] = {value: place for place, value in enumerate(self.arguments)}
-        described: list[Hashable] = []
+        described: list[tuple[object, ...]] = []
         for number, node in enumerate(self.nodes):
             numbers[node] = number
             inputs = tuple(numbers[own] for own in node.inputs)
