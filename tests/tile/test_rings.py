@@ -21,17 +21,13 @@ def devices(one_device):
     return [Device("sim", pyir.TARGETS[target], one_device.pipeline) for target in COPYING]
 
 
-def factor(array, outer, k, extent, depth, stages):
-    """`extent` by `depth`, of an array that lies either way."""
-    return tile.load(array, (outer, k), (extent, depth), stages=stages)
-
-
 @pyir.kernel(waves=4)
 def product(a, b, c, *, BM=64, BN=32, BK=32, stages=None):
     m, n = tile.block_id(0) * BM, tile.block_id(1) * BN
     total = tile.zeros((BM, BN), F32)
     for k in range(0, a.shape[1], BK):
-        total = tile.dot(factor(a, m, k, BM, BK, stages), factor(b, n, k, BN, BK, stages).T, total)
+        left, right = tile.load(a, (m, k), (BM, BK), stages=stages), tile.load(b, (n, k), (BN, BK), stages=stages)
+        total = tile.dot(left, right.T, total)
     tile.store(c, (m, n), total)
 
 
@@ -105,6 +101,25 @@ def test_rows_that_are_not_aligned_go_through_registers(devices):
     for device in devices:
         check_product(device, a, b)
         assert not names(ops_of(product, a, b, a, target=device.target)) & {"tile.copy", "tile.bulk_copy"}
+
+
+@pytest.mark.parametrize("target", COPYING)
+def test_a_copy_from_an_i32_origin_reaches_rows_past_it(target):
+    @pyir.kernel(waves=4)
+    def f(a, b, c, m):
+        total = tile.zeros((64, 32), F32)
+        for k in range(0, a.shape[1], 32):
+            total = tile.dot(tile.load(a, (m, k), (64, 32)), tile.load(b, (0, k), (32, 32)).T, total)
+        tile.store(c, (0, 0), total)
+
+    row, b, c = whole_numbers(1, 64), whole_numbers(32, 64), np.zeros((64, 32), np.float32)
+    f(np.broadcast_to(row, (2**32, 64)), b, c, 2**31 - 8, grid=1, target=target)
+    assert (c == row.astype(np.float32) @ b.T).all()
+
+
+def test_a_huge_result_does_not_keep_small_factors_from_the_copy_engine():
+    a, c = whole_numbers(64, 64), np.broadcast_to(np.float32(0), (2**32, 32))
+    assert "tile.bulk_copy" in names(ops_of(product, a, a, c, target="sm_90"))
 
 
 @pyir.kernel(waves=4)

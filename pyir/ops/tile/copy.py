@@ -21,7 +21,7 @@ from pyir.ops.tile.group import check_panels, panels_of
 from pyir.ops.tile.lds import SWIZZLE
 from pyir.ops.tile.memory import WINDOW
 from pyir.ops.tile.thread import all_of, bits_xor, branch
-from pyir.ops.tile.window import Known, is_below, split_window
+from pyir.ops.tile.window import Known, as_wide_as, is_below, split_window
 from pyir.registry import INDEX, Arg, Attr
 from pyir.registry.schema import POINTER
 from pyir.targets import Target
@@ -88,6 +88,7 @@ def _(b: IRBuilder, buffer: Value, ptr: Value, *window: Value, swizzle: Swizzle,
     if not can_copy(swizzle, axes, known, nbytes, b.target):
         raise DeduceError(f"it needs aligned runs of {WIDEST_ACCESS} bytes that lie inside the array or outside it")
     origin, sizes, strides = split_window(window)
+    origin = as_wide_as(b, origin, sizes)
     own_axes = [len(origin) - len(axes) + axis for axis in axes]
     offset_type, chunk = I32 if known.is_near else I64, WIDEST_ACCESS // nbytes
     base = sum((b.cast(at, I64) * b.cast(stride, I64) for at, stride in zip(origin, strides, strict=True)), 0)

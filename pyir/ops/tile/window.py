@@ -42,6 +42,11 @@ def split_window(window: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Val
     return window[:rank], window[rank : 2 * rank], window[2 * rank :]
 
 
+def as_wide_as(b: IRBuilder, origin: Sequence[Value], sizes: Sequence[Value]) -> list[Value]:
+    """So that a place in the tile, added to the origin, wraps only where it lies outside the array."""
+    return [b.cast(at, I64) if size.type is I64 else at for at, size in zip(origin, sizes, strict=True)]
+
+
 def is_below(b: IRBuilder, index: Value, size: Value) -> Value:
     """Whether `index` lies from 0 up to `size`, in one comparison: unsigned, a negative index is a large one."""
     signed, unsigned = (I32, U32) if index.type is size.type is I32 else (I64, U64)
@@ -72,7 +77,7 @@ class Window:
     def __init__(self, b: IRBuilder, type: TileType, window: Sequence[Value], known: Known | None) -> None:
         self.b, self.share = b, Share(b, type)
         origin, self.sizes, strides = split_window(window)
-        self.origin = [b.cast(at, I64) if size.type is I64 else at for at, size in zip(origin, self.sizes, strict=True)]
+        self.origin = as_wide_as(b, origin, self.sizes)
         self.known = known or Known(0, 1, (1,) * len(strides))
         self.leading = len(strides) - type.rank  # the array's axes that the tile lacks
         self._array_strides = strides

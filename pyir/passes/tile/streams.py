@@ -106,7 +106,7 @@ class Stream:
             and len(origin) <= _MOST_BULK_AXES
             and is_parameter(ptr)
             and all(map(is_known_at_launch, (*sizes, *strides)))
-            and all(value.type is I32 for value in (*origin, *sizes))
+            and all(size.type is I32 for size in sizes)
             and all(not known_multiple(stride) % chunk and _is_forward(stride, ranges) for stride in others)
             and not _may_follow_store(self.load)
         )
