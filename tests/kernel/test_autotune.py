@@ -52,6 +52,7 @@ def test_mistakes():
         "a list of dicts": lambda: pyir.autotune({"N": [1, 2]})(kernel),
         "did you mean 'BIAS'": lambda: pyir.autotune([{"BAIS": 1}])(kernel),
         "key must be a function": lambda: pyir.autotune([{}], key=["N"])(kernel),
+        "something hashable": lambda: pyir.autotune([{"N": 1}], key=lambda p, out: ([1],))(kernel)(p, p, grid=1),
         "autotune chooses N": lambda: doubling([{"N": 1}])(p, p, grid=1, N=2),
         "no other choice fits": lambda: doubling([{"N": 1.5}, {"N": 2.5}])(p, p, grid=1),
     }.items():

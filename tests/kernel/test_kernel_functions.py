@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import pyir
-from pyir import F32, I32, Arg
+from pyir import F32, I32, Arg, tile
 
 
 @pyir.kernel(block_size=64)
@@ -107,6 +107,25 @@ def test_huge_arrays_have_64_bit_indices():
     (kernel,) = axpy.lower(huge, np.zeros((2, 2), np.float32), 1.0).kernels
     assert kernel.get_param("x_size1").type is pyir.I64
     assert kernel.get_param("y_size1").type is I32
+
+
+def test_a_blocks_origin_in_a_huge_array_does_not_wrap():
+    @pyir.kernel(waves=1)
+    def sample(x, out):
+        tile.store(out, tile.block_id(0), tile.load(x, tile.block_id(0) * 2**30, 1))
+
+    sample(np.broadcast_to(np.float32(1), 2**32), out := np.zeros(5, np.float32), grid=5)
+    assert out.tolist() == [1, 1, 1, 1, 0]
+
+
+def test_int_widens_as_in_python(one_device):
+    def widen(small, word, real, out):
+        out[0], out[1], out[2] = int(small[0]) * int(small[0]), int(word[0]) - 1, int(real[0])
+
+    given, (ours, pythons) = (np.uint8([200]), np.uint32([0]), np.float64([-5e9])), np.zeros((2, 3), np.int64)
+    pyir.kernel(block_size=1)(widen)(*given, ours, grid=1, **one_device.options)
+    widen(*given, pythons)
+    assert ours.tolist() == pythons.tolist()
 
 
 def test_python_values_stay_python():
@@ -416,6 +435,22 @@ def takes_a_value_for_a_scalar(out, n):
     out[0] = np.isscalar(n)  # only stands for
 
 
+def takes_a_value_for_true(out, n):
+    out[0] = (n > 0) is True  # write ==
+
+
+def matches_a_truth(out, n):
+    match n > 0, "any":  # match cannot test
+        case True, _:
+            out[0] = 1
+
+
+def matches_a_class(out, n):
+    match n:  # match cannot test
+        case int():
+            out[0] = 1
+
+
 def indexes_a_list(out, n):
     out[0] = [1, 2, 3, 4][n]  # must be keyword-only
 
@@ -471,6 +506,9 @@ MISTAKES = [
     (takes_a_value_for_a_number,),
     (takes_a_stand_in_for_an_array,),
     (takes_a_value_for_a_scalar,),
+    (takes_a_value_for_true,),
+    (matches_a_truth,),
+    (matches_a_class,),
     (indexes_a_list,),
     (filters,),
     (slices,),

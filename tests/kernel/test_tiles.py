@@ -210,6 +210,7 @@ MISTAKES = {
     "must have one element": lambda a, x: 1 if x > 0 else 2,
     "from -2 to 1": lambda a, x: x.sum(axis=2),
     "load the part": lambda a, x: x[0],
+    "must be whole numbers": lambda a, x: x.reshape(8 / 2, 2),
     "M by K": lambda a, x: tile.dot(x, x),
     "cannot be sorted": lambda a, x: np.sort(x),
     "cannot be cut": lambda a, x: np.flip(x),

@@ -186,8 +186,10 @@ class TunedKernel:
         if self._key is None:
             return None
         key = self._key(*args, **{name: x for name, x in named.items() if name not in self.kernel.compiled_in})
-        if not isinstance(key, Hashable):
-            raise UsageError(f"autotune's key must give something hashable, such as a tuple; got {key!r:.80}")
+        try:
+            hash(key)
+        except TypeError:
+            raise UsageError(f"autotune's key must give something hashable, such as a tuple; got {key!r:.80}") from None
         return key
 
     def _bound(self, request: _Request, choice: Choice) -> Call:

@@ -64,6 +64,7 @@ class KernelBuilder(IRBuilder):
 
     def _open(self) -> None:
         super()._open()
+        self.index_type: ScalarType = I32  # of a block's index, from which origins are computed
         self.why_unbound: dict[str, str] = {}  # by the variable's name
         self._failure: BaseException | None = None
         self._copied: list[tuple[list[object], list[object], Location]] = []

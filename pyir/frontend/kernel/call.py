@@ -8,10 +8,11 @@ import types
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
-from pyir.frontend.kernel.arguments import passed_array, passed_number
+from pyir.frontend.kernel.arguments import ArrayKind, passed_array, passed_number
 from pyir.frontend.kernel.elements import elements_of
 from pyir.frontend.kernel.keys import constant_key
 from pyir.frontend.traced import check_call
+from pyir.ir import I32, I64, ScalarType
 from pyir.ir.constant import NUMBER_CLASSES
 from pyir.runtime.tensors import require_eager
 
@@ -56,6 +57,12 @@ class Call:
         """All that a trace is specialised on."""
         arguments = self.positional | self.keywords
         return tuple(self.passed[n].kind if n in self.passed else constant_key(x) for n, x in arguments.items())
+
+    @property
+    def index_type(self) -> ScalarType:
+        """The widest that one of the arrays needs."""
+        kinds = [how.kind for how in self.passed.values() if isinstance(how.kind, ArrayKind)]
+        return I64 if any(kind.index_type is I64 for kind in kinds) else I32
 
     def aliased(self, written: Collection[str]) -> frozenset[str]:
         """The arrays through which a kernel that writes these may reach memory that another one changes or reads."""

@@ -18,7 +18,7 @@ from pyir.frontend.kernel.regions import Truth
 from pyir.frontend.kernel.source import NoSource, compile_like, definition_of
 from pyir.frontend.kernel.state import State, Unbound, Variable, is_library
 from pyir.frontend.kernel.statements import Frame, Range, negated
-from pyir.ir import F32, I1, I32, ScalarType, UsageError, Value
+from pyir.ir import F32, I1, I32, I64, U32, U64, ScalarType, UsageError, Value
 from pyir.ir.constant import NUMBER_CLASSES
 from pyir.ir.errors import SymbolicValueError
 
@@ -95,6 +95,30 @@ def relation(symbol: str, pythons: Relation) -> Relation:
     return related
 
 
+def identity(pythons: Relation) -> Relation:
+    """`is` or `is not`. A run-time value is never the object True, though it may stand for it."""
+
+    def related(x: Any, y: Any) -> Any:
+        if _is_operand(x) and _is_operand(y) and isinstance(x, Value) != isinstance(y, Value):
+            raise SymbolicValueError("`is` cannot compare a run-time value with a number or a bool; write ==")
+        return pythons(x, y)
+
+    return related
+
+
+def matched(subject: object) -> object:
+    """The subject of a match statement whose patterns ask for a class, or for True or False."""
+    if _holds_stand_ins(subject):
+        raise SymbolicValueError("match cannot test the class or the truth of a run-time value; write an if")
+    return subject
+
+
+def _holds_stand_ins(given: object) -> bool:
+    if isinstance(given, tuple | list | dict):
+        return any(map(_holds_stand_ins, given.values() if isinstance(given, dict) else given))
+    return isinstance(given, Value | Array)
+
+
 def _is_operand(given: object) -> bool:
     return isinstance(given, (Value, *NUMBER_CLASSES))
 
@@ -155,7 +179,9 @@ def _conversion(pythons: Callable[..., Any], convert: Callable[[Value], object])
 
 
 def _as_int(x: Value) -> Value:
-    return x if x.type.element.kind in ("signed", "unsigned") else traced().cast(x, I32)
+    """Python's ints do not wrap, so that `int` is the usual way to widen a byte."""
+    type = x.type.element
+    return x if type is U64 else traced().cast(x, I64 if type is U32 or type.bits > 32 else I32)
 
 
 def _as_float(x: Value) -> Value:

@@ -91,6 +91,22 @@ def _can_wait(operands: Iterable[ast.expr]) -> bool:
     return not any(isinstance(node, ast.NamedExpr) for node in _in_scope(operands))
 
 
+def _is_plain(comparison: ast.Compare) -> bool:
+    """Whether it means the right thing for run-time values as it stands."""
+    match comparison.ops, comparison.comparators:
+        case [ast.Is() | ast.IsNot()], [ast.Constant(value=None)]:
+            return True
+        case [op], _:
+            return isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE)
+    return False
+
+
+def _misses_values(pattern: ast.AST) -> bool:
+    """Whether it would quietly fail to match a run-time value that stands for what it matches."""
+    is_bool = isinstance(pattern, ast.MatchSingleton) and pattern.value is not None
+    return is_bool or isinstance(pattern, ast.MatchClass)
+
+
 def _on_line_of(source: Any, node: Node) -> Node:
     """Put what is new in `node` on the first line of `source`."""
     new: Any = node
@@ -208,6 +224,12 @@ class _Rewriter(ast.NodeTransformer):
         node.items, node.body = [self.visit(item) for item in node.items], self._statements(node.body)
         return node
 
+    def visit_Match(self, node: ast.Match) -> ast.AST:
+        self.generic_visit(node)
+        if any(_misses_values(pattern) for case in node.cases for pattern in ast.walk(case.pattern)):
+            node.subject = _on_line_of(node, _call(EXPRESSIONS, "matched", node.subject))
+        return node
+
     def visit_match_case(self, node: ast.match_case) -> ast.match_case:
         node.guard, node.body = node.guard and self.visit(node.guard), self._statements(node.body)
         return node
@@ -266,8 +288,7 @@ class _Rewriter(ast.NodeTransformer):
         return _call(EXPRESSIONS, "choose", self._test(node.test), *sides)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        is_plain = len(node.ops) == 1 and type(node.ops[0]) not in _WITHOUT_OPERATOR
-        if is_plain or not _can_wait(node.comparators):
+        if _is_plain(node) or not _can_wait(node.comparators):
             return self.generic_visit(node)
         links = [
             ast.Tuple([self._relation(op), _later(self.visit(operand))], ast.Load())
@@ -278,6 +299,8 @@ class _Rewriter(ast.NodeTransformer):
     def _relation(self, op: ast.cmpop) -> ast.expr:
         """Python's own comparison stays in the user's code, where a value refuses to be compared by identity."""
         pythons = _later(ast.Compare(_name("x"), [op], [_name("y")]), "x", "y")
+        if isinstance(op, ast.Is | ast.IsNot):
+            return _call(EXPRESSIONS, "identity", pythons)
         symbol = _WITHOUT_OPERATOR.get(type(op))
         return _call(EXPRESSIONS, "relation", ast.Constant(symbol), pythons) if symbol else pythons
 

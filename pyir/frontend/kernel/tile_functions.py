@@ -33,7 +33,7 @@ Indices: TypeAlias = Tile | Index | Sequence[Tile | Index]
 
 
 def block_id(axis: int) -> Value:
-    """This block's index along axis 0, 1 or 2 of the grid."""
+    """This block's index along axis 0, 1 or 2 of the grid. It is an i32, or an i64 if an array's sizes are."""
     return _of_grid("gpu.block_id", axis)
 
 
@@ -43,8 +43,8 @@ def grid_size(axis: int) -> Value:
 
 
 def _of_grid(op: str, axis: int) -> Value:
-    value: Value = traced().op(op, axis="xyz"[whole_number(axis, "the grid's axis", 0, 2)])
-    return value
+    b = traced()
+    return b.cast(b.op(op, axis="xyz"[whole_number(axis, "the grid's axis", 0, 2)]), b.index_type)
 
 
 def full(
@@ -205,7 +205,8 @@ def _offsets(array: Array, indices: Indices) -> tuple[Value, Tile]:
 def _window(array: Array, origin: Sequence[Index] | Index) -> dict[str, Sequence[Index]]:
     listed, b = _one_for_each_axis(array, origin, "the origin"), traced()
     if not all(map(is_index, listed)):
-        raise UsageError(f"the origin must hold integer scalars, got {origin!r:.200}; tile.gather takes tiles")
+        advice = "tile.gather takes tiles, and item() makes a scalar of a tile of one element"
+        raise UsageError(f"the origin must hold integer scalars, got {origin!r:.200}; {advice}")
     values = [b.value_of(index) for index in listed]
     widened = [b.cast(value, I32 if value.type is I32 or value.type.element.bits < 32 else I64) for value in values]
     return array.window(widened)

@@ -210,4 +210,7 @@ def _shape(value: Value) -> tuple[int, ...]:
 
 def _spread(given: Sequence[Any]) -> list[int]:
     """Numbers that were given one by one, or as one tuple."""
-    return list(map(operator.index, given[0] if len(given) == 1 and isinstance(given[0], tuple | list) else given))
+    numbers = given[0] if len(given) == 1 and isinstance(given[0], tuple | list) else given
+    if not all(hasattr(type(number), "__index__") for number in numbers):
+        raise UsageError(f"sizes and axes must be whole numbers, got {numbers!r:.80}")
+    return list(map(operator.index, numbers))

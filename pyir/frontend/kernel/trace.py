@@ -63,7 +63,7 @@ def trace(function: types.FunctionType, blank: Kernel, call: Call, target: Targe
     constants = call.constants
     proof = prove(function, [(name, constants.get(name)) for name in (*call.positional, *call.keywords)], known)
     b = KernelBuilder(blank.name, blank.block_size, waves=blank.waves)
-    b.kernel.location, b.known_target = defined_at(function), target
+    b.kernel.location, b.known_target, b.index_type = defined_at(function), target, call.index_type
     with b.tracing(), TileLevel(b).emitting():
         b.location = b.kernel.location
         declared = {name: how.kind.declare(b, name) for name, how in call.passed.items()}
