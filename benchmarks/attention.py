@@ -9,7 +9,6 @@ ahead.
 """
 
 import functools
-import os
 import sys
 
 import numpy as np
@@ -81,7 +80,6 @@ def compile_pyir(target, depth):
 
 
 def main(targets):
-    os.environ["PYIR_CACHE_DIR"] = ""
     print(f"{machine()}, Triton {triton.__version__}\n")
     for target in targets:
         for depth in (64, 128):

@@ -7,7 +7,6 @@ Triton uses buffer loads only if it is promised arrays under 2 GB, so it is show
 """
 
 import functools
-import os
 import sys
 
 import triton
@@ -58,7 +57,6 @@ def compile_pyir(target, tile=TILE):
 
 
 def main(targets):
-    os.environ["PYIR_CACHE_DIR"] = ""
     print(f"{machine()}, Triton {triton.__version__}\n")
     for target in targets:
         peers = {

@@ -181,7 +181,7 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as cache:
         if "first" in options.rows:  # the driver reads its setting when it starts
-            os.environ.update(CUDA_CACHE_DISABLE="1", PYIR_CACHE_DIR="", TRITON_CACHE_DIR=cache)
+            os.environ.update(CUDA_CACHE_DISABLE="1", TRITON_CACHE_DIR=cache)
         print(f"bf16 on {describe()}, Triton {triton.__version__}\n")
         if "first" in options.rows:
             first_calls(options)

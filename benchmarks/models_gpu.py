@@ -24,7 +24,7 @@ ROUNDS = 7
 
 def serve(pipe, compiler, shape, layers, cache):
     with tempfile.TemporaryDirectory() as folder:
-        os.environ.update(TORCHINDUCTOR_CACHE_DIR=folder, TRITON_CACHE_DIR=folder, PYIR_CACHE_DIR="")
+        os.environ.update(TORCHINDUCTOR_CACHE_DIR=folder, TRITON_CACHE_DIR=folder)
         os.environ.update(CUDA_CACHE_DISABLE="1", TORCHINDUCTOR_FORCE_DISABLE_CACHES="1")
         try:
             answer(pipe, compiler, shape, layers, cache)

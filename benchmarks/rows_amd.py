@@ -3,8 +3,6 @@
 Also the registers of a fused cross-entropy with its gradient, and the time from rmsnorm's source to its code object.
 """
 
-import os
-
 import ml_dtypes
 import numpy as np
 import rows_triton
@@ -74,7 +72,6 @@ def compile_time():
 
 
 if __name__ == "__main__":
-    os.environ["PYIR_CACHE_DIR"] = ""
     static_counts()
     spills()
     compile_time()

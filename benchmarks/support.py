@@ -17,6 +17,8 @@ from pyir.codegen.report import opcodes_in
 
 LOOP_HEADER = ["VGPRs", "scratch", "main loop", "of them matrix", "instructions"]
 
+os.environ["PYIR_CACHE_DIR"] = ""  # so that a compile that is timed is a real one
+
 
 def median_seconds(*functions, repeats=9):
     """The median time of each function. They take turns, so that a busy machine slows all alike."""

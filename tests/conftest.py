@@ -1,5 +1,6 @@
 """One suite for every device: `--device llvm`, `hip` or `cuda` reruns the tests that take a device fixture."""
 
+import os
 import runpy
 import types
 
@@ -40,6 +41,7 @@ SIMULATED = {
 
 
 def pytest_configure(config):
+    os.environ["PYIR_CACHE_DIR"] = ""
     config.pluginmanager.import_plugin("pyir.testing.plugin")  # where pyir is not installed, no entry point does
     # What NVIDIA's assembler spills changes with the driver, so that is listed and fails no test.
     config.addinivalue_line("filterwarnings", "default:.* in local memory:pyir.SpillWarning")

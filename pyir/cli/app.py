@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import pyir
-from pyir.cli import commands, listings
+from pyir.cli import commands, deployment, listings
 from pyir.cli.errors import report, say, wants_traceback
 from pyir.cli.options import Load
 from pyir.ir import Error
@@ -28,6 +28,8 @@ app = typer.Typer(
 )
 for _command in (commands.compile, commands.run, commands.verify, commands.opt, commands.view, commands.stubs):
     app.command()(_command)
+app.command()(deployment.export)
+app.command()(deployment.cache)
 for _listing in (listings.ops, listings.types, listings.passes, listings.targets):
     app.command()(_listing)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import pickle
 import re
@@ -10,10 +11,13 @@ import subprocess
 import sys
 import tempfile
 import weakref
+from pathlib import Path
 from typing import IO, Any
 
 import attrs
+import llvmlite
 
+from pyir.codegen.cache import Cache, key_of
 from pyir.ir import CompileError
 from pyir.targets import Target
 
@@ -83,6 +87,12 @@ def _take_worker() -> Worker:
         raise CompileError(f"cannot start a process for LLVM: {error}") from None
 
 
+@functools.cache
+def _compiler() -> bytes:
+    """What decides the code, besides a request."""
+    return key_of(llvmlite.__version__, Path(_WORKER_SCRIPT).read_bytes())
+
+
 @attrs.frozen
 class Job:
     """LLVM text, and how to compile it."""
@@ -91,12 +101,12 @@ class Job:
     target: Target
 
     def object_code(self) -> bytes:
-        return self._run(assembly=False)
+        return self._code(assembly=False)
 
     def assembly(self) -> str:
-        return self._run(assembly=True).decode()
+        return self._code(assembly=True).decode()
 
-    def _run(self, *, assembly: bool) -> bytes:
+    def _code(self, *, assembly: bool) -> bytes:
         backend = self.target.backend
         request = {
             "text": self.text,
@@ -107,18 +117,26 @@ class Job:
             "linked": backend.driver_functions,
             "assembly": assembly,
         }
-        worker = _take_worker()
+        if (cache := Cache.configured()) is None:
+            return self._compiled(request)
+        key = key_of(_compiler(), request)
+        if (code := cache.get(key)) is None:
+            cache.put(key, code := self._compiled(request))
+        return code
+
+    def _compiled(self, request: dict[str, Any]) -> bytes:
+        text, worker = request["text"], _take_worker()
         try:
             reply = worker.ask(request)
         except BaseException:
             worker.stop()  # an interrupt left it in mid-job
             raise
         _idle.append(worker)
-        if isinstance(reply, str) and "illegal VGPR to SGPR copy" in reply and _FENCED_NARROWING.search(self.text):
+        if isinstance(reply, str) and "illegal VGPR to SGPR copy" in reply and _FENCED_NARROWING.search(text):
             # LLVM cannot fence a value that it finds the same in all lanes, and only LLVM knows which those are.
             # Narrowing with a stated rounding mode is as opaque as the fence, but packs less well.
             stated = r'\2 = call \3 @llvm.fptrunc.round(\1, metadata !"round.tonearest")'
-            return attrs.evolve(self, text=_FENCED_NARROWING.sub(stated, self.text))._run(assembly=assembly)
+            return self._compiled(request | {"text": _FENCED_NARROWING.sub(stated, text)})
         if isinstance(reply, str):
             raise CompileError(f"LLVM cannot compile this kernel for {self.target}: {reply.strip()}")
         return reply

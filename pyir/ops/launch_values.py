@@ -64,12 +64,12 @@ class Recipe:
         sources = _sources(values)
         assert sources is not None
         self.parameters = [value for value in sources if value.op is None]
-        self._values, self._ops = values, list(dict.fromkeys(value.op for value in sources if value.op is not None))
+        self._values, self.ops = values, list(dict.fromkeys(value.op for value in sources if value.op is not None))
 
     def compute(self, bits: Mapping[Value, int]) -> list[int]:
         known = {value: Constant(value.type.element, bits[value]).array() for value in self.parameters}
         with np.errstate(all="ignore"):
-            for op in self._ops:
+            for op in self.ops:
                 operands = op.spread([known[operand] for operand in op.operands])
                 given = as_tuple(op.definition.hooks["evaluate"](_Host(op), *operands, **op.attrs))
                 for result, array in zip(op.results, given, strict=True):

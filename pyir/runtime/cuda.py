@@ -54,6 +54,18 @@ SYMBOLS = {
     "encode_tensor_map": "cuTensorMapEncodeTiled",
 }
 OPTIONAL = frozenset({"variable", "encode_tensor_map", "add_edges"})
+C_NAMES = {
+    "status": "CUresult",
+    "success": "CUDA_SUCCESS",
+    "invalid": "CUDA_ERROR_INVALID_VALUE",
+    "stream": "CUstream",
+    "launch": SYMBOLS["launch"],
+    "unload": "cuModuleUnload",
+    "loaded": "pyir_cuda_kernel",
+    "load": "pyir_cuda_load",
+    "map": "CUtensorMap",
+    "encode": "pyir_cuda_encode",
+}
 EARLY_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # from the programmatic port, and of the programmatic type
 
 _COMPUTE_CAPABILITY_MAJOR, _COMPUTE_CAPABILITY_MINOR = 75, 76

@@ -36,6 +36,7 @@ class Vendor(Protocol):
 
     TITLE: str
     INSTALL_HINT: str
+    C_NAMES: dict[str, str]  # for an exported header; pyir/cli/export/ defines those that begin with pyir
     END_OF_EXTRA: int  # closes the `extra` list of a launch
     CONTEXT_TYPE: type[c_int | c_void_p]
     LaunchNode: type[Any]  # describes a launch in a graph
@@ -62,7 +63,7 @@ class Vendor(Protocol):
         """Lets the function be launched with this much dynamic LDS."""
 
 
-_VENDORS: dict[str, Vendor] = {"cuda": cuda, "hip": hip}
+VENDORS: dict[str, Vendor] = {"cuda": cuda, "hip": hip}
 
 
 def open_device(kind: str, ordinal: int = 0) -> Device:
@@ -72,8 +73,8 @@ def open_device(kind: str, ordinal: int = 0) -> Device:
 
 @functools.cache
 def _open_device(kind: str, ordinal: int) -> Device:
-    if kind not in _VENDORS:
-        raise DeviceError(f"unknown kind of GPU {kind!r}{suggestion(kind, _VENDORS)}")
+    if kind not in VENDORS:
+        raise DeviceError(f"unknown kind of GPU {kind!r}{suggestion(kind, VENDORS)}")
     driver, count = _open_driver(kind), c_int()
     try:
         driver.call("init", 0)
@@ -87,7 +88,7 @@ def _open_device(kind: str, ordinal: int) -> Device:
 
 @functools.cache
 def _open_driver(kind: str) -> Driver:
-    return Driver(_VENDORS[kind])
+    return Driver(VENDORS[kind])
 
 
 class Driver:

@@ -51,6 +51,16 @@ SYMBOLS = {
     "last_error": "hipGetLastError",
     "device_properties": "hipGetDevicePropertiesR0600",  # the suffix pins the layout of the structure
 }
+C_NAMES = {
+    "status": "hipError_t",
+    "success": "hipSuccess",
+    "invalid": "hipErrorInvalidValue",
+    "stream": "hipStream_t",
+    "launch": SYMBOLS["launch"],
+    "unload": "hipModuleUnload",
+    "loaded": "pyir_hip_kernel",
+    "load": "pyir_hip_load",
+}
 
 _LIBRARY = "libamdhip64.so"
 _PROPERTIES_BYTES, _LDS_OFFSET, _ARCHITECTURE_OFFSET = 1472, 296, 1160  # with sharedMemPerBlock and gcnArchName

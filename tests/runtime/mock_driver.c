@@ -106,6 +106,10 @@ int cuFuncSetAttribute(uint64_t function, int which, int value) {
 }
 #endif
 
+API(cuModuleLoad, hipModuleLoad)(uint64_t *module, const char *path) {
+    FILE *file = fopen(path, "rb");
+    return file ? (fclose(file), load(module, "")) : fail(NOT_FOUND);
+}
 API(cuModuleUnload, hipModuleUnload)(uint64_t module) { RUINS_CAPTURE; live_modules--; return 0; }
 API(cuModuleGetFunction, hipModuleGetFunction)(uint64_t *function, uint64_t module, const char *name) {
     *function = module;
@@ -122,13 +126,14 @@ API(cuLaunchKernel, hipModuleLaunchKernel)(uint64_t function, unsigned x, unsign
                                            unsigned height, unsigned depth, unsigned shared, uint64_t stream,
                                            void **parameters, void **extra) {
     if (function != current) return fail(INVALID_HANDLE);
-    if (!x || !y || !z || shared > shared_limit || parameters) return fail(INVALID_VALUE);
+    if (!x || !y || !z || shared > shared_limit || (parameters && extra)) return fail(INVALID_VALUE);
     if (extra && (extra[0] != (void *)1 || extra[2] != (void *)2 || extra[4] != (void *)END_OF_EXTRA))
         return fail(INVALID_VALUE);
     memcpy(launched, (uint64_t[]){x, y, z, width, height, depth, shared, stream}, sizeof launched);
     argument_bytes = extra ? *(size_t *)extra[3] : 0;
     if (extra) memcpy(arguments, extra[1], argument_bytes);
-    if (counts_up) count_up(x, ((float **)arguments)[0], ((float **)arguments)[1]);
+    if (counts_up && parameters) count_up(x, *(float **)parameters[0], *(float **)parameters[1]);
+    else if (counts_up) count_up(x, ((float **)arguments)[0], ((float **)arguments)[1]);
     NOTE("launch on %lx;", stream);
     return 0;
 }

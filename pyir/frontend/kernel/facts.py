@@ -34,6 +34,11 @@ class Fact:
     twin: int | None
     exactly: int | None = None
 
+    def __str__(self) -> str:
+        if self.exactly is not None:
+            return f"of {self.exactly}"
+        return f"from {self.multiple * self.is_positive} up to {self.limit}, in steps of {self.multiple}"
+
     def shown(self, b: IRBuilder, count: Value) -> Value:
         """Clearing the bits that are zero shows that to every analysis, and to LLVM, in one scalar instruction."""
         if self.exactly is not None:
@@ -126,3 +131,18 @@ def write_in(kernel: Kernel, facts: Facts) -> None:
             shown = fact.shown(b, params[i])
             for user in users:
                 unchecked.set_operands(user, [shown if operand is params[i] else operand for operand in user.operands])
+
+
+def require(kernel: Kernel, facts: Facts) -> None:
+    """Have a kernel that others will launch say what was written in, for the simulator and for an exported header."""
+    params = kernel.body.args
+    with IRBuilder.editing(kernel) as b:
+        b.before, b.location = kernel.body.first, kernel.location
+        for i, fact in facts:
+            holds, what = b.cmp_eq(fact.shown(b, params[i]), params[i]), str(fact)
+            if fact.twin is not None:
+                holds, what = (
+                    holds & b.cmp_eq(params[i], params[fact.twin]),
+                    f"{what}, equal to {params[fact.twin].name}",
+                )
+            b.sim.require(holds, params[i], message=f"this kernel was lowered for {params[i].name} {what}, got {{}}")

@@ -155,7 +155,8 @@ class KernelFunction:
         call = Call(self.__wrapped__, args, named)
         chosen = Place.of(list(call.positional.values()), device, None).target if target is None else get_target(target)
         found = trace(self.__wrapped__, self._blank_of(waves), call, chosen, _known)
-        return LoweredKernel([found.kernel(call)], chosen, found.doubt, pipeline, self.uses_fast_math(fast_math))
+        kernels = [found.for_other_calls(call)]
+        return LoweredKernel(kernels, chosen, found.doubt, pipeline, self.uses_fast_math(fast_math))
 
     def traced(self, call: Call, target: Target, waves: int | None) -> Trace:
         """The trace for this call, which is made only if none that is kept still holds."""

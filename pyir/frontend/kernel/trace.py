@@ -13,7 +13,7 @@ from pyir.frontend.caches import keep
 from pyir.frontend.kernel.builder import KernelBuilder
 from pyir.frontend.kernel.call import Call
 from pyir.frontend.kernel.expressions import rewritten
-from pyir.frontend.kernel.facts import Needs, write_in
+from pyir.frontend.kernel.facts import Needs, require, write_in
 from pyir.frontend.kernel.regions import remove_unread
 from pyir.frontend.kernel.source import NoSource
 from pyir.frontend.kernel.tile_level import TileLevel
@@ -48,6 +48,10 @@ class Trace:
             i = call.parameters[name]
             kernel.params[i] = attrs.evolve(kernel.params[i], noalias=True, readonly=name not in self.written)
         write_in(kernel, self._needs.facts(call))
+        return kernel
+
+    def for_other_calls(self, call: Call) -> Kernel:
+        require(kernel := self.kernel(call), self._needs.facts(call))
         return kernel
 
     def binary(self, call: Call, pipeline: str | Pipeline | None, fast_math: bool) -> Binary:
