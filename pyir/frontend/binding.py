@@ -50,20 +50,21 @@ def _identity_key(argument: Any) -> Any:
 _numpy_key = operator.attrgetter("__class__", "dtype", "shape", "strides", "flags.writeable")
 
 
-def _torch_key(tensor: Any) -> Hashable:
+def _torch_key(tensor: Any) -> Any:
     order = tensor.is_contiguous() or (tensor.stride(), tensor.layout)
     return type(tensor), tensor.dtype, tensor.shape, tensor.device, order
 
 
 def array_key(array: Any) -> Hashable:
-    return _torch_key(array) if is_torch_tensor(array) else _numpy_key(array)
+    key: Hashable = _torch_key(array) if is_torch_tensor(array) else _numpy_key(array)
+    return key
 
 
 def keys_of(arguments: Iterable[Any]) -> tuple[Hashable, ...]:
     return tuple([KEY_OF[type(argument)](argument) for argument in arguments])
 
 
-def _container_key(container: Any) -> Hashable:
+def _container_key(container: Any) -> Any:
     if isinstance(container, dict):
         return type(container), tuple(container), keys_of(container.values())
     return type(container), keys_of(container)

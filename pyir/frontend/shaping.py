@@ -195,7 +195,7 @@ def roll(x: Any, shift: Any, axis: Any = None) -> Tensor:
     shifts, axes = listed(shift), listed(axis)
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise UsageError(f"there are {len(shifts)} shifts for {len(axes)} axes")
-    for _, by, each in zip(max(shifts, axes, key=len), itertools.cycle(shifts), itertools.cycle(axes)):
+    for by, each in zip(shifts, axes, strict=True) if len(shifts) == len(axes) else itertools.product(shifts, axes):
         own, distance = one_axis(result.ndim, each), sizes.expr(by, "a shift")
         if sizes.is_at_least(extents(result)[own], 1):
             result = copy_of(result, views.rolled(extents(result), own, distance))

@@ -335,8 +335,8 @@ def public(*aliases: str) -> Callable[[F], F]:
         @functools.wraps(function)
         def checked(*args: Any, **options: Any) -> Any:
             bound = check_call(function.__name__, signature, args, options)
-            if known := {name: x.tolist() for name in settings if arrays.is_array(x := bound.arguments.get(name))}:
-                bound.arguments.update(known)
+            if known := [name for name in settings if arrays.is_array(bound.arguments.get(name))]:
+                bound.arguments.update({name: bound.arguments[name].tolist() for name in known})
                 args, options = bound.args, bound.kwargs
             return level().call(function, args, options)
 
