@@ -312,7 +312,7 @@ class _Prover:
             self._unrecognised(site)
             return _MISSING
         own = vars(holder) if kind.__dictoffset__ and not issubclass(kind, type) else {}
-        if found is _MISSING:
+        if found is _MISSING and not _is_registered(holder, name):
             if any("__getattr__" in space for space in (own, *map(vars, kind.__mro__))):
                 self._guard(site, "{1} not in {0}", own, name)  # a lazy module ends the doubt by keeping it
                 self._unrecognised(site)
@@ -380,6 +380,13 @@ class _Prover:
                 else:
                     self._unrecognised(site)
         return reads_fields
+
+
+def _is_registered(holder: Any, name: str) -> bool:
+    """Whether it is a parameter, a buffer or a child of a torch module, whose `__getattr__` only looks those up."""
+    module = getattr(sys.modules.get("torch.nn"), "Module", None)
+    is_torchs = module is not None and inspect.getattr_static(type(holder), "__getattr__", None) is module.__getattr__
+    return is_torchs and any(name in vars(holder).get(kept, ()) for kept in ("_parameters", "_buffers", "_modules"))
 
 
 def _special_methods(kind: type) -> list[tuple[str, object]]:

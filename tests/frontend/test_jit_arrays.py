@@ -157,16 +157,21 @@ def test_an_array_that_cannot_have_a_stand_in_is_read_on_every_call(counts):
         pyir.jit(lambda x: W[x] + x.T)(X)
 
 
-@pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
-def test_torch_tensors_from_outside(each_wave_size):
+def test_torch_tensors_from_outside(one_device):
     torch = pytest.importorskip("torch")
     table, ids = torch.randn(5, 4), torch.tensor([4, 0])
-    layer = torch.nn.Embedding.from_pretrained(table)
-    for function in (lambda ids: 2 * table[ids], lambda ids: 2 * layer.weight[ids]):
+    model = torch.nn.ModuleDict({"embed": torch.nn.Embedding.from_pretrained(table)})
+    for function, is_proven in [
+        (lambda ids: 2 * table[ids], True),
+        (lambda ids: 2 * model.embed.weight[ids], True),
+        (lambda ids: 2 * model["embed"].weight[ids, :], False),
+    ]:
         compiled = pyir.jit(function)
         for _ in range(2):
-            torch.testing.assert_close(compiled(ids, **each_wave_size.options), function(ids), rtol=0, atol=0)
+            torch.testing.assert_close(compiled(ids, **one_device.options), function(ids), rtol=0, atol=0)
             table.neg_()
+            model.embed.weight = torch.nn.Parameter(model.embed.weight + 1, requires_grad=False)
+        assert ("every call" not in compiled.lower(ids).explain()) == is_proven
 
 
 def decode(q, k, cache, at):

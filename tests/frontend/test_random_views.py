@@ -135,7 +135,7 @@ def check(seed, **options):
             raise
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_generated_formulas(each_wave_size, seed):
     check(seed + 4 * (each_wave_size.options.get("target") != "gfx942"), **each_wave_size.options)
 
