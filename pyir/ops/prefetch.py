@@ -37,8 +37,8 @@ def _(sim: Machine, ptr: Any, index: Array, count: Array, mask: Array) -> None:
 
 @bulk_prefetch.lower
 def _(llvm: Emitter, ptr: LLVMValue, index: LLVMValue, count: LLVMValue, mask: LLVMValue) -> None:
-    element = ptr.type.element
-    address = llvm.convert("addrspacecast", llvm.address(*llvm.op.operands[:2], element), GENERIC_POINTER)
+    element, (array, first) = ptr.type.element, llvm.op.operands[:2]
+    address = llvm.convert("addrspacecast", llvm.address(array, first, element), GENERIC_POINTER)
     nbytes = llvm.emit(I32, f"mul {count}, {element.nbytes}")
     ptx(llvm, "cp.async.bulk.prefetch.L2.global [$0], $1;", address, nbytes, mask=mask)
 

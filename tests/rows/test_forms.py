@@ -9,6 +9,7 @@ import pyir
 from pyir import F32
 from pyir.index.expr import Expr
 from pyir.passes.tensor.nest import Guard, Index, Lookup, Within
+from pyir.passes.tensor.rows.tiling import Prefetch
 from tests.rows.nests import Sketch
 
 BF16, FP8 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
@@ -71,10 +72,10 @@ def test_rounds_of_reductions(each_wave_size, extents, axes, changes, form):
     assert form in s.descriptions[-1]
 
 
-def test_misaligned_weights_are_shifted_where_loads_must_be_aligned(hopper):
+def test_misaligned_weights_and_prefetches_stay_inside_their_arrays(hopper):
     s = Sketch(9, 257)
     expected = normalise(s)
-    assert_array_equal(s.run(hopper)[0], expected[0])
+    assert_array_equal(s.run(hopper, prefetches=(Prefetch(0, 2, 1000),))[0], expected[0])
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint32, np.int64, BF16, np.float64, FP8])
@@ -248,6 +249,16 @@ def test_scatter_combines(one_device, dtype):
             ufunc.at(expected := np.ones(7, dtype), ids, x)
         assert_array_equal(actual, expected)
     assert all(value.tobytes() in {own.tobytes() for own in x[ids % 7 == at]} for at, value in enumerate(last))
+
+
+def test_elements_beyond_2_to_the_32(one_device):
+    if one_device.name != "sim":
+        pytest.skip("only NumPy leaves the pages that nothing touches unmapped")
+    step, x = 2**31 + 48, np.zeros(2**32 + 200, np.int8)
+    x[2 * step + 5], x[step] = 7, 3
+    s = Sketch(("m", 3), 16)
+    s.store(s.reduce("sum", s.load(x, offset=step * s.point[0] + s.point[1] // 2)), once_a_row=True)
+    assert s.run(one_device).tolist() == [0, 6, 14]
 
 
 def test_indices_have_64_bits_unless_the_sizes_are_known_to_be_small():

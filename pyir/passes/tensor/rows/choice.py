@@ -112,7 +112,8 @@ class _Forms:
                 width = traffic.aligned_width(dense[0], *space.rows[-1])
                 runs, chunks = space.count // width, 4 if width > 1 else 8
                 if traffic.scans:  # a scan stays within a wave
-                    stack = _at_most(wave, runs)
+                    width = min(width, 4)
+                    stack = _at_most(wave, space.count // width)
                     return Tiling(space, "across", wave // stack, stack, _at_most(chunks, space.length), width)
                 stack = _at_most(16 if width > 2 else 64, runs)
                 lanes = max(_at_most(_THREADS // stack, ceiling(space.length, chunks)), wave // stack)
