@@ -1,6 +1,6 @@
 """Tiles: arrays that the threads of a block hold together, in a `@pyir.kernel` function.
 
-The functions of `pyir.tensor` are here too, and are the very same.
+The functions of `pyir.tensor` are here too, and are the very same, but for those that make, cut, join or sort.
 """
 
 from pyir.frontend.kernel.array import Array

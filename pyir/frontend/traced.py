@@ -362,4 +362,8 @@ def check_call(
     try:
         return signature.bind(*args, **options)
     except TypeError as error:
-        raise UsageError(f"{name}({', '.join(signature.parameters)}): {error}") from None
+        shown = list(signature.parameters)
+        kinds = [parameter.kind for parameter in signature.parameters.values()]
+        if inspect.Parameter.KEYWORD_ONLY in kinds:
+            shown.insert(kinds.index(inspect.Parameter.KEYWORD_ONLY), "*")
+        raise UsageError(f"{name}({', '.join(shown)}): {error}") from None

@@ -17,6 +17,7 @@ from pyir.helpers.spellings.methods import SpelledMethods
 from pyir.helpers.spellings.refused import REFUSED
 from pyir.helpers.vf import VFDialect
 from pyir.ir import Kernel, Param, Type, UsageError, Value, VectorType
+from pyir.ir.constant import NUMBER_CLASSES
 from pyir.ir.errors import UnknownNameError, unknown_name
 from pyir.ir.hooks import hooks
 from pyir.ir.location import caller_location
@@ -107,6 +108,9 @@ class IRBuilder(SpelledMethods, ControlCalls, MemoryCalls):
 
     def printf(self, format: str, *values: Operand) -> None:
         """Print as C does, once the launch has ended."""
+        for value in values:
+            if not isinstance(value, (Value, *NUMBER_CLASSES)):
+                raise UsageError(f"printf prints a thread's scalars and vectors, got {value!r:.80}")
         with self.all_or_nothing():
             self.gpu.printf(*map(self.value_of, values), format=format)
 

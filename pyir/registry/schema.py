@@ -131,6 +131,8 @@ class Attr:
         """`value` in its stored form, or a DeduceError."""
         if value is None and self.default is None:
             return None
+        if self.kind is str and self.choices is not None and isinstance(value, int):
+            raise DeduceError(f"{self.name} cannot be {value!r}{suggestion(value, self.choices)}")
         value = coerce(value, self.kind, self.name)
         if self.choices is not None and value not in self.choices:
             raise DeduceError(f"{self.name} cannot be {value!r}{suggestion(value, map(str, self.choices))}")

@@ -44,6 +44,19 @@ def test_a_choice_that_does_not_fit_is_skipped_and_said(one_device):
     assert step.lower(p, out, **one_device.options).kernels[0].waves == 1
 
 
+def test_the_plain_kernel_takes_the_same_grid_function():
+    @pyir.kernel(block_size=1)
+    def mark(out, *, N, more=1):
+        out[pyir.builder().block_id_x()] = 1
+
+    out = np.zeros(5, np.int32)
+    mark(out, grid=lambda given: given["N"] + given["more"], N=2)
+    assert out.tolist() == [1, 1, 1, 0, 0]
+    for kernel in mark, pyir.autotune([{"N": 1}])(mark):
+        with pytest.raises(pyir.UsageError, match=r"grid by keyword, as in mark\("):
+            kernel[(1,)](out)
+
+
 def test_mistakes():
     kernel, p = doubling([{}]).kernel, np.ones(2, np.float32)
     for message, mistake in {

@@ -535,6 +535,7 @@ def test_bad_calls():
     for args, named, message in [
         ((x, x, 1), {}, "needs grid="),
         ((x, x), {"grid": 1}, "missing a required argument: 'k'"),
+        ((x, x, 1, 2), {"grid": 1}, r"k, \*, shift.*too many positional"),
         ((x, x, 1), {"grid": 1, "shfit": 1}, "did you mean 'shift'"),
         (([[1.0]], x, 1), {"grid": 1}, "x must be a NumPy array, a torch tensor or"),
         ((x.astype(complex), x, 1), {"grid": 1}, "the dtype of x cannot be complex128"),

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import attrs
 import numpy as np
 
 from pyir.frontend.kernel.builder import Wrapper, holds, is_scalar, traced
 from pyir.ir import I1, I64, ScalarType, UsageError, Value
-from pyir.ir.errors import SymbolicValueError
+from pyir.ir.errors import SymbolicValueError, UnknownNameError
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -77,8 +77,19 @@ class Array:
 
     __iter__ = __len__ = _refuse
 
+    def __add__(self, offset: object) -> NoReturn:
+        raise UsageError("an array is no pointer; tile.load takes an origin, and tile.gather an index for each axis")
+
+    __radd__ = __add__
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            known = ", ".join(each for each in dir(Array) if each[0] != "_")
+            raise UnknownNameError(f"a kernel's array has {known}, but no {name!r}; make a view before the call")
+
     def __repr__(self) -> str:
-        return f"<array of {self.dtype} with {self.ndim} axes>"
+        return f"<array of {self.dtype} with {self.ndim} {'axis' if self.ndim == 1 else 'axes'}>"
 
 
 def is_index(index: object) -> bool:

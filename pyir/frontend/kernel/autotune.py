@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NoReturn
 
 import attrs
 
 from pyir.codegen import Binary
 from pyir.frontend.caches import keep
 from pyir.frontend.kernel.call import Call
-from pyir.frontend.kernel.function import KernelFunction, LoweredKernel
+from pyir.frontend.kernel.function import Choice, Grid, GridOfChoice, KernelFunction, LoweredKernel
 from pyir.frontend.kernel.repeat import is_repeatable
 from pyir.frontend.level import LEVEL
 from pyir.frontend.routine import Place
@@ -26,10 +26,6 @@ from pyir.runtime.notices import warn
 from pyir.runtime.tensors import outside_torch_compile
 from pyir.runtime.timing import seconds_of
 from pyir.targets import Target, get_target
-
-Choice: TypeAlias = Mapping[str, Any]
-Grid: TypeAlias = int | Sequence[int]
-GridOfChoice: TypeAlias = Grid | Callable[[Choice], Grid]
 
 _KEPT = 1024
 
@@ -166,6 +162,9 @@ class TunedKernel:
         keywords: Choice = {**named, **tuning.best}
         return self.kernel.lower(*args, fast_math=fast_math, target=place.target, pipeline=steps, **keywords)
 
+    def __getitem__(self, grid: object) -> NoReturn:
+        self.kernel[grid]
+
     def _tuning(self, request: _Request, place: Place) -> tuple[Tuning, bool]:
         """With whether it is remembered, which it is not if a graph's capture kept the GPU from timing."""
         if LEVEL.get() is not None:
@@ -198,7 +197,7 @@ class TunedKernel:
         return Call(self.kernel.__wrapped__, request.args, request.named | _keywords(choice))
 
     def _grid(self, grid: GridOfChoice, named: Mapping[str, object], choice: Choice) -> Grid:
-        return grid({**(self.kernel.__wrapped__.__kwdefaults__ or {}), **named, **choice}) if callable(grid) else grid
+        return self.kernel.grid_for(grid, {**named, **choice}) if callable(grid) else grid
 
     def _tried(self, request: _Request, place: Place, *, is_timed: bool) -> Tuning:
         """Untimed, it stops at the first choice that fits."""

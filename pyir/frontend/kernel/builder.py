@@ -48,6 +48,10 @@ class Wrapper(abc.ABC):
     def item(self) -> Value:
         """Its one element, as a scalar."""
 
+    def tested(self) -> Value:
+        """The scalar that `if`, `and`, `or` and `not` test."""
+        return self.item()
+
     @abc.abstractmethod
     def filled(self, number: Number) -> Value:
         """A value of the same type with `number` in each element."""

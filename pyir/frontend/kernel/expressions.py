@@ -32,7 +32,7 @@ not_ = negated
 
 def truth(tested: object) -> Truth:
     if isinstance(tested, Wrapper):
-        tested = tested.item()
+        tested = tested.tested()
     if not isinstance(tested, Value):
         return bool(tested)
     if not isinstance(tested.type, ScalarType):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, overload
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NoReturn, TypeAlias, overload
 
 import attrs
 
@@ -30,6 +30,10 @@ from pyir.passes.pipeline import Pipeline, Steps
 from pyir.runtime.launch import launch
 from pyir.runtime.tensors import outside_torch_compile
 from pyir.targets import Target, get_target
+
+Choice: TypeAlias = Mapping[str, Any]
+Grid: TypeAlias = int | Sequence[int]
+GridOfChoice: TypeAlias = Grid | Callable[[Choice], Grid]
 
 _KEPT = 1024
 _KEPT_FOR_A_KEY = 8
@@ -77,7 +81,7 @@ class KernelFunction:
         self,
         /,
         *args: object,
-        grid: int | Sequence[int] | None = None,
+        grid: GridOfChoice | None = None,
         waves: int | None = None,
         fast_math: bool | None = None,
         device: str | None = None,
@@ -95,6 +99,7 @@ class KernelFunction:
         if LEVEL.get() is not None:
             raise UsageError("a kernel cannot be launched inside a jit function or a kernel; a helper takes no grid=")
         steps = pipeline if pipeline is None or isinstance(pipeline, str) else Pipeline(pipeline)
+        grid = self.grid_for(grid, named) if callable(grid) else grid
         options = waves, fast_math, device, target, steps
         if self._repeats and self.repeated(self.quick_key(options, args, named), grid, args, named):
             return None
@@ -135,6 +140,12 @@ class KernelFunction:
             return None
         return tuple(key)
 
+    def grid_for(self, grid: Callable[[Choice], Grid], named: Choice) -> Grid:
+        return grid({**(self.__wrapped__.__kwdefaults__ or {}), **named})
+
+    def __getitem__(self, grid: object) -> NoReturn:
+        raise UsageError(f"a kernel takes its grid by keyword, as in {self.blank.name}(..., grid=8)")
+
     def uses_fast_math(self, given: bool | None) -> bool:
         return self._fast_math if given is None else bool(given)
 
@@ -143,7 +154,7 @@ class KernelFunction:
         self,
         /,
         *args: object,
-        grid: int | Sequence[int] | None = None,
+        grid: GridOfChoice | None = None,
         waves: int | None = None,
         fast_math: bool | None = None,
         device: str | None = None,

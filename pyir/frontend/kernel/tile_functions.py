@@ -115,6 +115,8 @@ def scan(combine: Callable[..., object], *tiles: Tile, axis: int) -> Tile | tupl
 
 
 def _combined(op: str, combine: Callable[..., object], tiles: Sequence[Tile], **axis: int) -> Tile | tuple[Tile, ...]:
+    if any(isinstance(tile, tuple | list) for tile in tiles):
+        raise UsageError(f"{op} takes several tiles one by one, as in {op}(combine, x, y, axis=0)")
     states = [tile_value(tile, "what is combined") for tile in tiles]
     results = traced().op(op, *states, combine=callee(combine), **axis)
     return Tile(results) if isinstance(results, Value) else tuple(map(Tile, results))
@@ -181,8 +183,18 @@ atomic_exchange = _atomic("exchange", "`array[indices] = values`")
 
 def _write_at(op: str, array: Array, indices: Indices, values: Tile | Scalar, **attributes: str) -> Any:
     size, offsets = _offsets(array, indices)
+    if isinstance(values, Tile) and not _broadcasts_to(values.shape, offsets.shape):
+        raise UsageError(
+            f"values of the shape {values.shape} do not fit indices of the shape {offsets.shape}; "
+            "these are no origin, so give one for each element, as with start + tile.arange(n)"
+        )
     stored = as_tile_value(_stored(values, array), offsets.shape)
     return traced().op(op, array.pointer, size, offsets.value, stored, **attributes)
+
+
+def _broadcasts_to(shape: Sequence[int], whole: Sequence[int]) -> bool:
+    pairs = zip(reversed(shape), reversed(whole), strict=False)
+    return len(shape) <= len(whole) and all(size in (1, full) for size, full in pairs)
 
 
 def _offsets(array: Array, indices: Indices) -> tuple[Value, Tile]:

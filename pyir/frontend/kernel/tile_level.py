@@ -68,6 +68,14 @@ class Tile(Tensor, Wrapper):
         scalar: Value = traced().op("tile.item", value) if is_tile(value) else value
         return scalar
 
+    def tested(self) -> Value:
+        if self.size != 1:
+            raise SymbolicValueError(
+                f"a tile that is tested must have one element, but has the shape {self.shape}; "
+                "use tile.where, &, | and ~ on its elements, or any() and all()"
+            )
+        return self.item()
+
     def around(self, value: Value) -> Tile:
         return Tile(value)
 

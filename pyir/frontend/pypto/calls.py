@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING, NoReturn
+
 from pyir.frontend.pypto import shapes
 from pyir.frontend.pypto.emit import (
     as_dtype,
@@ -33,6 +35,7 @@ from pyir.frontend.pypto.scope import current, named, special
 from pyir.frontend.pypto.shapes import Scalar
 from pyir.ir import F16, F32, I16, I32, ScalarType, Value
 from pyir.ir.constant import NUMBER_CLASSES
+from pyir.ir.errors import unknown_name
 from pyir.ops.vf.types import lane_count
 from pyir.registry.numbers import natural_type
 
@@ -43,7 +46,14 @@ def _dtype_of(scalar: object) -> ScalarType:
     return scalar.type.element if isinstance(scalar, Value) else F32  # the op says what is wrong with anything else
 
 
-class Vf(MemoryCalls):
+class _Calls(type):
+    if not TYPE_CHECKING:
+
+        def __getattr__(cls, name: str) -> NoReturn:
+            raise unknown_name("call of Vf", name, [known for known in dir(cls) if known[0] != "_"])
+
+
+class Vf(MemoryCalls, metaclass=_Calls):
     """The calls of a vector function: `x = Vf.add(a, b, mask)`."""
 
     add = shapes.binary("Add")

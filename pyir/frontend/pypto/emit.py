@@ -32,7 +32,8 @@ def call(op: str) -> Callable[[Callable[Parameters, Result]], Callable[Parameter
             check_call(f"Vf.{checked.__name__}", signature, args, options)
             for name, option in options.items():
                 if name.endswith("dtype") and not isinstance(option, ScalarType | None):
-                    raise UsageError(f"Vf.{checked.__name__}: pyir has no lanes of {option!s:.40}")
+                    why = "pyir has no lanes of" if str(option).startswith("DT_") else f"{name} takes a DT_ name, got"
+                    raise UsageError(f"Vf.{checked.__name__}: {why} {option!s:.40}")
             current().assigned = _assigned
             return function(*args, **options)
 
