@@ -163,7 +163,7 @@ class TunedKernel:
         return self.kernel.lower(*args, fast_math=fast_math, target=place.target, pipeline=steps, **keywords)
 
     def __getitem__(self, grid: object) -> NoReturn:
-        self.kernel[grid]
+        self.kernel.__getitem__(grid)
 
     def _tuning(self, request: _Request, place: Place) -> tuple[Tuning, bool]:
         """With whether it is remembered, which it is not if a graph's capture kept the GPU from timing."""
