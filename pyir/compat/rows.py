@@ -131,7 +131,7 @@ def row_kernel(name: str, group: Group, target: Target, *, lds_bytes: int | None
     in_first = dict.fromkeys(names, Expr.of(1)) | dict.fromkeys(
         names[:1], math.prod(map(size, names), start=Expr.of(1))
     )
-    if any(blocks.replaced(in_first) != blocks for blocks in stage.grid):
+    if any(blocks.with_sizes(in_first) != blocks for blocks in stage.grid):
         raise UsageError("this kernel's grid depends on more than the number of its rows; use the pass outline-kernels")
     arguments = [_as_shape(own) if isinstance(own, Expr) else originals[own] for own in stage.arguments]
     grid = functools.partial(_grid, stage.grid, names)

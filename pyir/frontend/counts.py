@@ -11,6 +11,7 @@ import attrs
 from pyir.index.evaluator import evaluator
 from pyir.index.expr import Expr
 from pyir.ir import LaunchError, ScalarType
+from pyir.ops.tensor.shapes import LARGEST_SIZE
 
 _SLOT_ALIGN = 256
 _DOUBLING_BELOW = 1 << 20
@@ -41,7 +42,7 @@ class Counts:
 
     @staticmethod
     def of_sizes(sizes: Iterable[Expr]) -> Counts:
-        return Counts([Count(size, 0, 2**62, what="the size of an array") for size in sizes])
+        return Counts([Count(size, 0, LARGEST_SIZE, what="the size of an array") for size in sizes])
 
     def __call__(self, sizes: Mapping[str, int]) -> list[int]:
         try:
@@ -53,7 +54,9 @@ class Counts:
         if any(map(operator.lt, values, self._least)) or any(map(operator.gt, values, self._most)):
             pairs = zip(self._counts, values, strict=True)
             count, value = next((count, value) for count, value in pairs if not count.least <= value <= count.most)
-            raise LaunchError(f"{count.what} must be from {count.least} to {count.most}, got {value}")
+            is_open = value < count.least and count.most == LARGEST_SIZE
+            bounds = f"at least {count.least}" if is_open else f"from {count.least} to {count.most}"
+            raise LaunchError(f"{count.what} must be {bounds}, got {value}")
         return values
 
     def words(self, values: list[int]) -> list[int]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from pyir.frontend.counts import Count
 from pyir.frontend.inputs import Input, Layout
 from pyir.frontend.routine import Place, Routine, Step
 from pyir.index.expr import Expr
@@ -63,10 +64,14 @@ def routine_of(
     counts: dict[Value, Expr] = {}
     temporaries: dict[Value, tuple[Layout, int]] = {}
     slots: dict[Hashable, int] = {}
-    launches = []
+    launches, required = [], []
     for op in ops:
         if op.definition is host.launch:
             launches.append(op)
+        elif op.definition is host.require:
+            required.append(
+                Count(as_expr(op.attrs["value"]), op.attrs["least"], op.attrs["most"], what=op.attrs["what"])
+            )
         elif op.definition is host.size:
             counts[op.result] = as_expr(op.attrs["value"])
         elif op.definition is not host.alloc:
@@ -91,6 +96,7 @@ def routine_of(
         constants=list(constants.values()),
         counts=list(counts.values()),
         temporaries=list(temporaries.values()),
+        required=required,
         sizes=sizes,
         like=like,
         executables=executables,

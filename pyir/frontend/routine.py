@@ -73,7 +73,8 @@ class Routine:
     """Makes the inputs dense, allocates the arrays `made`, and launches each step.
 
     `scalars` are the types of the numbers that each call gives, as bits. Each of `temporaries` has a slot, counted from
-    0. Shapes, grids and `counts` may be expressions in `sizes`. The arrays made are of the kind of `like` or `given`.
+    0. Shapes, grids and `counts` may be expressions in `sizes`, which must keep what is `required` within its bounds.
+    The arrays made are of the kind of `like` or `given`.
     """
 
     def __init__(
@@ -88,6 +89,7 @@ class Routine:
         constants: Sequence[Constant] = (),
         counts: Sequence[Like] = (),
         temporaries: Sequence[tuple[Layout, int]] = (),
+        required: Sequence[Count] = (),
         sizes: Mapping[str, int] = {},
         like: Any = None,
         fast_math: bool = False,
@@ -96,7 +98,7 @@ class Routine:
         self._inputs, self._made, self._scalars, self._temporaries = inputs, made, scalars, temporaries
         self._written = [place for place, input in enumerate(inputs) if input.is_written]
         self._dense = {input.layout: place for place, input in enumerate(inputs) if input.span is None}
-        self._constants = constants
+        self._constants, self._check_sizes = constants, Counts(required)
         self._first_count = len(inputs) + len(made) + len(scalars) + len(constants)
         self._first_temporary = self._first_count + len(counts)
         self._executables = executables or Executables(place.gpu, place.target, fast_math=fast_math)
@@ -160,6 +162,7 @@ class Routine:
         self._checks = [(own.position, () if own.lead else plain, own.span is not None, own) for own in self._inputs]
 
     def _bind(self, sizes: Mapping[str, int]) -> None:
+        self._check_sizes(sizes)
         self._sizes, self._numbers = sizes, self._counts(sizes)
         self._words = [*[constant.bits for constant in self._constants], *self._counts.words(self._numbers)]
         self._offsets, self._arena_bytes = self._arena(sizes)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import threading
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from pyir.frontend import arrays
+from pyir.frontend import arrays, memory
 from pyir.frontend.inputs import actual as actual
 from pyir.frontend.programs import Source as Source
 from pyir.frontend.programs import routine_of
@@ -21,6 +22,7 @@ from pyir.ops.tensor import TensorType
 from pyir.passes.pipeline import Steps
 from pyir.passes.tensor.lower import Choices, Lowering, is_formula
 from pyir.passes.tensor.pipelines import Levels
+from pyir.passes.tensor.signature import assigned_in
 from pyir.passes.tensor.stage import Stage
 from pyir.passes.verifier import verify
 from pyir.runtime.arguments import Grid, ScalarReader, check_grid, in_order
@@ -82,7 +84,15 @@ class Runner:
                 given.append(_checked(param.name, param.type, argument, sizes))
             else:
                 scalars.append(ScalarReader(param).bits(argument))
+        _check_assigned({name: given[place] for place, name in self._assigned.items()})
         return self.prepare(sizes, given, Place.of(given, device, target)).run(given, scalars)
+
+    @functools.cached_property
+    def _assigned(self) -> dict[int, str]:
+        """The names of the tensor parameters that are written, by their places among those."""
+        tensors = [value for value in self.formula.body.args if isinstance(value.type, TensorType)]
+        written = assigned_in(self.formula)
+        return {place: str(value.name) for place, value in enumerate(tensors) if value in written}
 
     def lowering(self, target: Target) -> Lowering:
         """Its `formula` is a copy, after the passes on formulas."""
@@ -90,7 +100,8 @@ class Runner:
             with bulk_allocation():
                 formula = self.formula.clone()
                 self.levels.formula.run(formula, target, verify_each=self._has_users_passes)
-                self._lowerings.setdefault(target, Lowering(formula, target, fast_math=self.fast_math))
+                lowering = Lowering(formula, target, fuses=self.levels.fuses_last, fast_math=self.fast_math)
+                self._lowerings.setdefault(target, lowering)
         return self._lowerings[target]
 
     def stages(self, target: Target, sizes: Mapping[str, int]) -> list[Stage]:
@@ -158,6 +169,15 @@ def _checked(name: str, type: TensorType, array: Any, sizes: Mapping[str, int]) 
     if (element, shape) != (type.elem, wanted := actual(type.shape, sizes)):
         raise LaunchError(f"{name!r} must be {type.elem} of shape {wanted}, got {element} of shape {shape}")
     return array
+
+
+def _check_assigned(assigned: Mapping[str, Any]) -> None:
+    names, given = list(assigned), list(assigned.values())
+    for name, array in assigned.items():
+        if not memory.is_writable(array):
+            raise LaunchError(f"{name!r} is assigned to, but its array is read-only or repeats its elements")
+    for (first, _), (second, _), *_ in memory.sharing(given, range(len(given))):
+        raise LaunchError(f"{names[first]!r} and {names[second]!r} are both assigned to, so they must not overlap")
 
 
 def _simulate(formula: Kernel, arguments: Sequence[Any], target: Target | None) -> list[Any]:

@@ -88,7 +88,7 @@ class Sizes:
         """In the names that are left."""
         expr = Expr.of(given)
         while any(symbol.text in self._replaced for symbol in expr.symbols):
-            expr = expr.replaced(self._replaced)
+            expr = expr.with_sizes(self._replaced)
         return expr
 
     def resolved_view(self, view: View) -> View:

@@ -856,6 +856,14 @@ class _HostOps:
         kernel: The kernel
         grid: Three sizes. With no blocks, nothing is launched
         """
+    def require(self, *, value: str, what: str, least: int = ..., most: int = ...) -> None:
+        """Refuse a call, before anything is launched, whose sizes put the value outside these bounds.
+
+        value: An expression in the program's named sizes
+        what: What that is, for the error
+        least: The least that it may be
+        most: The most that it may be
+        """
     def size(self, *, value: str, type: Type = ...) -> Value:
         """A number that the sizes of a call decide.
 

@@ -107,15 +107,24 @@ class Expr:
         step, start = _multiples(self, symbol)
         return (step, start) if symbol.symbols.isdisjoint(step.symbols | start.symbols) else None
 
-    def replaced(self, values: Mapping[str, Like]) -> Expr:
-        """With these values for the symbols that they name, all at once."""
+    def replaced(self, indices: Mapping[str, Like]) -> Expr:
+        """With these values for the indices that they name, all at once. A size of the same name stays."""
+        return self._substituted(indices, {})
+
+    def with_sizes(self, sizes: Mapping[str, Like]) -> Expr:
+        """The same for sizes, in the extents of its indices too."""
+        return self._substituted({}, sizes)
+
+    def _substituted(self, indices: Mapping[str, Like], sizes: Mapping[str, Like]) -> Expr:
+        def inside(expr: Expr) -> Expr:
+            return expr._substituted(indices, sizes)
 
         def atom(old: Atom) -> Like:
             if isinstance(old, Call):
-                return _OPERATORS[old.operator](old.left.replaced(values), old.right.replaced(values))
-            if old.text in values:
+                return _OPERATORS[old.operator](inside(old.left), inside(old.right))
+            if old.text in (values := sizes if old.extent is None else indices):
                 return values[old.text]
-            return _single(Symbol(old.text, old.extent and old.extent.replaced(values)))
+            return _single(Symbol(old.text, old.extent and inside(old.extent)))
 
         return _recombined(Expr.of(sum((math.prod(map(atom, atoms), start=factor) for atoms, factor in self.terms))))
 

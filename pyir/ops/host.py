@@ -6,7 +6,7 @@ import functools
 
 from pyir.ir import I1, I64, U8, DeduceError, Function, Kernel, Op, PtrType, ScalarType, Trait, Type
 from pyir.ops.tensor.ops import TENSOR, TENSOR_OR_SCALAR
-from pyir.ops.tensor.shapes import Shape, TensorType, as_expr
+from pyir.ops.tensor.shapes import LARGEST_SIZE, Shape, TensorType, as_expr
 from pyir.registry import REGISTER_OP, Arg, Attr
 from pyir.targets import Target
 
@@ -51,6 +51,22 @@ def size(*, value: str, type: Type) -> Type:
         raise DeduceError(f"type must be an integer type, got {type}")
     as_expr(value)
     return type
+
+
+@define(
+    "host.require",
+    attrs=[
+        Attr("value", str, description="An expression in the program's named sizes"),
+        Attr("what", str, description="What that is, for the error"),
+        Attr("least", int, 0, "The least that it may be"),
+        Attr("most", int, LARGEST_SIZE, "The most that it may be"),
+    ],
+)
+def require(*, value: str, what: str, least: int, most: int) -> None:
+    """Refuse a call, before anything is launched, whose sizes put the value outside these bounds."""
+    as_expr(value)
+    if not -LARGEST_SIZE <= least <= most <= LARGEST_SIZE:
+        raise DeduceError(f"least must not exceed most, and both must lie within ±2^62, got {least} and {most}")
 
 
 @define(

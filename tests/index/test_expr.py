@@ -43,7 +43,7 @@ def test_simplifying_keeps_the_value_and_the_text_reads_back():
         for values in [some_values(rng) for _ in range(8)]:
             wanted = compute(values)
             assert expr.evaluate(values) == read.evaluate(values) == wanted, expr
-            assert expr.replaced({"n": values["n"], "i[1]": values["i[1]"]}).evaluate(values) == wanted, expr
+            assert expr.with_sizes({"n": values["n"]}).replaced({"i[1]": values["i[1]"]}).evaluate(values) == wanted
             assert wanted >= 0 or not is_never_negative(expr), expr
             assert not wanted % (expr.multiple or 1), expr
 

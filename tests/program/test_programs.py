@@ -9,6 +9,7 @@ import pyir
 from pyir import Pipeline, formulas
 from pyir.frontend.counts import Arena
 from pyir.frontend.inputs import overwritten
+from pyir.frontend.routine import Place
 from pyir.index.expr import size
 from tests.cli.conftest import pyir_command  # noqa: F401
 from tests.support import count
@@ -76,6 +77,7 @@ def test_a_slot_is_as_large_as_its_largest_tenant_and_seldom_moves():
         ("host.launch(%x, ", "host.launch(", "layers_0 takes 4 arguments, got 3"),
         ('%x : tensor<i32, ["m", 4]>', '%x : tensor<f32, ["m", 4]>', "parameter 'x' of layers_0 is ptr<i32>"),
         ("grid=[", "grid=[1, ", "grid must be three sizes"),
+        ("  host.return(", '  host.require(value="m", what="m", least=2, most=1)\n  host.return(', "least must not"),
         ("host.return(", "host.return(%x, ", "each result must be a host.alloc of its own"),
         ("  host.return(", "  gpu.barrier()\n  host.return(", "a program holds only host ops"),
         ("  host.return(", "  // ", "a program must end in host.return"),
@@ -160,6 +162,59 @@ def test_an_assigned_argument_may_be_strided_or_overlap_another(device):
     assert np.array_equal(memory.T[::2], 2 * X) and not memory.T[1::2].any()
     with pytest.raises(pyir.LaunchError, match="'x' is assigned to, but its array is read-only"):
         run(np.broadcast_to(X[0], (3, 4)), X, **device.options)
+
+
+def test_two_assigned_arguments_must_not_overlap():
+    run = formulas.Runner(
+        pyir.parse(ASSIGNING.replace("  tensor.return(%1)", "  tensor.assign(%y, %1)\n  tensor.return()"))
+    )
+    memory = np.concatenate([X, X])
+    with pytest.raises(pyir.LaunchError, match="'x' and 'y' are both assigned to, so they must not overlap"):
+        run(memory[:3], memory[2:5])
+    run(memory[:3], memory[3:])
+    assert np.array_equal(memory, [*2 * X, *3 * X])
+
+
+def formula_of(params, *lines):
+    """The last line gives the result."""
+    *earlier, last = lines
+    body = [*[f"param %{param}" for param in params], *earlier, f"%result = {last}", "tensor.return(%result)"]
+    return pyir.parse("\n".join(["pyir 1", 'kernel "f" {', *body, "}"]))
+
+
+def test_a_size_may_have_the_name_of_an_index_in_a_kernel():
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-3, 4, shape).astype(np.float16) for shape in [16, (2, 8, 16)])
+    product = formula_of(["x : tensor<f16, [16]>", 'w : tensor<f16, [2, "m", 16]>'], "tensor.matmul(%x, %w)")
+    assert np.array_equal(formulas.Runner(product)(x, w)[0], w @ x)
+    sums = formula_of(['x : tensor<f16, ["row", "column", "run"]>'], 'tensor.reduce(%x, kind="sum")')
+    assert np.array_equal(formulas.Runner(sums)(w)[0], w.sum(-1))
+
+
+@pytest.mark.parametrize(
+    ("shape", "lines", "message"),
+    [
+        ('["n", "k"]', ['tensor.reduce(%x, kind="argmax")'], "of which the argmax is taken must be at least 1, got 0"),
+        ('["n", "k"]', ["%top, %at = tensor.sort(%x, count=2)", "tensor.copy(%top)"], "must be at least 2, got 0"),
+        ('["6 // k", "k"]', ["tensor.copy(%x)"], "the shape of 'x' divides by zero"),
+    ],
+)
+def test_sizes_that_no_type_rule_could_check_are_refused(shape, lines, message):
+    with pytest.raises(pyir.LaunchError, match=message):
+        formulas.Runner(formula_of([f"x : tensor<i32, {shape}>"], *lines))(X[:, :0], sizes={"k": 0})
+
+
+def test_a_program_refuses_sizes_that_overflow_its_32_bit_indices():
+    def prepare(source, rows):
+        return formulas.Runner(source).prepare({"x_0": rows}, [X, X[0]], Place.of([X], "sim", None))
+
+    lowered = pyir.jit(lambda x, bias: x + bias).lower(X, X[0])
+    saved = pyir.parse_module(str(lowered.module))
+    Pipeline("cse,dce").run(saved.programs[0])
+    assert np.array_equal(formulas.Runner(saved)(np.tile(X, (9, 1)), X[0])[0], np.tile(X + X[0], (9, 1)))
+    with pytest.raises(pyir.LaunchError, match=r"32-bit indices of lambda, which was lowered for smaller arrays"):
+        prepare(saved, 2**29)
+    prepare(lowered.graph, 2**29)
 
 
 def test_which_inputs_are_overwritten():

@@ -76,6 +76,7 @@ def test_a_program_works_out_its_grids_and_its_workspace(run_c, kind):
     up, array, program = counting_up().kernel, TensorType(F32, ["2*n"]), pyir.Kernel("thrice")
     program.is_program = True
     with IRBuilder.editing(program) as b:
+        b.create(host.require, (), {"value": "2*n", "what": "the length", "most": 99})
         stops = [b.param("x", array), *[b.create(host.alloc, (), {"type": array}).result for _ in range(3)]]
         for pair in itertools.pairwise(stops):
             b.create(host.launch, pair, {"kernel": up, "grid": ("(4*n + 1)//2", 1, 1)})
@@ -89,8 +90,10 @@ def test_a_program_works_out_its_grids_and_its_workspace(run_c, kind):
     args.n = 33;
     printf("%d\\n", (int)own_workspace_bytes(&args));
     args.n = -1;
+    printf("%d\\n", own_launch(&code, &args, NULL));
+    args.n = 50;
     printf("%d\\n", own_launch(&code, &args, NULL));"""
-    assert run_c(kind, pyir.Module(program), body) == ["512 1", "0", "4 7 0", "1024", "1"]
+    assert run_c(kind, pyir.Module(program), body) == ["512 1", "0", "4 7 0", "1024", "1", "1"]
 
 
 def test_a_formula_is_exported_for_any_number_of_rows(run_c):

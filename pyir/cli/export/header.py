@@ -159,7 +159,10 @@ class _Program:
     def _checks(self) -> list[str]:
         flaws = [f"{member} < 0" for member in self._sizes.values()]
         for op in self._program.body:
-            if op.definition is host.size and op.result.type.element.bits < 64:
+            if op.definition is host.require:
+                value = self._size(op.attrs["value"])
+                flaws.append(f"{value} < {op.attrs['least']} || {value} > {op.attrs['most']}")
+            elif op.definition is host.size and op.result.type.element.bits < 64:
                 flaws.append(f"{self._argument(op.result)} != {self._size(op.attrs['value'])}")
         flaws.append(
             f"(starts[{len(self._slots)}] && (!args->workspace || (uintptr_t)args->workspace % {_SLOT_ALIGN}))"

@@ -91,13 +91,25 @@ class StageBuilder(Draft):
         for value in writes:
             self._declare(value, readonly=False)
 
-    def _declare(self, value: Value, **revoked: Any) -> None:
+    def append(self, name: str, argument: Value | Expr, *, is_written: bool = False) -> None:
+        """The next parameter, even if the kernel will not need it, or has one for that argument. A count is an i32."""
+        if isinstance(argument, Expr):
+            self._params[argument, I32] = self.b.param(self.b.kernel.unused_name(name), I32)
+        elif argument in self._params:
+            name, pointer = self.b.kernel.unused_name(name), self._params[argument].type
+            self._params[argument, name] = self.b.param(name, pointer, readonly=True)
+        elif is_written:
+            self._declare(argument, name, readonly=False)
+        else:
+            self._declare(argument, name, writeonly=False)
+
+    def _declare(self, value: Value, name: str | None = None, **revoked: Any) -> None:
         """A pointer starts with the promises of both kinds, and each use revokes one."""
         kernel, is_scalar = self.b.kernel, isinstance(value.type, ScalarType)
         if value not in self._params:
             type = value.type if is_scalar else PtrType(stored_type(value.type.element))
             promises: Any = {} if is_scalar else {"noalias": True, "readonly": True, "writeonly": True, "align": ALIGN}
-            name = kernel.unused_name(value.name or "array")
+            name = kernel.unused_name(name or value.name or "array")
             self._params[value] = self.b.param(name, type, **promises | revoked)
         else:
             position = kernel.body.args.index(self._params[value])

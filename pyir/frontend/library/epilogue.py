@@ -55,10 +55,14 @@ class Epilogue:
     def declare(self, builder: StageBuilder) -> None:
         """What it writes, and then what it reads."""
         builder.declare(writes=[store.array for store in self.nest.stores])
-        loaded = [node.array for node in self.nest.nodes if isinstance(node, Load)]
-        combined = [store.array for store in self.nest.stores if store.combine != "set"]
-        scalars = [value for value in self.nest.arguments if isinstance(value.type, ScalarType)]
-        builder.declare(reads=[*loaded, *combined, *scalars])
+        builder.declare(reads=self.reads)
+
+    @property
+    def reads(self) -> list[Value]:
+        """Arrays and scalars."""
+        arrays = {node.array for node in self.nest.nodes if isinstance(node, Load)}
+        arrays |= {store.array for store in self.nest.stores if store.combine != "set"}
+        return [value for value in self.nest.parameters if value in arrays or isinstance(value.type, ScalarType)]
 
 
 @attrs.frozen

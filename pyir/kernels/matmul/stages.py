@@ -37,6 +37,8 @@ def whole(name: str, walks: Sequence[Walk], target: Target, form: Form) -> Stage
     """The products, side by side, with their epilogues."""
     arranged = arrange(form.tile, target, walks[0].dtype)
     builder = StageBuilder(name, arranged.waves, target)
+    if len(walks) == len(walks[0].rights) == len(walks[0].epilogue.nest.stores) == 1:
+        _declare_plain(builder, walks[0])
     builder.declare(reads=[array for walk in walks for array in walk.factors])
     for walk in walks:
         walk.epilogue.declare(builder)
@@ -48,6 +50,18 @@ def whole(name: str, walks: Sequence[Walk], target: Target, form: Form) -> Stage
     if count == 1:
         return builder.stage([block.count], f"a matrix product, tile {form.tile}, with its epilogue")
     return builder.stage([block.count], f"{count} matrix products, tile {form.tile}, with their epilogues")
+
+
+def _declare_plain(builder: StageBuilder, walk: Walk) -> None:
+    """Programs launch such a kernel themselves, so it takes A, B, C and M, and then all that the epilogue reads."""
+    (left, right), (store,) = walk.factors, walk.epilogue.nest.stores
+    builder.append("A", left)
+    builder.append("B", right)
+    builder.append("C", store.array, is_written=True)
+    builder.append("M", walk.sizes[0])
+    for value in walk.epilogue.reads:
+        if value is not store.array:
+            builder.append(value.name or "in", value)
 
 
 def in_parts(name: str, walk: Walk, target: Target, form: Form) -> list[Stage]:

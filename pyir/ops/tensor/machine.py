@@ -28,5 +28,5 @@ class TensorMachine(Protocol):
     def report(self, where: Array, message: str, *values: Array) -> None:
         """Stop with a SimulationError if `where` holds anywhere. The `values` there fill in `{}`."""
 
-    def assign(self, destination: Value, value: Array) -> None:
-        """Once the formula has run, write to the argument that `destination` is, or is a view of."""
+    def assign(self, parameter: Value, value: Array) -> None:
+        """Once the formula has run, write to that parameter's array."""

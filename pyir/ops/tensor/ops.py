@@ -19,7 +19,8 @@ from pyir.targets import Target
 TENSOR = Constraint("a tensor", lambda type: isinstance(type, TensorType))
 TENSOR_OR_SCALAR = Constraint("a tensor or a scalar", lambda type: isinstance(type, TensorType | ScalarType))
 GROUP = Attr("group", int, None, "The kernel that computes it, as the fuse pass decided")
-REDUCTIONS = ("sum", "prod", "max", "min", "nanmax", "nanmin", "argmax", "argmin")
+WITH_IDENTITY = ("sum", "prod")
+REDUCTIONS = (*WITH_IDENTITY, "max", "min", "nanmax", "nanmin", "argmax", "argmin")
 
 define = functools.partial(REGISTER_OP, category="Tensor", lowered_by="lower-tensors")
 
@@ -82,7 +83,7 @@ def reduce(x: TensorType, *, kind: str, keepdims: bool, group: int | None) -> Te
     """Reduce the last axis as NumPy does. Half types accumulate in f32 and integers in i64; indices are i64."""
     if not x.shape:
         raise DeduceError("a tensor with no axes has none to reduce")
-    accumulates = kind in ("sum", "prod")
+    accumulates = kind in WITH_IDENTITY
     if x.shape[-1] == 0 and not accumulates:
         raise DeduceError(f"an empty row has no {kind.removeprefix('nan')}")
     is_integer = kind.startswith("arg") or (accumulates and not x.elem.is_float)
@@ -91,7 +92,7 @@ def reduce(x: TensorType, *, kind: str, keepdims: bool, group: int | None) -> Te
 
 @reduce.evaluate
 def _(sim: TensorMachine, x: Array, *, kind: str, keepdims: bool, group: int | None) -> Any:
-    sim.report(np.asarray(not x.shape[-1] and kind not in ("sum", "prod")), f"an empty row has no {kind}")
+    sim.report(np.asarray(not x.shape[-1] and kind not in WITH_IDENTITY), f"an empty row has no {kind}")
     wide = x.astype(np.float64) if sim.op.operands[0].type.element.is_float else x
     skipping_nan: dict[str, Any] = {"nanmax": np.fmax.reduce, "nanmin": np.fmin.reduce}
     return (skipping_nan.get(kind) or getattr(np, kind))(wide, axis=-1, keepdims=keepdims)

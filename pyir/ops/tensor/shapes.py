@@ -16,6 +16,7 @@ from pyir.ir.types import COMMON_TYPES, FP8_TYPES, whole_number
 
 Size: TypeAlias = int | str
 Shape: TypeAlias = tuple[Size, ...]
+LARGEST_SIZE = 2**62
 _MAX_RANK = 64
 _ELEMENTS = (*COMMON_TYPES, F64, *FP8_TYPES)
 
@@ -46,7 +47,7 @@ def as_size(expr: Expr | int) -> Size:
 def _size(size: Size | Expr) -> Size:
     size = as_expr(size) if isinstance(size, str) else size
     size = as_size(size) if isinstance(size, Expr) else size
-    return size if isinstance(size, str) else whole_number(size, "a tensor's size", 0, 2**62)
+    return size if isinstance(size, str) else whole_number(size, "a tensor's size", 0, LARGEST_SIZE)
 
 
 def _shape(sizes: Iterable[Size | Expr]) -> Shape:

@@ -123,7 +123,7 @@ def with_sizes(shape: Shape, values: Mapping[str, Expr], point: tuple[Expr, ...]
 
     def given(size: Size) -> Size:
         expr = as_expr(size, point)
-        return as_size(expr.replaced(values)) if point or any(own.text in values for own in expr.symbols) else size
+        return as_size(expr.with_sizes(values)) if point or any(s.text in values for s in expr.symbols) else size
 
     return tuple(map(given, shape))
 

@@ -13,16 +13,16 @@ from pyir.ir.graph import clone_region
 from pyir.ir.interfaces import ConstantLike
 from pyir.ir.limits import MAX_NAME_LENGTH
 from pyir.ops import tensor
-from pyir.ops.tensor.copy import copy
+from pyir.ops.tensor.ops import WITH_IDENTITY
+from pyir.ops.tensor.rows import fold, sort
+from pyir.ops.tensor.shapes import extents
 from pyir.passes.definition import REGISTER_PASS
 from pyir.passes.pipeline import Pipeline
 from pyir.passes.tensor import rows
-from pyir.passes.tensor.fuse import fuse
-from pyir.passes.tensor.fusion import Group, groups_of
+from pyir.passes.tensor.fusion import Group, fused_groups, groups_of
 from pyir.passes.tensor.open import expand_tensors, is_tensor_op
 from pyir.passes.tensor.program import program_of
-from pyir.passes.tensor.stage import LibraryKernel, Stage, check_stages
-from pyir.registry import Builder
+from pyir.passes.tensor.stage import LibraryKernel, Requirement, Stage, check_stages
 from pyir.registry.definition import users_hook
 from pyir.targets import Target
 
@@ -42,17 +42,6 @@ def is_formula(kernel: Kernel) -> bool:
     return not kernel.is_program and any(op.definition is tensor.return_ or is_tensor_op(op) for op in kernel.walk())
 
 
-def _separate_results(formula: Kernel) -> None:
-    """Each result is an array of its own, even if it is an argument or is given twice."""
-    results, last = list(results_of(formula)), formula.body.last
-    assert last is not None
-    with Builder.editing(formula) as b:
-        for place, value in enumerate(results):
-            if value.op is None or value in results[:place]:
-                results[place] = b.at(last).create(copy, [value]).result
-    last.set_operands(results)
-
-
 @attrs.define(eq=False)
 class _Kind:
     """The groups that have one key. The first of them stands for all, and `named` are the sizes that it has."""
@@ -67,15 +56,18 @@ class _Kind:
 class Lowering:
     """A formula's kernels for one target. Each is generated once, whichever groups and sizes it serves."""
 
-    def __init__(self, formula: Kernel, target: Target, *, fast_math: bool = False, tidy: bool = True) -> None:
-        """It edits `formula`, and keeps it."""
+    def __init__(
+        self, formula: Kernel, target: Target, *, fuses: bool = False, fast_math: bool = False, tidy: bool = True
+    ) -> None:
+        """It edits `formula`, and keeps it. Unless it `fuses`, the groups are those that the ops name."""
         self.formula, self._target, self._fast_math, self._tidy = formula, target, fast_math, tidy
         expand_tensors().run(formula, target)
-        _separate_results(formula)
+        results_of(formula)
         for op in formula.body:
             if not (op.definition.lowered_by == lower_tensors.name or op.implements(ConstantLike)):
                 _require_kernels(op)
-        self.groups = groups_of(formula)
+        with users_hook("fusion", PassError):
+            self.groups = fused_groups(formula) if fuses else groups_of(formula)
         kinds: dict[Hashable, _Kind] = {}
         self._kind_of = [
             kinds.get(group.key) or kinds.setdefault(group.key, _Kind(group, self._name(len(kinds)), _sizes_in(group)))
@@ -92,7 +84,7 @@ class Lowering:
         return name if len(self.groups) == 1 else f"{name[: MAX_NAME_LENGTH - 12]}_{number}"
 
     def choose(self, sizes: Mapping[str, int] | None) -> Choices:
-        """A form for each kind of group. Without sizes, those that are a single kernel."""
+        """A form for each kind of group. Without sizes, those that suit any."""
         return tuple([self._choice(kind, sizes) for kind in self._kinds])
 
     def _choice(self, kind: _Kind, sizes: Mapping[str, int] | None) -> Hashable:
@@ -129,7 +121,8 @@ class Lowering:
         return [stage for group, kind in pairs for stage in _rebound(forms[kind], kind.group, group)]
 
     def program(self, choices: Choices) -> Kernel:
-        return program_of(self.formula, self.stages(choices), results_of(self.formula))
+        requirements = [own for group in self.groups for op in group.ops for own in _requirements_of(op)]
+        return program_of(self.formula, self.stages(choices), results_of(self.formula), requirements)
 
 
 def _writer_of(group: Group) -> tuple[Callable[..., Hashable], Callable[..., list[Stage]], Any]:
@@ -147,6 +140,17 @@ def _require_kernels(op: Op) -> None:
         raise PassError(f"{op.name} cannot stand among tensor ops; apply it with tensor.map", op.location)
     if not op.implements(LibraryKernel):
         raise PassError(f"{op.name} is no IndexMap, and has neither an expansion nor kernels of its own", op.location)
+
+
+def _requirements_of(op: Op) -> list[Requirement]:
+    """What its type rule could not check of a row whose length is named."""
+    if op.definition is sort:
+        least, what = op.attrs["count"] or 0, f"the first {op.attrs['count']} are taken"
+    elif op.definition is fold or (op.definition is tensor.reduce and op.attrs["kind"] not in WITH_IDENTITY):
+        least, what = 1, f"the {op.attrs.get('kind', 'fold')} is taken"
+    else:
+        return []
+    return [Requirement(extents(op.operands[0].type)[-1], f"the length of a row of which {what}", least=least)]
 
 
 def _sizes_in(group: Group) -> list[str]:
@@ -181,11 +185,6 @@ def _become(kernel: Kernel, other: Kernel) -> None:
     clone_region(other.body, kernel.body, {})
 
 
-def _fuse_unless_grouped(kernel: Kernel, target: Target) -> None:
-    if all(op.attrs.get("group") is None for op in kernel.body):
-        Pipeline(expand_tensors, fuse).run(kernel, target)
-
-
 @REGISTER_PASS("outline-kernels")
 def outline_kernels(kernel: Kernel, *, target: Target) -> int:
     """Turn a formula into a program, which launches a kernel for each group and for each op that is in none.
@@ -204,8 +203,8 @@ def lower_tensors(kernel: Kernel, *, target: Target) -> int:
     """Turn a formula that fuses whole into its kernel: parameters for its inputs, its results and then row counts."""
     if not is_formula(kernel):
         return 0
-    _fuse_unless_grouped(kernel, target)
-    lowering = Lowering(kernel.clone(), target, tidy=False)
+    has_groups = any(op.attrs.get("group") is not None for op in kernel.body)
+    lowering = Lowering(kernel.clone(), target, fuses=not has_groups, tidy=False)
     stages = lowering.stages(lowering.choose(None))
     if len(stages) != 1:
         message = f"{kernel.name} is {len(stages)} kernels, not one; the pass outline-kernels makes a program of them"

@@ -17,7 +17,7 @@ one offset, which no two points share: an element may be written as soon as its 
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -279,6 +279,7 @@ class Nest:
     rows: tuple[Axis, ...]
     column: Axis
     stores: tuple[Store, ...]
+    order: Sequence[Value] = ()  # in which the formula names its arguments
 
     @functools.cached_property
     def nodes(self) -> list[Node]:
@@ -291,6 +292,12 @@ class Nest:
         arrays = [node.array for node in self.nodes if isinstance(node, Access)]
         scalars = [node.value for node in self.nodes if isinstance(node, Scalar) and node.value.constant is None]
         return list(dict.fromkeys([*arrays, *scalars]))
+
+    @property
+    def parameters(self) -> list[Value]:
+        """The same in `order`, as a kernel takes them."""
+        named = set(self.arguments)
+        return list(dict.fromkeys([*[value for value in self.order if value in named], *self.arguments]))
 
     @functools.cached_property
     def sizes(self) -> list[str]:

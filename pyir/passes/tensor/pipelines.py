@@ -22,11 +22,15 @@ def _holds(step: Step, *definitions: PassDef) -> bool:
 
 @attrs.frozen
 class Levels:
-    """The passes for each level. None for the kernels means their default."""
+    """The passes for each level. None for the kernels means their default.
+
+    A `fuse` that ends those on the formula is left to lowering, which then need not work out its groups again.
+    """
 
     formula: Pipeline
     program: Pipeline
     kernels: Pipeline | None
+    fuses_last: bool = False
 
     @staticmethod
     def of(pipeline: Steps | None, *, fuses: bool = True) -> Levels:
@@ -43,7 +47,9 @@ class Levels:
             after = [outline_kernels(), *Pipeline(ON_PROGRAM).steps, *after]
         if early := [own for own in Pipeline(before).passes() if own.definition.host]:
             raise UsageError(f"{early[0]} is a pass on programs, so it must follow outline-kernels")
-        return attrs.evolve(Levels.of_program(after[1:]), formula=Pipeline(before))
+        fuses_last = before[-1:] == [fuse()]
+        on_formula = Pipeline(before[:-1] if fuses_last else before)
+        return attrs.evolve(Levels.of_program(after[1:]), formula=on_formula, fuses_last=fuses_last)
 
     @staticmethod
     def of_program(pipeline: Steps | None) -> Levels:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+import attrs
+
 from pyir.index.expr import Expr
 from pyir.ir import Kernel, Type, Value
 from pyir.ir.limits import MAX_NAME_LENGTH
 from pyir.ops import host
 from pyir.ops.tensor.shapes import as_size
-from pyir.passes.tensor.stage import Stage
+from pyir.passes.tensor.stage import Requirement, Stage
 from pyir.registry import Builder
 
 
@@ -23,7 +25,9 @@ def _name_apart(kernels: Sequence[Kernel]) -> None:
         taken.add(kernel.name)
 
 
-def program_of(formula: Kernel, stages: Sequence[Stage], results: Sequence[Value]) -> Kernel:
+def program_of(
+    formula: Kernel, stages: Sequence[Stage], results: Sequence[Value], requirements: Sequence[Requirement]
+) -> Kernel:
     """It has the formula's parameters. Every other array is allocated where it is first named."""
     program = Kernel(formula.name, location=formula.location)
     program.is_program, program.params = True, list(formula.params)
@@ -44,6 +48,10 @@ def program_of(formula: Kernel, stages: Sequence[Stage], results: Sequence[Value
                 own[given].name = given.name
             return own[given]
 
+        b.location = formula.location
+        for wanted in dict.fromkeys([*requirements, *[each for stage in stages for each in stage.requirements]]):
+            if not wanted.is_certain:
+                b.create(host.require, (), attrs.asdict(wanted, recurse=False) | {"value": str(wanted.value)})
         for stage in stages:
             b.location = stage.ops[-1].location
             pairs = zip(stage.arguments, stage.kernel.params, strict=True)

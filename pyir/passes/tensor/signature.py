@@ -9,7 +9,6 @@ from pyir.ir import Kernel, Value
 from pyir.ops import host
 from pyir.ops.tensor.indexed import assign
 from pyir.ops.tensor.shapes import TensorType, shape_of
-from pyir.ops.tensor.views import IndexMap
 from pyir.passes.analysis import written_params
 
 _SIZE_NAME = re.compile(r"\b[^\W\d]\w*\b(?![\[(])")
@@ -28,10 +27,7 @@ def assigned_in(formula: Kernel) -> set[Value]:
     found, writes = set(), functools.cache(written_params)
     for op in formula.body:
         if op.definition is assign:
-            destination = op.operands[0]
-            while view := IndexMap.of(destination.op):
-                destination = view.source()
-            found.add(destination)
+            found.add(op.operands[0])
         elif op.definition is host.launch:
             kernel = op.attrs["kernel"]
             triples = zip(op.operands, kernel.params, writes(kernel), strict=True)

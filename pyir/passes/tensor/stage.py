@@ -10,13 +10,13 @@ from typing import Any, ClassVar, NoReturn
 
 import attrs
 
-from pyir.index.expr import Expr, Like
+from pyir.index.expr import Expr, Like, is_never_negative
 from pyir.ir import Kernel, Op, PassError, PtrType, ScalarType, UsageError, Value
 from pyir.ir.interfaces import Interface
 from pyir.ir.kernel import require_kernel
 from pyir.ops.host import GRID_AXES
 from pyir.ops.host import stored_type as stored_type
-from pyir.ops.tensor.shapes import Size, TensorType, as_expr, as_size, shape_of
+from pyir.ops.tensor.shapes import LARGEST_SIZE, Size, TensorType, as_expr, as_size, shape_of
 from pyir.passes.analysis import written_params
 from pyir.targets import Target
 
@@ -39,6 +39,22 @@ def _grid(given: Like | Sequence[Like]) -> tuple[Expr, ...]:
     return tuple(map(_expr, blocks + [1] * (GRID_AXES - len(blocks))))
 
 
+@attrs.frozen
+class Requirement:
+    """A program refuses the sizes for which `value` lies outside the bounds. The error calls it `what`."""
+
+    value: Expr
+    what: str
+    least: int = 0
+    most: int = LARGEST_SIZE
+
+    @property
+    def is_certain(self) -> bool:
+        if self.value.constant is not None:
+            return self.least <= self.value.constant <= self.most
+        return self.most == LARGEST_SIZE and is_never_negative(self.value - self.least)
+
+
 @attrs.frozen(eq=False)
 class Stage:
     """There is an argument for each of the kernel's parameters.
@@ -52,6 +68,7 @@ class Stage:
     arguments: tuple[Value | Expr, ...] = attrs.field(converter=_arguments)
     grid: tuple[Expr, ...] = attrs.field(converter=_grid)
     description: str = ""
+    requirements: Sequence[Requirement] = attrs.field(default=(), kw_only=True)
     ops: Sequence[Op] = attrs.field(default=(), kw_only=True)  # those of its group; lowering fills them in
 
 
@@ -107,7 +124,7 @@ class LibraryKernel(Interface):
 
     @abc.abstractmethod
     def stages(self, name: str, nest: Any, target: Target, choice: Any) -> list[Stage]:
-        """The kernels of that form, in order. They are right for any sizes."""
+        """The kernels of that form, in order. They are right for any sizes that meet their `requirements`."""
 
 
 def check_stages(library: LibraryKernel, stages: object) -> None:

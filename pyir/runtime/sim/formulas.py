@@ -14,7 +14,7 @@ from pyir.ir import Array, Constant, Kernel, LaunchError, Op, Region, Simulation
 from pyir.ir.graph import Attributes
 from pyir.ir.kernel import require_kernel
 from pyir.ir.types import whole_number
-from pyir.ops.tensor.shapes import Shape, Size, TensorType, as_expr, shape_of
+from pyir.ops.tensor.shapes import LARGEST_SIZE, Shape, Size, TensorType, as_expr, shape_of
 from pyir.ops.tensor.views import IndexMap
 from pyir.passes.tensor.lower import results_of
 from pyir.passes.tensor.open import expand_composites, is_tensor_op
@@ -34,7 +34,7 @@ def sizes_of(formula: Kernel, arguments: Sequence[Any], given: Mapping[str, int]
     """`given`, and each name that an argument's shape shows: as a size of its own, or in one such as `8*n`."""
     if not isinstance(given, Mapping | None):
         raise LaunchError(f"sizes must be a dict by name, got {given!r:.80}")
-    sizes = {name: whole_number(size, f"the size {name!r}", 0, 2**62) for name, size in (given or {}).items()}
+    sizes = {name: whole_number(size, f"the size {name!r}", 0, LARGEST_SIZE) for name, size in (given or {}).items()}
     axes = [
         (param.name, as_expr(size), actual)
         for param, argument in zip(formula.params, arguments, strict=True)
@@ -42,7 +42,11 @@ def sizes_of(formula: Kernel, arguments: Sequence[Any], given: Mapping[str, int]
     ]
     for name, size, actual in sorted(axes, key=lambda axis: len(axis[1].symbols)):
         unknown = [symbol for symbol in size.symbols if symbol.text not in sizes]
-        line = size.replaced(sizes).split(as_expr(unknown[0].text)) if len(unknown) == 1 else None
+        try:
+            rest = size.with_sizes(sizes)
+        except ZeroDivisionError:
+            raise LaunchError(f"with the sizes {sizes}, the shape of {name!r} divides by zero") from None
+        line = rest.split(as_expr(unknown[0].text)) if len(unknown) == 1 else None
         if line and line[0].constant and line[1].constant is not None:
             sizes[unknown[0].text] = max((actual - line[1].constant) // line[0].constant, 0)
         elif unknown:
@@ -60,7 +64,7 @@ class _Evaluation:
         self._sizes, self._target = sizes, target
         self._values: dict[Value, Array] = {}
         self._functions: dict[Hashable, Elements] = {}
-        self._assigned: list[tuple[Value, Array, Array]] = []
+        self._assigned: list[tuple[Value, Array]] = []
 
     def actual(self, shape: Shape) -> tuple[int, ...]:
         return tuple(int(self._at(as_expr(size), {})) for size in shape)
@@ -94,19 +98,12 @@ class _Evaluation:
             shown = [value.flat[where.argmax()] for value in spread]
             raise SimulationError(f"{self.op.name}: {message.format(*shown) if shown else message}", self.op.location)
 
-    def assign(self, destination: Value, value: Array) -> None:
-        views = []
-        while view := IndexMap.of(destination.op):
-            views.append(view)
-            destination = view.source()
-        shape = self.actual(shape_of(destination.type))
-        places = np.arange(math.prod(shape)).reshape(shape)
-        for view in reversed(views):
-            places = self._through(view, places, np.asarray(-1))
-        self._assigned.append((destination, places[places >= 0], value[places >= 0]))
+    def assign(self, parameter: Value, value: Array) -> None:
+        self._assigned.append((parameter, value.copy()))  # it may be a view of an argument that is assigned earlier
 
-    def _through(self, view: IndexMap, source: Array, other: Array) -> Array:
-        shape = shape_of(view.op.result.type)
+    def _through(self, view: IndexMap) -> Array:
+        shape, source, padding = shape_of(view.op.result.type), self._values[view.source()], view.other()
+        other = source if padding is None else self._values[padding]
         actual = self.actual(shape)
         if 0 in actual:
             return np.empty(actual, source.dtype)
@@ -114,7 +111,7 @@ class _Evaluation:
         is_inside = np.asarray(True)
         for at, size in zip(point, source.shape, strict=True):
             outside = (at < 0) | (at >= size)
-            self.report(outside & (view.other() is None), f"it reads index {{}} of an axis of {size}", at)
+            self.report(outside & (padding is None), f"it reads index {{}} of an axis of {size}", at)
             is_inside = is_inside & ~outside
         if not source.size:
             return np.broadcast_to(other, actual)
@@ -157,11 +154,7 @@ class _Evaluation:
         if op.results and (constant := op.results[0].constant) is not None:
             return [constant.array()[0, 0]]
         if view := IndexMap.of(op):
-            return [
-                self._through(
-                    view, values[view.source()], values[view.source() if (other := view.other()) is None else other]
-                )
-            ]
+            return [self._through(view)]
         hook = definition.hooks.get("evaluate")
         if hook is None and (library := LibraryKernel.of(op)) and not library.takes_epilogue:
             return self._by_kernels(library)
@@ -200,10 +193,10 @@ class _Evaluation:
                 if last_reader[value] is op:
                     values.pop(value, None)
         found = [np.array(values[result], order="C") for result in results]
-        for argument, places, elements in self._assigned:
+        for argument, elements in self._assigned:
             if not given[argument].flags.writeable:
                 raise LaunchError(f"the formula assigns to {argument.name!r}, which is read-only")
-            given[argument].flat[places] = elements
+            given[argument][...] = elements
         return found
 
 

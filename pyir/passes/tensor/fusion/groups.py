@@ -68,15 +68,6 @@ class Group:
         return values, libraries, *[nest.key for nest in self.nests]
 
 
-_last_fused: dict[Hashable, Partition] = {}
-"""Lowering mostly follows fusion at once, and then need not find the frames again."""
-
-
-def _snapshot(formula: Kernel) -> Hashable:
-    types = tuple(value.type for value in formula.body.args)
-    return types, tuple((op, op.operands, op.attrs.key) for op in formula.body)
-
-
 def _steps_in_order(partition: Partition) -> dict[Part, list[Step]]:
     steps: dict[Part, list[Step]] = {part: [] for part in partition.parts}
     for step in partition.steps:
@@ -84,26 +75,30 @@ def _steps_in_order(partition: Partition) -> dict[Part, list[Step]]:
     return {part: own for part, own in steps.items() if not own[0].is_idle}
 
 
-def number_groups(formula: Kernel) -> int:
-    """Fuse, and give each op the number of its kernel. Returns how many have a new one."""
-    partition = Partition(formula, recorded=False)
+def _fused(formula: Kernel, *, recorded: bool) -> Partition:
+    partition = Partition(formula, recorded=recorded)
     partition.fuse()
     partition.share_launches()
+    return partition
+
+
+def _record(partition: Partition) -> int:
     changes = 0
     for number, steps in enumerate(_steps_in_order(partition).values()):
         for op in [step.op for step in steps if step.op.attrs.get("group", number) != number]:
             op.attrs = Attributes({**op.attrs, "group": number})
             changes += 1
-    _last_fused.clear()
-    _last_fused[_snapshot(formula)] = partition
     return changes
+
+
+def number_groups(formula: Kernel) -> int:
+    """Fuse, and give each op the number of its kernel. Returns how many have a new one."""
+    return _record(_fused(formula, recorded=False))
 
 
 def _recorded_partition(formula: Kernel) -> Partition:
     """The groups that the ops' attributes name. An op that names none is alone."""
-    partition = Partition(formula, recorded=True)
-    partition.fuse()
-    partition.share_launches()
+    partition = _fused(formula, recorded=True)
     pieces: dict[int, list[Step]] = defaultdict(list)
     for part in partition.parts:
         if part.label is not None and not part.steps[0].is_idle:
@@ -133,5 +128,11 @@ def _groups_in(partition: Partition) -> list[Group]:
 
 def groups_of(formula: Kernel) -> list[Group]:
     """The kernels that the ops' attributes name, in the order in which they run. It adds the copies that they need."""
-    known = _last_fused.pop(_snapshot(formula), None)
-    return _groups_in(known or _recorded_partition(formula))
+    return _groups_in(_recorded_partition(formula))
+
+
+def fused_groups(formula: Kernel) -> list[Group]:
+    """`number_groups` and then `groups_of`, in half the time, as the frames need not be found again."""
+    partition = _fused(formula, recorded=False)
+    _record(partition)
+    return _groups_in(partition)

@@ -195,4 +195,6 @@ def nest_of(frame: Frame, steps: list[Step], homes: Mapping[Value, Value]) -> Ne
     loops = _loops(frame, stored)
     builder = _Builder(frame, steps, homes, loops)
     stores = [builder.run(builder.store(*store)) for store in stored]
-    return Nest(loops.axes[:-1], loops.axes[-1], tuple(store for store in stores if isinstance(store, Store)))
+    named = [value for step in steps for value in (*[read.source for read in step.reads], *step.op.results)]
+    order = [homes.get(value, value) for value in named]
+    return Nest(loops.axes[:-1], loops.axes[-1], tuple(store for store in stores if isinstance(store, Store)), order)

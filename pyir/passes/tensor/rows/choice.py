@@ -7,11 +7,12 @@ from collections.abc import Mapping
 
 import attrs
 
+from pyir.index.evaluator import evaluator
 from pyir.index.expr import Expr
 from pyir.index.swizzle import WIDEST_ACCESS
 from pyir.ir.limits import MAX_BLOCK_SIZE
 from pyir.passes.tensor.nest import Nest
-from pyir.passes.tensor.rows.draft import ceiling, magnitude
+from pyir.passes.tensor.rows.draft import MOST_NARROW, ceiling
 from pyir.passes.tensor.rows.row import blocks_of, body_runs
 from pyir.passes.tensor.rows.staged import has_step, is_packed, is_turned
 from pyir.passes.tensor.rows.tiling import Space, Tiling
@@ -27,7 +28,6 @@ _MOST_KEPT = 192 << 10  # on NVIDIA the rest serves as L1, which the loads in fl
 _LEAST_TURNED, _TURNED_TILE = 16, 64
 _PACKED_SHARE = 64  # the bytes of one thread
 _WORTH_SPREADING = 256 << 10  # a compute unit reads so many bytes in about the time of another launch
-_NARROW = 2**30  # leaves room for the padding of a last block
 
 
 def _power_above(number: int) -> int:
@@ -186,7 +186,7 @@ class Chooser:
         self._fill, space = target.tuning.blocks_to_fill, self._by_runs[math.inf].space
         is_unflattened = len(space.rows) > 1 or len(space.columns) > 1 or (bool(space.rows) and not is_whole)
         gains = traffic.divides or is_unflattened or (is_whole and space.length.constant is None)
-        self._to_fit = traffic.expressions if gains else None
+        self._reaches = evaluator(traffic.reaches) if gains else None
         is_streamed = (body_runs(self._by_runs[math.inf]).constant or 0) > _MOST_RESIDENT and is_whole
         is_shifted = self._by_runs[math.inf].start is not None and not target.hardware.misaligned_loads
         starts = [traffic.space.start(weight) for weight in traffic.weights if is_streamed and is_shifted]
@@ -204,5 +204,5 @@ class Chooser:
             tiling = self._spread
         elif self._shifts_weights and not is_few:
             tiling = attrs.evolve(tiling, shifts_weights=True)
-        is_narrow = self._to_fit is not None and all(magnitude(expr, sizes) < _NARROW for expr in self._to_fit)
+        is_narrow = self._reaches is not None and max(self._reaches(sizes)) <= MOST_NARROW
         return attrs.evolve(tiling, is_narrow=True) if is_narrow else tiling

@@ -4,31 +4,32 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, ClassVar
 
 from pyir import registry
 from pyir.helpers import IRBuilder
-from pyir.index.expr import Atom, Call, Expr, Like, Symbol, index, is_never_negative, maximum
+from pyir.index.expr import Atom, Call, Expr, Like, Symbol, index, is_never_negative, maximum, size
 from pyir.index.layout import Layout, Point
 from pyir.ir import I1, I32, I64, U32, U64, PtrType, ScalarType, Value
 from pyir.ir.dominance import is_available
 from pyir.ir.location import Location
 from pyir.ops.tile.types import is_tile, tile_type
 from pyir.passes.tensor.nest import Guard
-from pyir.passes.tensor.stage import ALIGN, Stage, stored_type
+from pyir.passes.tensor.stage import ALIGN, Requirement, Stage, stored_type
 from pyir.targets import Target
 
+MOST_NARROW = 2**30 - 1  # leaves room for the padding of a last block
 _UNSIGNED = {I32: U32, I64: U64}
 
 
-def magnitude(expr: Expr, sizes: Mapping[str, int] | None = None) -> float:
-    """No partial sum of `expr` lies further from zero. A size that is not given may be any."""
+def magnitude(expr: Expr) -> float:
+    """No partial sum of `expr` lies further from zero, whatever the sizes."""
 
     def of_atom(atom: Atom) -> float:
         if isinstance(atom, Symbol):
-            return (sizes or {}).get(atom.text, math.inf) if atom.extent is None else magnitude(atom.extent, sizes) - 1
-        left, right = magnitude(atom.left, sizes), magnitude(atom.right, sizes)
+            return math.inf if atom.extent is None else magnitude(atom.extent) - 1
+        left, right = magnitude(atom.left), magnitude(atom.right)
         if atom.operator == "//":
             return left / (atom.right.constant or 1) + 1
         if atom.operator == "min" and is_never_negative(atom.left) and is_never_negative(atom.right):
@@ -36,6 +37,20 @@ def magnitude(expr: Expr, sizes: Mapping[str, int] | None = None) -> float:
         return right if atom.operator == "%" else max(left, right)
 
     return sum(abs(factor) * math.prod(max(of_atom(atom), 1) for atom in atoms) for atoms, factor in expr.terms)
+
+
+def reach(expr: Expr) -> Expr:
+    """Such a bound as an expression in sizes, which a host can check."""
+
+    def of_atom(atom: Atom) -> Expr:
+        if isinstance(atom, Symbol):
+            return size(atom.text) if atom.extent is None else reach(atom.extent)
+        left, right = reach(atom.left), reach(atom.right)
+        if atom.operator == "//":
+            return left // (atom.right.constant or 1) + 1
+        return right if atom.operator == "%" else maximum(left, right)
+
+    return Expr.of(sum(math.prod(map(of_atom, atoms), start=abs(factor)) for atoms, factor in expr.terms))
 
 
 def with_operands(expr: Expr) -> set[Expr]:
@@ -58,24 +73,26 @@ def _is_size(atom: Atom) -> bool:
 
 
 class Draft:
-    """With `is_narrow`, every index is known to fit 32 bits."""
+    """With `narrow`, indices have 32 bits, and those bounds on them must not exceed `MOST_NARROW`."""
 
     builder_class: ClassVar[type[IRBuilder]] = IRBuilder
 
     def __init__(
-        self, name: str, threads: int, target: Target, location: Location | None, *, is_narrow: bool = False
+        self, name: str, threads: int, target: Target, location: Location | None, *, narrow: Sequence[Expr] = ()
     ) -> None:
         self.b = self.builder_class(name, threads)
         self.b.known_target, self.b.location = target, location
-        self.is_narrow = is_narrow
+        self._narrow = narrow
         self.size_names: dict[Expr, str] = {}
-        self._params: dict[Value | Expr | tuple[Expr, ScalarType], Value] = {}
+        self._params: dict[Value | Expr | tuple[Value | Expr, Hashable], Value] = {}
         self._meanings: dict[str, Value | Expr] = {}
         self._built: dict[Hashable, Value] = {}
 
     def stage(self, blocks: Like | Sequence[Like], description: str) -> Stage:
         arguments = [key[0] if isinstance(key, tuple) else key for key in self._params]
-        return Stage(self.b.kernel, arguments, blocks, description)
+        what = f"the reach of the 32-bit indices of {self.b.kernel.name}, which was lowered for smaller arrays,"
+        requirements = [Requirement(bound, what, most=MOST_NARROW) for bound in self._narrow]
+        return Stage(self.b.kernel, arguments, blocks, description, requirements=requirements)
 
     def array(self, array: Value, *, reads: bool, writes: bool, noalias: bool = True) -> Value:
         """The first call for an array says how the kernel uses it."""
@@ -166,7 +183,7 @@ class Draft:
         return self._built[guard] if tests else None
 
     def type_of(self, *exprs: Expr) -> ScalarType:
-        return I32 if self.is_narrow or max(map(magnitude, exprs)) < 2**31 - 1 else I64
+        return I32 if self._narrow or max(map(magnitude, exprs)) < 2**31 - 1 else I64
 
     def number(self, expr: Like, type: ScalarType | None = None) -> Value:
         """A scalar, or a tile if an index of `expr` is one. Its type is by default the narrowest that is safe."""
@@ -210,8 +227,8 @@ class Draft:
         if sizes.constant is None:
             if sizes not in self._params:
                 name = self.b.kernel.unused_name(self.size_names.get(sizes, "size"))
-                self._params[sizes] = self.b.param(name, self.type_of(sizes))
-            factors.append(self._params[sizes])
+                self._params[sizes] = self.b.param(name, I64)
+            factors.append(self.cast(self._params[sizes], type))
         factors += [self.b.const(factor, type)] * (factor != 1)
         multiply = functools.partial(self.map, "arith.mul", no_overflow=True)
         return functools.reduce(multiply, sorted(factors, key=is_tile))

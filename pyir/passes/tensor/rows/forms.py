@@ -15,6 +15,7 @@ from pyir.passes.tensor.rows.row import Rows, body_runs, has_ends, trips_of
 from pyir.passes.tensor.rows.staged import PackedRows, TurnedRows
 from pyir.passes.tensor.rows.sweeps import Sweeper, rewritten_in
 from pyir.passes.tensor.rows.tiling import Space, Tiling
+from pyir.passes.tensor.rows.traffic import Traffic
 from pyir.passes.tensor.stage import Stage, temporary
 from pyir.targets import Target
 
@@ -31,12 +32,13 @@ def stage_name(name: str, suffix: object) -> str:
 
 def draft_for(name: str, nest: Nest, target: Target, tiling: Tiling, pinned: Collection[Value] = ()) -> Draft:
     """Its parameters are the arrays that are only read, those that are written, and the scalars."""
-    draft = Draft(name, tiling.threads, target, location_of(nest), is_narrow=tiling.is_narrow)
+    narrow = Traffic(nest).reaches if tiling.is_narrow else ()
+    draft = Draft(name, tiling.threads, target, location_of(nest), narrow=narrow)
     rows = Space(nest.rows, ()).count
     draft.size_names = {rows: "rows", rows * nest.column.extent: "count"}
     read, written = {n.array for n in nest.nodes if isinstance(n, Load)}, {store.array for store in nest.stores}
     read |= {store.array for store in nest.stores if store.combine != "set"}
-    for value in sorted(nest.arguments, key=lambda value: (not isinstance(value.type, TensorType), value in written)):
+    for value in sorted(nest.parameters, key=lambda value: (not isinstance(value.type, TensorType), value in written)):
         if isinstance(value.type, TensorType):
             draft.array(value, reads=value in read, writes=value in written, noalias=value not in pinned)
         else:

@@ -12,7 +12,7 @@ from pyir.index.swizzle import WIDEST_ACCESS
 from pyir.ir import Trait
 from pyir.ir.location import is_pyirs
 from pyir.passes.tensor.nest import Access, Apply, Load, Nest, Node, Reduce, Scan
-from pyir.passes.tensor.rows.draft import with_operands
+from pyir.passes.tensor.rows.draft import reach, with_operands
 from pyir.passes.tensor.rows.tiling import COLUMN, Space, Tiling
 from pyir.passes.tensor.stage import stored_type
 
@@ -52,11 +52,12 @@ class Traffic:
         return any(map(_may_fault, self.nest.nodes))
 
     @property
-    def expressions(self) -> set[Expr]:
-        """All that a kernel may compute, and the counts of its points."""
+    def reaches(self) -> list[Expr]:
+        """Bounds on all indices that a kernel may compute, and on the counts of its points."""
         space, nodes = self.space, self.nest.nodes
         counts = [space.count * space.length, space.count, *[axis.extent for axis in (*space.rows, *space.columns)]]
-        return set[Expr]().union(*map(with_operands, {*counts, *[own for node in nodes for own in node.expressions]}))
+        outer = {*counts, *[own for node in nodes for own in node.expressions]}
+        return sorted({reach(inner) for own in outer for inner in with_operands(own)}, key=str)
 
     @property
     def divides(self) -> bool:
