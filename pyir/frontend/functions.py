@@ -17,9 +17,9 @@ from pyir.frontend.precision import (
 )
 from pyir.frontend.promotion import widened
 from pyir.frontend.scalars import fixed
-from pyir.frontend.traced import Tensor, as_tensor, common_type, named, public
-from pyir.ir import F64, I1, I64, UsageError
-from pyir.ir.types import whole_number
+from pyir.frontend.traced import Tensor, as_tensor, common_type, mapped, named, public, value_of
+from pyir.ir import F64, I1, I8, I64, UsageError
+from pyir.ir.types import FP8_TYPES, whole_number
 
 _MOST_DECIMALS = 308
 
@@ -37,7 +37,6 @@ def _of_two_floats(name: str, op: str, doc: str) -> Callable[..., Tensor]:
 
 arctan2 = _of_two_floats("arctan2", "math.atan2", "The angle of the point (x2, x1), from -π to π.")
 hypot = _of_two_floats("hypot", "math.hypot", "sqrt(x1² + x2²), whose squares neither overflow nor vanish.")
-copysign = _of_two_floats("copysign", "arith.copysign", "x1 with the sign of x2.")
 asin, acos, atan, atan2, asinh, acosh, atanh = arcsin, arccos, arctan, arctan2, arcsinh, arccosh, arctanh
 
 
@@ -51,6 +50,14 @@ def _scaling(name: str, doc: str, factor: float, alias: str) -> Callable[..., Te
 
 deg2rad = _scaling("deg2rad", "Degrees as radians.", math.pi / 180, "radians")
 rad2deg = _scaling("rad2deg", "Radians as degrees.", 180 / math.pi, "degrees")
+
+
+@public()
+def copysign(x1: Any, x2: Any) -> Tensor:
+    """x1 with the sign of x2."""
+    if isinstance(x2, Tensor) and x2.dtype in FP8_TYPES:  # a GPU's cast drops the sign of a NaN
+        x2 = astype(where(mapped("arith.bitcast", value_of(x2), to=I8) < 0, -1.0, 1.0), x2.dtype)
+    return in_type(function_type(x1, x2), "arith.copysign", x1, x2)
 
 
 @public()

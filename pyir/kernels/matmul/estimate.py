@@ -19,7 +19,6 @@ _ODD_WIDTH = 1.04  # its rows pass through LDS with padding
 _IN_PAIRS = 1.3  # small tiles draw more from the cache, and so more power, which lowers the clock
 _SPLITS, _LEAST_SPLIT = (1, 2, 4, 8, 16), 256
 _DEPTHS, _LEAST_STAGES = (256, 192, 128, 64), 3
-_MANY_TRIPS = 8  # with these a last one that is partly empty matters little
 
 
 @attrs.frozen
@@ -37,11 +36,11 @@ class Estimate:
         return self.batch * -(-self.m // rows) * -(-self.n // columns)
 
     def depth(self, rows: int, columns: int) -> int:
-        """As much of K as leaves enough stages, since each trip has a cost of its own."""
-        if self.run_in_pairs(rows, columns):
-            return _DEPTHS[-1]
-        suited = [depth for depth in _DEPTHS if self.k % depth == 0 or self.k > _MANY_TRIPS * depth]
-        return next((depth for depth in suited if self._room(rows, columns, depth) >= _LEAST_STAGES), _DEPTHS[-1])
+        """As much as divides K and leaves enough stages, since each trip has a cost of its own."""
+        least = _LEAST_STAGES * (2 if self.run_in_pairs(rows, columns) else 1)
+        trips = -(-self.k // _DEPTHS[-1])
+        even = [depth for depth in _DEPTHS if trips * _DEPTHS[-1] % depth == 0]
+        return next((depth for depth in even if self._room(rows, columns, depth) >= least), _DEPTHS[-1])
 
     def stages(self, rows: int, columns: int) -> int:
         room = self._room(rows, columns, self.depth(rows, columns))
@@ -53,7 +52,7 @@ class Estimate:
     def run_in_pairs(self, rows: int, columns: int) -> bool:
         """Whether two blocks share a unit, so that one multiplies while the other starts or stores."""
         fit = self._room(rows, columns, _DEPTHS[-1]) >= 2 * _LEAST_STAGES
-        return fit and rows not in _FEW_ROWS and self.blocks(rows, columns) > self.rates.units
+        return fit and self.blocks(rows, columns) > self.rates.units
 
     def cycles(self, rows: int, columns: int, splits: int = 1) -> tuple[float, float]:
         """The time, and what it would be if memory were no bound."""
@@ -74,7 +73,12 @@ class Estimate:
     def quickest_tile(self, may_split: bool) -> tuple[int, int]:
         if (rows := self.m + -self.m % _FEW_ROWS[0]) in _FEW_ROWS:
             return rows, _GROUP_ROWS
-        return min(_TILES, key=lambda tile: self.cycles(*tile, self.quickest_splits(*tile) if may_split else 1))
+
+        def time(tile: tuple[int, int]) -> tuple[float, float]:
+            rows, columns = tile
+            return self.cycles(rows, columns, self.quickest_splits(rows, columns) if may_split else 1)
+
+        return min(_TILES, key=time)
 
     def quickest_splits(self, rows: int, columns: int) -> int:
         choices = [count for count in _SPLITS if count == 1 or self.k >= count * _LEAST_SPLIT]

@@ -18,6 +18,7 @@ from pyir.passes.tensor.stage import LibraryKernel, Stage
 from pyir.targets import Target
 
 _LENGTHS = (512, 4096)
+_ROUND = 16
 """A named N or K counts as the first of these that holds it, or as large, so that a growing one takes few kernels."""
 _LARGE = 32768
 _default_tile = functools.lru_cache(maxsize=1024)(default_tile)  # each call with new sizes asks
@@ -92,11 +93,15 @@ def _form(walks: Sequence[Walk], target: Target, sizes: Mapping[str, int] | None
             return size.constant
         return _LARGE if sizes is None else rounding(size.evaluate(sizes))
 
+    def length(size: Expr) -> int:
+        """One that has only ever been a round number is a layer's width, and not a sequence that grows."""
+        return rounded(size, _length if size.multiple % _ROUND else int)
+
     (rows, _, depth), count, dtype = walks[0].sizes, len(walks[0].rights), walks[0].dtype
-    widths = [max(rounded(walk.sizes[1], _length), 1) for walk in walks]
+    widths = [max(length(walk.sizes[1]), 1) for walk in walks]
     batch = rounded(walks[0].batch.extent, _power_of_two) * -(-sum(widths) // min(widths))  # of the narrowest product
-    m, n, k = rounded(rows, rounded_rows), min(widths) * count, rounded(depth, _length)
-    may_split = fast_math and sizes is not None and count == 1 and (depth.constant is not None or k == _LARGE)
+    m, n, k = rounded(rows, rounded_rows), min(widths) * count, length(depth)
+    may_split = fast_math and sizes is not None and count == 1 and (depth.constant is not None or k > _LENGTHS[-1])
     chosen = _default_tile(target, m=m, n=n, k=k, dtype=dtype, batch=batch, may_split=may_split)
     splits = default_splits(target, chosen, m=m, n=n, k=k, batch=batch) if may_split else 1
     factors = [factor for walk in walks for factor in (walk.left, *walk.rights)]
