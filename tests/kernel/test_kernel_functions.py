@@ -128,6 +128,18 @@ def test_int_widens_as_in_python(one_device):
     assert ours.tolist() == pythons.tolist()
 
 
+def test_powers_and_numpys_functions_of_scalars(one_device):
+    def f(n, x, out):
+        results = n**2, n**-1, n**-0.5, 2.0**-n, x**3, 2**x, 1 / np.sqrt(n), np.where(x > 0, n, 7), *np.divmod(n, 3)
+        for i, result in enumerate(results):
+            out[i] = result
+
+    ours, pythons = np.zeros((2, 10), np.float32)
+    pyir.kernel(block_size=1)(f)(4, -3.0, ours, grid=1, **one_device.options)
+    f(4, -3.0, pythons)
+    np.testing.assert_allclose(ours, pythons, rtol=2**-22)
+
+
 def test_python_values_stay_python():
     @pyir.kernel
     def f(out, n, *, twice=True):
@@ -295,6 +307,24 @@ def test_state_is_never_stale(way, monkeypatch):
     assert stored(f, given=given) == 3
 
 
+@pytest.mark.parametrize("slots", [False, True])
+def test_records_differ_in_more_than_their_fields(slots):
+    @dataclasses.dataclass(frozen=True, slots=slots)
+    class Named:
+        name: str
+
+    class WithGain(Named):
+        def __init__(self, gain):
+            Named.__init__(self, "same")
+            object.__setattr__(self, "gain", gain)
+
+    @pyir.kernel(block_size=1)
+    def f(out, *, given):
+        out[0] = given.gain
+
+    assert [stored(f, given=WithGain(gain)) for gain in (1, 2)] == [1, 2]
+
+
 def test_equal_constants_of_two_types_are_two_kernels():
     @pyir.kernel(block_size=1)
     def f(out, *, k):
@@ -451,6 +481,10 @@ def matches_a_class(out, n):
             out[0] = 1
 
 
+def takes_a_fraction_for_an_integer(out, n):
+    out[0] = 2**-n  # may be a fraction
+
+
 def indexes_a_list(out, n):
     out[0] = [1, 2, 3, 4][n]  # must be keyword-only
 
@@ -509,6 +543,7 @@ MISTAKES = [
     (takes_a_value_for_true,),
     (matches_a_truth,),
     (matches_a_class,),
+    (takes_a_fraction_for_an_integer,),
     (indexes_a_list,),
     (filters,),
     (slices,),

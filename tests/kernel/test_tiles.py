@@ -122,6 +122,15 @@ def test_a_users_op_a_jit_function_and_scalars(one_device, scratch_registry):
     np.testing.assert_array_equal(own, [1, 2, 2, 4])
 
 
+def test_numpys_functions_take_a_scalar_beside_a_tile(one_device):
+    @pyir.kernel(waves=1)
+    def f(x, least):
+        tile.store(x, 0, np.maximum(tile.load(x, 0, 4), least))
+
+    run(f, one_device, x := np.arange(4, dtype=np.float32), 1.5)
+    assert x.tolist() == [1.5, 1.5, 2, 3]
+
+
 def test_only_scalars_keep_f64():
     @pyir.kernel(waves=1)
     def f(x, out, k):

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Self
 
+from pyir.frontend.powers import power
 from pyir.frontend.promotion import narrowed, result_type
 from pyir.helpers import IRBuilder
 from pyir.ir import F32, F64, I1, I32, DataType, Error, ScalarType, UsageError, Value
@@ -114,6 +115,8 @@ class KernelBuilder(IRBuilder):
         if any(isinstance(operand, Wrapper) for operand in operands):
             return NotImplemented  # it has its own reflected operator
         if len(operands) == 2 and all(map(is_scalar, operands)):
+            if name == "pow":
+                return self._power(*operands)
             operands = self.promoted(name, *operands)
         type = next(operand.type for operand in operands if isinstance(operand, Value))
         if not isinstance(type, DataType):
@@ -141,6 +144,14 @@ class KernelBuilder(IRBuilder):
         if name not in _BITWISE and (unfit := [number for number in numbers if not holds(common, number)]):
             raise UsageError(f"{unfit[0]} does not fit {common}; widen the other operand with b.cast")
         return tuple(self.cast(operand, common) for operand in operands)
+
+    def _power(self, base: Any, exponent: Any) -> Any:
+        """In Python, the sign of an integer exponent decides whether the power of an integer is a float."""
+        if not self.value_of(base).type.element.is_float and not self.value_of(exponent).type.element.is_float:
+            if isinstance(exponent, Value):
+                raise UsageError("an integer to a run-time power may be a fraction; write 2.0 ** n, or 1 << n")
+            exponent = float(exponent) if exponent < 0 else exponent
+        return power(base, exponent)
 
     def _floored(self, name: str, x: Value, y: Value) -> Value:
         """The hardware rounds a quotient toward zero, and Python rounds it down."""

@@ -18,6 +18,7 @@ from pyir.frontend.kernel.regions import Truth
 from pyir.frontend.kernel.source import NoSource, compile_like, definition_of
 from pyir.frontend.kernel.state import State, Unbound, Variable, is_library
 from pyir.frontend.kernel.statements import Frame, Range, negated
+from pyir.frontend.traced import FUNCTIONS
 from pyir.ir import F32, I1, I32, I64, U32, U64, ScalarType, UsageError, Value
 from pyir.ir.constant import NUMBER_CLASSES
 from pyir.ir.errors import SymbolicValueError
@@ -25,6 +26,7 @@ from pyir.ir.errors import SymbolicValueError
 Later = Callable[[], Any]
 Relation = Callable[[Any, Any], Any]
 
+_NUMPY_KINDS = (np.ufunc, type(np.where))
 _LOOKUPS = ("get", "pop", "setdefault")
 
 not_ = negated
@@ -207,6 +209,12 @@ def _tested_by(test: Any, tested: object) -> bool:
     return test(tested) or _isinstance(tested, (int, float) if test is np.isscalar else sys.modules["torch"].Tensor)
 
 
+def _of_numpy(numpys: Callable[..., Any], *args: Any, **named: Any) -> Any:
+    """NumPy hands its functions over to a tile, but not to a run-time scalar."""
+    has_scalars = any(isinstance(given, Value) for given in (*args, *named.values()))
+    return (FUNCTIONS[numpys.__name__] if has_scalars else numpys)(*args, **named)
+
+
 def _looking_up(method: types.BuiltinMethodType) -> Callable[..., Any]:
     """A dict would look for a run-time value by identity, and find none of its numbers."""
 
@@ -236,6 +244,8 @@ _BUILT_IN: dict[int, Callable[..., Any]] = {
 def callee(called: Any) -> Any:
     """What to call in the place of `called`. A function that cannot be rewritten may yet have no need of it."""
     kind = type(called)
+    if kind in _NUMPY_KINDS and called.__name__ in FUNCTIONS and vars(np).get(called.__name__) is called:
+        return functools.partial(_of_numpy, called)
     if kind is types.FunctionType:
         if called is np.isscalar or called is getattr(sys.modules.get("torch"), "is_tensor", None):
             return functools.partial(_tested_by, called)

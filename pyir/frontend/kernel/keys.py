@@ -41,8 +41,17 @@ def constant_key(argument: Any) -> Hashable:
     if kind is types.MethodType:
         return kind, constant_key(argument.__func__), constant_key(argument.__self__)
     if hasattr(kind, "__dataclass_params__") and kind.__dataclass_params__.frozen:
-        return kind, *[constant_key(getattr(argument, field.name)) for field in dataclasses.fields(kind)]
+        attributes = _attributes(argument)
+        if attributes.keys() == {field.name for field in dataclasses.fields(kind)}:
+            return kind, *[(name, constant_key(value)) for name, value in attributes.items()]
     return _Identity(id(argument), argument)
+
+
+def _attributes(record: object) -> dict[str, object]:
+    """Not only its fields: `__post_init__` or a subclass may have set others."""
+    state: Any = object.__getstate__(record)
+    in_dict, in_slots = state if isinstance(state, tuple) else (state, None)
+    return {**(in_dict or {}), **(in_slots or {})}
 
 
 @attrs.frozen(cache_hash=True)

@@ -129,9 +129,7 @@ class TileLevel(Level):
             return tensor_of(self.b.cast(x, F32) if promotes and is_narrowed else x)
 
         result = function(*map(adopted, args), **{name: adopted(x) for name, x in options.items()})
-        if has_tiles or not types:
-            return result
-        return precise_value(result) if F64 in types else result.item()
+        return result if has_tiles or not types else _as_scalars(result, keeps_f64=F64 in types)
 
     def stand_in(self, value: Value, unrounded: Value | None = None) -> Tile:
         return Tile(value, unrounded)
@@ -204,6 +202,15 @@ def as_tile_value(value: Value, shape: tuple[int, ...] | None = None, layout: La
     op = "tile.broadcast" if is_tile(value) else "tile.full"
     tile: Value = traced().op(op, value, shape=shape or (), layout=layout)
     return tile
+
+
+def _as_scalars(result: Any, *, keeps_f64: bool) -> Any:
+    """What a function has made of scalars alone. One that gives axes to them keeps its tile."""
+    if isinstance(result, tuple):
+        return tuple(_as_scalars(each, keeps_f64=keeps_f64) for each in result)
+    if not isinstance(result, Tile) or result.ndim:
+        return result
+    return precise_value(result) if keeps_f64 else result.item()
 
 
 def _element(operand: Tensor | Value) -> ScalarType:
