@@ -13,6 +13,7 @@ from pyir.codegen import Binary
 from pyir.frontend.caches import keep
 from pyir.frontend.kernel.call import Call
 from pyir.frontend.kernel.function import Choice, Grid, GridOfChoice, KernelFunction, LoweredKernel
+from pyir.frontend.kernel.keys import hashable_steps
 from pyir.frontend.kernel.repeat import is_repeatable
 from pyir.frontend.level import LEVEL
 from pyir.frontend.routine import Place
@@ -106,7 +107,7 @@ class TunedKernel:
         **named: object,
     ) -> None:
         """Run the best choice once. `grid` may be a function of a dict of the keyword-only arguments."""
-        steps = pipeline if pipeline is None or isinstance(pipeline, str) else Pipeline(pipeline)
+        steps = hashable_steps(pipeline)
         options = self._users_key(args, named), fast_math, device, target, steps
         if self._recent and (recent := self._recent.get(self.kernel.quick_key(options, args, named))):
             choice, key = recent
@@ -135,7 +136,7 @@ class TunedKernel:
         **named: object,
     ) -> Tuning:
         """What a call with these arguments chooses from, timed now unless it is remembered. No array changes."""
-        steps = pipeline if pipeline is None or isinstance(pipeline, str) else Pipeline(pipeline)
+        steps = hashable_steps(pipeline)
         request = _Request(args, named, grid, fast_math, steps)
         given = list(self._bound(request, self.choices[0]).positional.values())
         return self._tuning(request, Place.of(given, device, target))[0]
@@ -153,7 +154,7 @@ class TunedKernel:
         **named: object,
     ) -> LoweredKernel:
         """The kernel of the choice that is remembered, or else of the first that fits. Nothing runs."""
-        steps = pipeline if pipeline is None or isinstance(pipeline, str) else Pipeline(pipeline)
+        steps = hashable_steps(pipeline)
         request = _Request(args, named, grid, fast_math, steps)
         place = Place.of(list(self._bound(request, self.choices[0]).positional.values()), device, None)
         if target is not None and get_target(target).name != place.target.name:

@@ -15,7 +15,7 @@ from pyir.frontend.caches import keep
 from pyir.frontend.jit import JitFunction
 from pyir.frontend.kernel.builder import TRACED
 from pyir.frontend.kernel.call import OPTIONS, Call
-from pyir.frontend.kernel.keys import call_key, constant_key
+from pyir.frontend.kernel.keys import call_key, constant_key, hashable_steps
 from pyir.frontend.kernel.repeat import Repeat, is_repeatable
 from pyir.frontend.kernel.tile_level import Tile
 from pyir.frontend.kernel.trace import Trace, trace, with_run_time_control
@@ -26,7 +26,7 @@ from pyir.index.layout import Layout
 from pyir.ir import Kernel, UsageError
 from pyir.ir.errors import Diagnostic
 from pyir.ir.limits import MAX_SIMULATED_STEPS
-from pyir.passes.pipeline import Pipeline, Steps
+from pyir.passes.pipeline import Steps
 from pyir.runtime.launch import launch
 from pyir.runtime.tensors import outside_torch_compile
 from pyir.targets import Target, get_target
@@ -98,7 +98,7 @@ class KernelFunction:
             return with_run_time_control(function)(*args, **named)
         if LEVEL.get() is not None:
             raise UsageError("a kernel cannot be launched inside a jit function or a kernel; a helper takes no grid=")
-        steps = pipeline if pipeline is None or isinstance(pipeline, str) else Pipeline(pipeline)
+        steps = hashable_steps(pipeline)
         grid = self.grid_for(grid, named) if callable(grid) else grid
         options = waves, fast_math, device, target, steps
         if self._repeats and self.repeated(self.quick_key(options, args, named), grid, args, named):

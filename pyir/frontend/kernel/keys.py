@@ -13,9 +13,14 @@ import numpy as np
 
 from pyir.index.layout import Layout
 from pyir.ir.constant import NUMBER_CLASSES
+from pyir.passes.pipeline import Pipeline, Steps
 from pyir.registry.numbers import natural_type
 
 _BY_VALUE = (int, bool, str, types.NoneType, Layout)
+
+
+def hashable_steps(pipeline: Steps | None) -> str | Pipeline | None:
+    return pipeline if pipeline is None or isinstance(pipeline, str) else Pipeline(pipeline)
 
 
 def call_key(argument: Any) -> Hashable:

@@ -6,6 +6,7 @@ import attrs
 
 from pyir.helpers import IRBuilder
 from pyir.ir import Kernel, Op, SmemType, Value
+from pyir.ir.dominance import ancestor_in
 from pyir.ir.types import aligned
 from pyir.ops.tile.dot import dot
 from pyir.ops.tile.group import buffer_for, group_dot, group_layout, has_instruction, stage
@@ -60,8 +61,7 @@ class _Factor:
 
 def _staged(b: IRBuilder, factor: _Factor, user: Op) -> Value:
     """As late as can be, but outside the loops and branches that the tile comes into. Products share the buffer."""
-    while user.region is not factor.source.region and user.parent is not None:
-        user = user.parent
+    user = ancestor_in(factor.source.region, user) or user
     for op in factor.source.users:
         if op.definition is stage and op.region is user.region and user in op.following():
             return op.operands[0]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pyir.helpers import IRBuilder
 from pyir.index import Layout
 from pyir.ir import Error, Kernel, Op, PassError, Region, Value, unchecked
+from pyir.ir.dominance import ancestor_in
 from pyir.ir.interfaces import BranchLike, ControlFlow
 from pyir.ops.tile.rules import LayoutRule, block_of
 from pyir.ops.tile.shapes import convert
@@ -109,8 +110,7 @@ class _Assignment:
 
     def _converted(self, tile: Value, layout: Layout, user: Op) -> Value:
         """As late as can be, but outside the loops and branches that the tile comes into."""
-        while user.region is not tile.region and user.parent is not None:
-            user = user.parent
+        user = ancestor_in(tile.region, user) or user
         op = self.b.at(user).create(convert, [tile], {"layout": layout})
         _check_result(user, op.result)
         self.changes += 1

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from pyir.helpers import IRBuilder
 from pyir.ir import Kernel, Op
+from pyir.ir.dominance import ancestor_in
 from pyir.ir.interfaces import LoopLike
 from pyir.passes.analysis import RangeAnalysis
 from pyir.passes.analysis.lds import bytes_in_use
 from pyir.passes.definition import REGISTER_PASS
 from pyir.passes.tile.groups import SPARE_LDS_BYTES
 from pyir.passes.tile.prefetch import prefetch
-from pyir.passes.tile.rings import BulkRing, SharedRing, count_trips, in_body, in_front_of
+from pyir.passes.tile.rings import BulkRing, SharedRing, count_trips, in_front_of
 from pyir.passes.tile.streams import Stream
 from pyir.passes.tile.trips import Trips
 from pyir.targets import Target
@@ -41,9 +42,9 @@ def _stream_through_lds(trips: Trips) -> int:
     if (stages := _stages(b, streams)) is None:
         return 0
     ranges = RangeAnalysis(b.kernel, b.target)
-    rings: dict[frozenset[Op] | None, list[Stream]] = {}
+    rings: dict[frozenset[Op | None] | None, list[Stream]] = {}
     for stream in streams:
-        readers = frozenset(in_body(reader, trips) for reader in stream.readers)
+        readers = frozenset(ancestor_in(loop.body, reader) for reader in stream.readers)
         rings.setdefault(readers if stream.suits_copy_engine(ranges) else None, []).append(stream)
     ahead = in_front_of(loop.op)
     count = count_trips(trips)

@@ -10,18 +10,13 @@ from collections.abc import Iterator, Sequence
 from pyir.index.layout import Point
 from pyir.index.panels import ALIGN
 from pyir.ir import I8, I32, I64, U32, Op, ScalarType, SmemType, Value, unchecked
+from pyir.ir.dominance import ancestor_in
 from pyir.ops.tile.copy import end_batch, sync_among_copies, wait_for_batches
 from pyir.ops.tile.group import scalar_wave_id, stage
+from pyir.ops.tile.memory import window_of
 from pyir.ops.tile.rules import block_of
 from pyir.passes.tile.streams import Stream
 from pyir.passes.tile.trips import Trips
-
-
-def in_body(op: Op, trips: Trips) -> Op:
-    """The op of the loop's body that is `op`, or holds it."""
-    while op.region is not trips.loop.body and op.parent is not None:
-        op = op.parent
-    return op
 
 
 def count_trips(trips: Trips) -> Value:
@@ -63,8 +58,9 @@ class Ring(abc.ABC):
 
     def build(self, count: Value, ahead: Op) -> None:
         b, loop = self.b, self.trips.loop
-        readers = {in_body(reader, self.trips) for stream in self.streams for reader in stream.readers}
-        first, *_, last = [op for op in loop.body if op in readers] * 2
+        readers = {ancestor_in(loop.body, reader) for stream in self.streams for reader in stream.readers}
+        in_order = [op for op in loop.body if op in readers]
+        first, last = in_order[0], in_order[-1]
         self.start(ahead)
         number = b.at(first).cast(count % self.stages, I32)
         slots = [self.slot(stream, number) for stream in self.streams]
@@ -82,8 +78,7 @@ class Ring(abc.ABC):
 
     def operands(self, stream: Stream, index: Value) -> list[Value]:
         """The array and the window of the trip with `index`."""
-        load = stream.load
-        return self.trips.values_at(index, [load.operands[0], *load.operands[2 - len(load.absent) :]])
+        return self.trips.values_at(index, [stream.load.operands[0], *window_of(stream.load)])
 
     @contextlib.contextmanager
     def early_trip(self, number: Value) -> Iterator[Value]:
