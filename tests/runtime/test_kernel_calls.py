@@ -2,6 +2,8 @@
 
 import struct
 
+import ml_dtypes
+import numpy as np
 import pytest
 
 import pyir
@@ -30,6 +32,20 @@ def test_repeated_calls_pass_their_own_tensors_and_see_new_state(mock, mock_torc
     gain = 5
     launched(base, 2.0)
     assert mock["live_modules"] == modules + 2
+
+
+def test_repeated_calls_tell_numpys_scalars_apart(mock, mock_torch):
+    seen = []
+
+    @pyir.kernel(block_size=1)
+    def f(x, k):
+        x[0] = k.real if isinstance(k, np.complex64) else k
+
+    x = mock_torch.ones(1)
+    for k in (np.complex64(1), np.complex64(2), ml_dtypes.bfloat16(1), ml_dtypes.float8_e5m2(1)):
+        f(x, k, grid=1)
+        seen.append(mock["live_modules"])
+    assert len(set(seen)) == 4
 
 
 @pytest.fixture

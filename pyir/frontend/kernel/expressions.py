@@ -209,6 +209,11 @@ def _tested_by(test: Any, tested: object) -> bool:
     return test(tested) or _isinstance(tested, (int, float) if test is np.isscalar else sys.modules["torch"].Tensor)
 
 
+def _has_namesake(called: Any) -> bool:
+    """Whether it is one of NumPy's functions that tiles have too."""
+    return type(called) in _NUMPY_KINDS and called.__name__ in FUNCTIONS and vars(np).get(called.__name__) is called
+
+
 def _of_numpy(numpys: Callable[..., Any], *args: Any, **named: Any) -> Any:
     """NumPy hands its functions over to a tile, but not to a run-time scalar."""
     has_scalars = any(isinstance(given, Value) for given in (*args, *named.values()))
@@ -244,7 +249,7 @@ _BUILT_IN: dict[int, Callable[..., Any]] = {
 def callee(called: Any) -> Any:
     """What to call in the place of `called`. A function that cannot be rewritten may yet have no need of it."""
     kind = type(called)
-    if kind in _NUMPY_KINDS and called.__name__ in FUNCTIONS and vars(np).get(called.__name__) is called:
+    if _has_namesake(called):
         return functools.partial(_of_numpy, called)
     if kind is types.FunctionType:
         if called is np.isscalar or called is getattr(sys.modules.get("torch"), "is_tensor", None):

@@ -29,9 +29,11 @@ def call_key(argument: Any) -> Hashable:
     torch = sys.modules["torch"]
     if kind is torch.Tensor or kind is torch.nn.Parameter:
         return argument.dtype, argument.shape, argument.stride(), argument.device
-    if kind is float or (kind is int and -(2**31) <= argument < 2**31) or isinstance(argument, np.number):
-        return kind  # type: ignore[no-any-return]
-    return natural_type(argument) if isinstance(argument, NUMBER_CLASSES) else constant_key(argument)
+    if kind is float or (kind is int and -(2**31) <= argument < 2**31):
+        return kind
+    if not isinstance(argument, NUMBER_CLASSES):
+        return constant_key(argument)
+    return argument.dtype if isinstance(argument, np.generic) else natural_type(argument)
 
 
 def constant_key(argument: Any) -> Hashable:
