@@ -1,6 +1,6 @@
 """Row kernels on a GPU, in bf16, as a share of a copy's bandwidth, beside Triton and PyTorch.
 
-A share is the bytes of the arguments and the result, over the time, over what a copy moves in a second.
+A share is the bytes of the arguments and the result, over the time, over the bandwidth of a copy of x.
 
 python benchmarks/rows.py [KERNEL ...] [--out FOLDER]   write rows.json, rows.md and, with matplotlib, rows.svg
 python benchmarks/rows.py --plot rows.json              draw an earlier run again
@@ -104,19 +104,23 @@ def warm_caches(name, shape):
     torch.cuda.empty_cache()
 
 
-def measure(name, shape, copy):
+def measure(name, shape):
     import on_gpu
+    import torch
 
     functions, given = contenders(name, shape)
     exact = eager(name)(*[array.float() for array in given])
     tolerance = 0.5 if name == "argmax" else 2**-7 * exact.abs() + 1e-5 * exact.abs().max()
     result = functions["pyir",](*given)
     on_gpu.check(f"{name} of {shape}", result, exact, tolerance)
-    times = on_gpu.seconds(functions, on_gpu.rotation(*given))
+    spare = torch.empty_like(given[0])
+    # In a graph, copy_ goes to a copy engine, which is slower than a kernel.
+    times = on_gpu.seconds(functions | {("copy",): lambda x, *_: torch.neg(x, out=spare)}, on_gpu.rotation(*given))
+    copy = 2 * spare.nbytes / times["copy",]
     moved = sum(array.nbytes for array in (*given, result))
     best = {label: min((t for key, t in times.items() if key[0] == label), default=None) for label in CONTENDERS}
     shares = {label: seconds and moved / seconds / copy for label, seconds in best.items()}
-    return {"kernel": name, "rows": shape[0], "length": shape[1], **shares}
+    return {"kernel": name, "rows": shape[0], "length": shape[1], "copy GB/s": round(copy / 1e9), **shares}
 
 
 def plot(run, path):
@@ -152,10 +156,9 @@ def benchmark(names):
     workers = min(len(cases), os.cpu_count() or 1, torch.cuda.mem_get_info()[0] // (4 << 30) or 1)
     with concurrent.futures.ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         list(pool.map(warm_caches, *zip(*cases, strict=True)))
-    copy = on_gpu.copy_bandwidth()
     return {
-        "title": f"{on_gpu.describe()}, Triton {triton.__version__}; bf16; a copy moves {copy / 1e9:.0f} GB/s",
-        "shares": [measure(*case, copy) for case in cases],
+        "title": f"{on_gpu.describe()}, Triton {triton.__version__}; bf16",
+        "shares": [measure(*case) for case in cases],
     }
 
 

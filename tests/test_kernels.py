@@ -135,6 +135,17 @@ def test_argmax_ties_and_nan(each_wave_size, dtype):
     assert kernels.argmax(np.array(rows, dtype), **each_wave_size.options).tolist() == [1, 0, 0, 1, 1]
 
 
+def test_statistics_in_one_pass_keep_infinities_nan_and_a_large_mean(one_device):
+    x = np.random.default_rng(0).standard_normal((5, 65544)).astype(np.float32)
+    x[0, 100:60000], x[1], x[2, 7], x[3, 9000] = -np.inf, -np.inf, np.inf, np.nan
+    x[4] = np.finfo(np.float32).min
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(kernels.softmax(x, **one_device.options), expected("softmax", x)[0], rtol=2**-19)
+    x, weight, bias = arguments("layernorm", (1, 65544), np.float32)
+    exact, terms = expected("layernorm", x := x + 3000, weight, bias)
+    assert np.all(np.abs(kernels.layernorm(x, weight, bias, **one_device.options) - exact) <= terms * 2.0**-20)
+
+
 @pytest.mark.parametrize("width", [3, 7, 9, 769])
 def test_no_access_crosses_the_end_of_a_row(each_wave_size, width):
     x, weight = arguments("rmsnorm", (5, width), np.float16)

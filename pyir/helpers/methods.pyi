@@ -1196,7 +1196,7 @@ class _MemrefOps:
 
         ptr: An array that is aligned to 16 bytes, and that the kernel does not write
         index: The first element
-        count: How many; they lie inside the array
+        count: How many, or none if it is negative; they lie inside the array
         mask: Threads where it is false ask for nothing
         """
     def store(self, ptr: Operand, index: Operand, value: Operand, mask: Operand | None = ..., *, align: int | None = ..., any_wins: bool = ..., streaming: bool = ...) -> None:
@@ -1228,7 +1228,7 @@ class _NvvmOps:
 
         ptr: An array that is aligned to 16 bytes, and that the kernel does not write
         index: The first element
-        count: How many; they lie inside the array
+        count: How many, or none if it is negative; they lie inside the array
         mask: Threads where it is false ask for nothing
         """
     def cp_async(self, dst: Operand, dst_index: Operand, src: Operand, src_index: Operand, mask: Operand | None = ..., *, nbytes: int = ...) -> None:

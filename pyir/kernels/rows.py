@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+
 from pyir import tensor
 from pyir.frontend.jit import jit
 from pyir.ir import F32, F64, UsageError
 from pyir.tensor import Tensor
 
 _for_each_width = jit(dynamic=False)  # a model has a few, and they never change
+_LONGEST_IN_TWO_PASSES = 1 << 16  # a longer row may not stay on the chip, so its statistics are found in one pass
 
 
 def _widened(x: Tensor) -> Tensor:
@@ -30,21 +33,48 @@ def add_rmsnorm(x: Tensor, residual: Tensor, weight: Tensor, eps: float = 1e-6) 
     return rmsnorm(total, weight, eps), total
 
 
+def _merge_moments(
+    count: Tensor, mean: Tensor, squares: Tensor, other_count: Tensor, other_mean: Tensor, other_squares: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Chan's update of the sum of squared distances from the mean, in which nothing cancels."""
+    total, gap = count + other_count, other_mean - mean
+    shift = gap * (other_count / total)
+    return total, mean + shift, squares + other_squares + gap * count * shift
+
+
+def _mean_and_variance(h: Tensor) -> tuple[Tensor, Tensor]:
+    if not h.ndim or h.shape[-1] <= _LONGEST_IN_TWO_PASSES:
+        return h.mean(axis=-1, keepdims=True), h.var(axis=-1, keepdims=True)
+    states = tensor.ones_like(h), h, tensor.full_like(h, -0.0)  # adding -0 changes nothing, and so costs nothing
+    _, mean, squares = tensor.fold(_merge_moments, *states, axis=-1, keepdims=True)
+    return mean, squares / h.shape[-1]
+
+
 @_for_each_width
 def layernorm(x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
     """(x - mean(x)) / sqrt(var(x) + eps) * weight + bias."""
     h = _widened(x)
-    normed = (h - h.mean(axis=-1, keepdims=True)) * tensor.rsqrt(h.var(axis=-1, keepdims=True) + eps)
-    return (normed * weight + bias).astype(x.dtype)
+    mean, variance = _mean_and_variance(h)
+    return ((h - mean) * tensor.rsqrt(variance + eps) * weight + bias).astype(x.dtype)
 
 
 @jit
 def softmax(x: Tensor) -> Tensor:
     """exp(x - max(x)), scaled so that each row sums to 1."""
     h = _widened(x)
-    # A NaN reaches the whole row through the sum, so the maximum may drop it. Half types hide exp_fast's error.
-    e = tensor.map("math.exp" if x.dtype is F32 else "math.exp_fast", h - tensor.nanmax(h, axis=-1, keepdims=True))
-    return (e * (1 / e.sum(axis=-1, keepdims=True))).astype(x.dtype)
+    exp = functools.partial(tensor.map, "math.exp" if x.dtype is F32 else "math.exp_fast")  # halves hide its error
+    if not h.ndim or h.shape[-1] <= _LONGEST_IN_TWO_PASSES:
+        e = exp(h - tensor.nanmax(h, axis=-1, keepdims=True))  # a NaN reaches the whole row through the sum
+        return (e * (1 / e.sum(axis=-1, keepdims=True))).astype(x.dtype)
+
+    def merge(top: Tensor, total: Tensor, other_top: Tensor, other_total: Tensor) -> tuple[Tensor, Tensor]:
+        decay = exp(tensor.fmin(-abs(top - other_top), 0))  # 1 for equal infinities
+        is_higher = top > other_top
+        kept, decayed = tensor.where(is_higher, total, other_total), tensor.where(is_higher, other_total, total)
+        return tensor.maximum(top, other_top), kept + decayed * decay
+
+    top, total = tensor.fold(merge, h, tensor.ones_like(h), axis=-1, keepdims=True)
+    return (exp(h - top) * (1 / (total + (top - top)))).astype(x.dtype)  # an infinite top makes the whole row NaN
 
 
 @jit

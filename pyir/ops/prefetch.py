@@ -16,7 +16,7 @@ _CHUNK_BYTES = 16
 _SPAN = [
     Arg("ptr", "An array that is aligned to 16 bytes, and that the kernel does not write", POINTER),
     Arg("index", "The first element", I64),
-    Arg("count", "How many; they lie inside the array", I32),
+    Arg("count", "How many, or none if it is negative; they lie inside the array", I32),
     Arg("mask", "Threads where it is false ask for nothing", I1),
 ]
 _TRAITS = [Trait.MAY_FAULT, Trait.ANCHORED]

@@ -9,7 +9,6 @@ import pyir
 from pyir import F32
 from pyir.index.expr import Expr
 from pyir.passes.tensor.nest import Guard, Index, Lookup, Within
-from pyir.passes.tensor.rows.tiling import Prefetch
 from tests.rows.nests import Sketch
 
 BF16, FP8 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
@@ -75,7 +74,7 @@ def test_rounds_of_reductions(each_wave_size, extents, axes, changes, form):
 def test_misaligned_weights_and_prefetches_stay_inside_their_arrays(hopper):
     s = Sketch(9, 257)
     expected = normalise(s)
-    assert_array_equal(s.run(hopper, prefetches=(Prefetch(0, 2, 1000),))[0], expected[0])
+    assert_array_equal(s.run(hopper, stack=1, lanes=32, chunks=1, ahead=2)[0], expected[0])
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint32, np.int64, BF16, np.float64, FP8])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -10,19 +9,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pyir.index.layout import Layout, Point
 from pyir.index.swizzle import WIDEST_ACCESS
-from pyir.ir import I1, I32, I64, DeduceError, MemoryType, PtrType, Trait, Type, Value, VectorType
-from pyir.ir.types import INT_OF_BITS
-from pyir.ops import atomics
+from pyir.ir import I1, I32, I64, DeduceError, MemoryType, Trait, Type, Value, VectorType
 from pyir.ops.runs import gathered, run_of
 from pyir.ops.tensor import broadcast
 from pyir.ops.tile.define import define
 from pyir.ops.tile.memory import PTR
-from pyir.ops.tile.registers import Held, Registers, parts_from
+from pyir.ops.tile.registers import Held, Registers
 from pyir.ops.tile.rules import LayoutRule
-from pyir.ops.tile.thread import Share, all_of, branch, result_type
+from pyir.ops.tile.thread import Share, all_of, result_type
 from pyir.ops.tile.types import TILE, TileType
 from pyir.ops.tile.window import is_below
-from pyir.registry import INDEX, SCALAR, Arg, Attr, Body, Constraint
+from pyir.registry import INDEX, SCALAR, Arg, Attr, Constraint
 from pyir.targets import Target
 
 if TYPE_CHECKING:
@@ -47,7 +44,7 @@ PRIVATE = Attr("private", bool, False, "A promise that no barrier is needed betw
 _REALIGNING_BYTES = 8  # narrower loads strain L1, and wider ones take more registers and selects
 
 
-def _named_shape(size: Type | None, indices: TileType, mask: TileType | None, run: int = 1) -> Point:
+def named_shape(size: Type | None, indices: TileType, mask: TileType | None, run: int = 1) -> Point:
     """Of the elements that `indices` name."""
     if mask is not None and (mask.rank != indices.rank or broadcast(mask.shape, indices.shape) != indices.shape):
         raise DeduceError(f"a mask of {mask.shape} does not suit indices of {indices.shape}")
@@ -56,7 +53,7 @@ def _named_shape(size: Type | None, indices: TileType, mask: TileType | None, ru
     return (*indices.shape[:-1], run) if run > 1 else indices.shape
 
 
-def _check_values(ptr: MemoryType, shape: Point, values: TileType) -> None:
+def check_values(ptr: MemoryType, shape: Point, values: TileType) -> None:
     if (values.elem, values.shape) != (ptr.element, shape):
         raise DeduceError(f"the values must be {TileType(ptr.element, shape)}, got {values}")
 
@@ -69,7 +66,7 @@ class _Place(NamedTuple):
     mask: Value | None
 
 
-def _places(
+def places_of(
     b: IRBuilder, named: TileType, size: Value | None, indices: Held, mask: Held | None, *, writes: bool
 ) -> Iterator[_Place]:
     share, last = Share(b, named), named.rank - 1
@@ -149,7 +146,7 @@ def gather(
     """Read the element at each index, or the run of them that begins there, in accesses of up to 16 bytes."""
     if other not in (None, ptr.element):
         raise DeduceError(f"other must be {ptr.element}, got {other}")
-    return TileType(ptr.element, _named_shape(size, indices, mask, run), indices.layout)
+    return TileType(ptr.element, named_shape(size, indices, mask, run), indices.layout)
 
 
 @gather.implements
@@ -177,7 +174,7 @@ def _(
     private: bool,
 ) -> Sequence[Value]:
     held = Registers(b, result_type(b))
-    for registers, index, is_wanted in _places(b, held.type, size, indices, mask, writes=False):
+    for registers, index, is_wanted in places_of(b, held.type, size, indices, mask, writes=False):
         type = run_of(ptr.type.element, len(registers))
         promised = _alignment(type, align)
         shifts = promised and spare and is_wanted is None and not b.target.hardware.misaligned_loads
@@ -189,7 +186,7 @@ def _(
     return held.parts()
 
 
-class _ByValues(LayoutRule):
+class ByValues(LayoutRule):
     main = 1
 
 
@@ -213,7 +210,7 @@ def scatter(
     private: bool,
 ) -> None:
     """Write each value at its index, if that is inside the array. Two with one index are a race, unless `any_wins`."""
-    _check_values(ptr, _named_shape(size, indices, mask, run), values)
+    check_values(ptr, named_shape(size, indices, mask, run), values)
     if any_wins and align is not None:
         raise DeduceError("runs that may meet must be aligned")
 
@@ -233,7 +230,7 @@ def _(
     private: bool,
 ) -> None:
     held = Registers.of(b, values)
-    for registers, index, is_wanted in _places(b, values.type, size, indices, mask, writes=True):
+    for registers, index, is_wanted in places_of(b, values.type, size, indices, mask, writes=True):
         data = held.run(registers)
         if any_wins:
             b.atomic_store(ptr, index, data, is_wanted, ordering="relaxed")
@@ -241,97 +238,4 @@ def _(
             b.memref.store(ptr, index, data, is_wanted, align=_alignment(data.type, align))
 
 
-updating = functools.partial(
-    define, args=[PTR, SIZE, INDICES, VALUES, MASK], reads="ptr", writes="ptr", traits=[Trait.MAY_FAULT]
-)
-
-
-@updating("tile.atomic", attrs=[atomics.KIND], barrier=True)
-def atomic(
-    ptr: MemoryType, size: Type | None, indices: TileType, values: TileType, mask: TileType | None, *, kind: str
-) -> TileType:
-    """Combine each value with the element at its index, as a relaxed `memref.atomic` does, in any order.
-
-    It gives what each found there, and zero for an index outside the array.
-    """
-    _check_values(ptr, _named_shape(size, indices, mask), values)
-    atomics.check_kind(kind, values.elem)
-    return TileType(ptr.element, indices.shape, indices.layout)
-
-
-@atomic.expand
-def _(
-    b: IRBuilder, ptr: Value, size: Value | None, indices: Held, values: Held, mask: Held | None, *, kind: str
-) -> Sequence[Value]:
-    result, held = result_type(b), Registers.of(b, values, indices.type.layout)
-    places = _places(b, result, size, indices, mask, writes=True)
-    found = [b.atomic(ptr, index, held.run(registers), is_wanted, kind=kind) for registers, index, is_wanted in places]
-    is_read = bool(b.expanded.result.users)  # type: ignore[attr-defined]
-    copies = result.known_layout.copy_bits()
-    return parts_from(b, result, _from_first_copy(b, found, copies) if is_read and copies else found)
-
-
-def _from_first_copy(b: IRBuilder, values: Sequence[Value], copy_bits: int) -> list[Value]:
-    """Only one of the threads that hold an element has made its access, and the others ask that one."""
-    thread, threads = b.thread_id_x(), b.kernel.threads(b.target)
-    first = thread & ~copy_bits
-    if copy_bits < b.target.wave_size:
-        return [b.warp_shuffle(value, first & (b.target.wave_size - 1)) for value in values]
-    cells = b.smem_alloc(values[0].type.element, [len(values) * threads])
-    for i, value in enumerate(values):
-        b.memref.store(cells, i * threads + thread, value)
-    b.sync()
-    received = [b.memref.load(cells, i * threads + first, type=value.type) for i, value in enumerate(values)]
-    b.sync()
-    return received
-
-
-@updating(
-    "tile.update",
-    attrs=[PRIVATE],
-    regions=[Body("combine", args=lambda ptr, *_: (ptr.element,) * 2, yields=lambda ptr, *_: (ptr.element,))],
-)
-def update(
-    ptr: MemoryType, size: Type | None, indices: TileType, values: TileType, mask: TileType | None, *, private: bool
-) -> None:
-    """Atomically replace the element at each index by `combine` of it and the value, in any order.
-
-    It compares and swaps until that succeeds, so it takes any type. `combine` may also be run on a zero element.
-    """
-    _check_values(ptr, _named_shape(size, indices, mask), values)
-    if not isinstance(ptr, PtrType):
-        raise DeduceError(f"the array must be in global memory, got {ptr}")
-
-
-@update.expand
-def _(
-    b: IRBuilder,
-    ptr: Value,
-    size: Value | None,
-    indices: Held,
-    values: Held,
-    mask: Held | None,
-    *,
-    private: bool,
-    combine: Callable[[Value, Value], Value],
-) -> None:
-    held, elem = Registers.of(b, values), values.type.elem
-    word = INT_OF_BITS[elem.bits]
-    words = b.view(ptr, 0, PtrType(word))
-
-    def swap(index: Value, value: Value) -> Sequence[Value]:
-        def combined(bits: Value) -> Value:
-            return b.bitcast(combine(b.bitcast(bits, elem), value), word)
-
-        with b.scf_while([("expected", b.const(0, word))]) as (expected,):
-            found = b.atomic_cas(words, index, expected, combined(expected))
-            b.scf_break(when=b.cmp_eq(found, expected) | b.cmp_eq(combined(found), found))
-            b.scf_yield(found)
-        return ()
-
-    for registers, index, is_wanted in _places(b, values.type, size, indices, mask, writes=True):
-        branch(b, is_wanted, functools.partial(swap, index, held.run(registers)), tuple)
-
-
-for _definition in (scatter, atomic, update):
-    _definition.implements(_ByValues)
+scatter.implements(ByValues)

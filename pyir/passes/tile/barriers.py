@@ -10,9 +10,9 @@ from pyir.helpers import IRBuilder
 from pyir.ir import Kernel, Op, Region, SmemType, Value
 from pyir.ir.interfaces import ControlFlow, ViewLike
 from pyir.ops.tile.copy import COPIES
-from pyir.ops.tile.indexed import atomic
 from pyir.ops.tile.memory import load, store, window_of
 from pyir.ops.tile.types import tile_type, touches_tiles
+from pyir.ops.tile.updates import atomic
 from pyir.passes.analysis import may_alias, own_accesses, root_of
 from pyir.passes.analysis.effects import is_block_barrier
 from pyir.passes.definition import REGISTER_PASS

@@ -14,7 +14,7 @@ from pyir.ir.limits import MAX_BLOCK_SIZE
 from pyir.passes.tensor.nest import Nest
 from pyir.passes.tensor.rows.draft import MOST_NARROW, ceiling
 from pyir.passes.tensor.rows.row import blocks_of, body_runs
-from pyir.passes.tensor.rows.staged import has_step, is_packed, is_turned
+from pyir.passes.tensor.rows.staged import has_step, is_turned
 from pyir.passes.tensor.rows.tiling import Space, Tiling
 from pyir.passes.tensor.rows.traffic import Traffic
 from pyir.passes.tensor.stage import stored_type
@@ -27,6 +27,7 @@ _LDS_RESERVE = 2048  # for the reductions' slots, and what a driver keeps for ea
 _MOST_KEPT = 192 << 10  # on NVIDIA the rest serves as L1, which the loads in flight need
 _LEAST_TURNED, _TURNED_TILE = 16, 64
 _PACKED_SHARE = 64  # the bytes of one thread
+_AHEAD_BYTES = 15 << 20  # read and written; what is fetched twice as early leaves the cache before its turn
 _WORTH_SPREADING = 256 << 10  # a compute unit reads so many bytes in about the time of another launch
 
 
@@ -126,21 +127,29 @@ class _Forms:
         traffic, space, length = self.traffic, self.space, self.space.length.constant or 0
         is_misaligned = 2 * tiling.width < traffic.widest and length > 1 and traffic.is_short(space.length)
         is_few = space.count.constant is not None and space.count.constant < self.target.wave_size
-        if not is_misaligned or is_few or traffic.may_fault or not any(is_packed(space, x) for x in traffic.moved):
+        if not is_misaligned or is_few or traffic.may_fault or not any(map(space.is_packed, traffic.moved)):
             return None
         lanes = max(_power_above(length) * max(traffic.nbytes, 2) // _PACKED_SHARE, 1)
         apart = 4 // math.gcd(4, length * traffic.nbytes)
-        return Tiling(space, "packed", lanes, max(128 // lanes, WIDEST_ACCESS), rows_apart=apart, late_weights=True)
+        stack = max(_THREADS // 2 // lanes, WIDEST_ACCESS)
+        ahead = _AHEAD_BYTES // (stack * length * traffic.nbytes * len(traffic.moved))
+        return Tiling(space, "packed", lanes, stack, rows_apart=apart, late_weights=True, ahead=ahead)
 
     def _streamed(self, tiling: Tiling, runs: int) -> Tiling:
-        """For rows of about so many runs."""
-        target, is_reread = self.target, not all(store.once_a_row for store in self.traffic.nest.stores)
-        two_fit = not is_reread or 2 * (runs * WIDEST_ACCESS + _LDS_RESERVE) <= target.lds_bytes
-        is_crowded = len(self.traffic.loads) > (target.tuning.streamed_arrays if two_fit else 2)
+        """For rows of about so many runs. Where LDS holds only one of them, one block must fill a compute unit."""
+        traffic, target = self.traffic, self.target
+        is_reread = not all(store.once_a_row for store in traffic.nest.stores)
+        fitting = target.lds_bytes // (runs * WIDEST_ACCESS + _LDS_RESERVE) if is_reread else math.inf
+        is_crowded = len(traffic.loads) > (target.tuning.streamed_arrays if fitting > 2 else 2)
         is_crowded |= target.hardware.sgprs_per_simd is not None  # they hold the result of each comparison
-        lanes = MAX_BLOCK_SIZE // 2 if two_fit else MAX_BLOCK_SIZE
-        kept = min(target.lds_bytes - _LDS_RESERVE, _MOST_KEPT)
-        return attrs.evolve(tiling, lanes=lanes, stack=1, chunks=2 if is_crowded else 4, lds_bytes=kept)
+        return attrs.evolve(
+            tiling,
+            lanes=MAX_BLOCK_SIZE // 2 if fitting > 1 else MAX_BLOCK_SIZE,
+            stack=1,
+            chunks=2 if is_crowded else 4,
+            lds_bytes=min(target.lds_bytes - _LDS_RESERVE, _MOST_KEPT),
+            ahead=0 if is_crowded and fitting == 2 else None,
+        )
 
     def whole_rows(self) -> dict[float, Tiling]:
         """By the most runs that each suits. Only a length that is not compiled in needs several."""
@@ -151,11 +160,12 @@ class _Forms:
         if traffic.scans:
             return {math.inf: self._stacked(tiling, wave, chunks)}
         if runs is None:
-            medium, long = self._streamed(tiling, 2 * _MOST_RESIDENT), self._streamed(tiling, 6 * _MOST_RESIDENT)
+            medium, long = self._streamed(tiling, _MOST_RESIDENT), self._streamed(tiling, 8 * _MOST_RESIDENT)
+            ahead = 0 if long.lanes > medium.lanes else None
             return {
-                _MOST_RESIDENT // 8: self._stacked(tiling, wave, chunks),
-                _MOST_RESIDENT // 2: attrs.evolve(medium, lanes=_THREADS // 2, lds_bytes=0),
-                3 * _MOST_RESIDENT: attrs.evolve(medium, chunks=2, lds_bytes=medium.lds_bytes // 3),
+                256: self._stacked(tiling, wave, chunks),
+                512: attrs.evolve(medium, lanes=_THREADS // 2, lds_bytes=0),
+                7168: attrs.evolve(medium, chunks=2, lds_bytes=medium.lds_bytes // 3, ahead=ahead),
                 math.inf: long,
             }
         if runs > _MOST_RESIDENT:
@@ -168,10 +178,11 @@ class _Forms:
     def spread(self, tiling: Tiling) -> Tiling | None:
         if tiling.kind == "packed" or not (self.traffic.scans or self.traffic.reduces):
             return None
-        if tiling.kind == "rows":
-            lanes = self.target.wave_size if self.traffic.scans else MAX_BLOCK_SIZE // 2
-            tiling = attrs.evolve(tiling, lanes=lanes, stack=1, late_weights=False)
-        return attrs.evolve(tiling, parts="spread", lds_bytes=0)
+        if tiling.kind == "rows" and not self.traffic.scans:
+            tiling = attrs.evolve(self._streamed(tiling, 0), lanes=MAX_BLOCK_SIZE // 2)
+        elif tiling.kind == "rows":
+            tiling = attrs.evolve(tiling, lanes=self.target.wave_size, stack=1)
+        return attrs.evolve(tiling, parts="spread", lds_bytes=0, late_weights=False, ahead=None)
 
 
 class Chooser:
@@ -186,7 +197,8 @@ class Chooser:
         self._fill, space = target.tuning.blocks_to_fill, self._by_runs[math.inf].space
         is_unflattened = len(space.rows) > 1 or len(space.columns) > 1 or (bool(space.rows) and not is_whole)
         gains = traffic.divides or is_unflattened or (is_whole and space.length.constant is None)
-        self._reaches = evaluator(traffic.reaches) if gains else None
+        self._gains_by_narrow = gains
+        self._reaches = evaluator(traffic.reaches) if gains or self._spread else None
         is_streamed = (body_runs(self._by_runs[math.inf]).constant or 0) > _MOST_RESIDENT and is_whole
         is_shifted = self._by_runs[math.inf].start is not None and not target.hardware.misaligned_loads
         starts = [traffic.space.start(weight) for weight in traffic.weights if is_streamed and is_shifted]
@@ -204,5 +216,6 @@ class Chooser:
             tiling = self._spread
         elif self._shifts_weights and not is_few:
             tiling = attrs.evolve(tiling, shifts_weights=True)
-        is_narrow = self._reaches is not None and max(self._reaches(sizes)) <= MOST_NARROW
+        reaches = self._reaches if self._gains_by_narrow or tiling.parts == "spread" else None
+        is_narrow = reaches is not None and max(reaches(sizes)) <= MOST_NARROW
         return attrs.evolve(tiling, is_narrow=True) if is_narrow else tiling

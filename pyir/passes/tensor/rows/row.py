@@ -10,13 +10,15 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import attrs
 
-from pyir.index.expr import ZERO, Expr, Like, index, is_never_negative, maximum, minimum
+from pyir.index.expr import ZERO, Expr, Like, is_never_negative, maximum, minimum
 from pyir.index.layout import Layout
 from pyir.ir import I32, I64, Value
 from pyir.passes.tensor.nest import Guard, Load
 from pyir.passes.tensor.rows.draft import Draft, ceiling, magnitude
 from pyir.passes.tensor.rows.patch import Patch
-from pyir.passes.tensor.rows.tiling import POSITIONS, ROW, ROWS, RUN, Prefetch, Tiling
+from pyir.passes.tensor.rows.tiling import POSITIONS, ROW, ROWS, RUN, Tiling
+
+_MOST_PREFETCHED = 1 << 17
 
 
 @attrs.frozen(eq=False)
@@ -126,18 +128,16 @@ class Rows:
         column = draft.map("arith.select", is_head, draft.number(position, type), draft.number(position + body, type))
         return self._patch(size, ZERO, draft.named(column, tiling.space.length), edge)
 
-    def prefetch(self, load: Load, wish: Prefetch) -> None:
+    def prefetch(self, load: Load, ahead: int, skip: Like = 0, most: int = _MOST_PREFETCHED) -> None:
+        """If the rows of a block are one dense run of its array."""
         draft, b, space, rows = self.draft, self.draft.b, self.tiling.space, self.tiling.rows
-        start = space.start(load)
-        is_dense = start is not None and (rows == 1 or start == index(ROW, space.count) * space.length)
-        if start is not None and is_dense and load.array not in self.rewritten:
-            row = (self.block + wish.ahead) * rows
-            inside = draft.named(minimum(row, space.count - 1), space.count)
-            first, count = start.replaced({ROW: inside}), minimum(rows * space.length, wish.elements)
-            exists = draft.holds([Guard(row + rows - 1, space.count)])
-            mask = b.cmp_eq(b.thread_id_x(), 0)
-            span = draft.number(first, I64), draft.number(count, I32)
-            b.memref.prefetch(draft.param(load.array), *span, mask if exists is None else mask & exists)
+        start, row = space.start(load), (self.block + ahead) * rows
+        if start is None or load.array in self.rewritten or (rows > 1 and not space.is_packed(load)):
+            return
+        first = start.replaced({ROW: draft.named(minimum(row, space.count - 1), space.count)}) + skip
+        span = draft.number(first, I64), draft.number(minimum(rows * space.length - skip, most), I32)
+        exists, is_first = draft.holds([Guard(row + rows - 1, space.count)]), b.cmp_eq(b.thread_id_x(), 0)
+        b.memref.prefetch(draft.param(load.array), *span, is_first if exists is None else is_first & exists)
 
     def of_parts(self, count: Expr) -> Stretch:
         """The stretch whose columns are the first `count` of a row's parts."""

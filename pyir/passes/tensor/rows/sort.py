@@ -21,7 +21,8 @@ from pyir.passes.tensor.nest import Axis, Guard, Load, Lookup, Nest, Node, Resul
 from pyir.passes.tensor.rows.draft import Draft, ceiling, magnitude
 from pyir.passes.tensor.rows.forms import stage_name
 from pyir.passes.tensor.rows.patch import Patch
-from pyir.passes.tensor.rows.reducers import limits, order_key
+from pyir.passes.tensor.rows.positions import order_key
+from pyir.passes.tensor.rows.reducers import limits
 from pyir.passes.tensor.rows.sweeps import groups_in, rewritten_in
 from pyir.passes.tensor.rows.tiling import POSITIONS, Space, steps_along
 from pyir.passes.tensor.stage import Stage, temporary

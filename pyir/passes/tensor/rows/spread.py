@@ -9,6 +9,7 @@ import attrs
 
 from pyir.index.expr import Expr, maximum, minimum
 from pyir.ir import Value
+from pyir.ir.limits import MAX_BLOCK_SIZE
 from pyir.passes.tensor.nest import Nest, Scan
 from pyir.passes.tensor.rows.forms import draft_for, sharing, stage_name
 from pyir.passes.tensor.rows.patch import Patch
@@ -19,7 +20,12 @@ from pyir.passes.tensor.rows.tiling import Tiling
 from pyir.passes.tensor.stage import Stage, stored_type, temporary
 from pyir.targets import Target
 
-_BLOCKS_A_UNIT = 4
+
+def _blocks_a_unit(tiling: Tiling, target: Target, sweeps: int) -> int:
+    """All must run at once, and the kernel of a later sweep has registers for only about 1024 threads."""
+    if tiling.threads == target.wave_size:
+        return 32
+    return min(4, MAX_BLOCK_SIZE // tiling.threads) if sweeps > 1 else 4
 
 
 class _Spread:
@@ -31,7 +37,8 @@ class _Spread:
 
     def __init__(self, nest: Nest, target: Target, tiling: Tiling) -> None:
         self.nest, self.target, self.tiling = nest, target, tiling
-        self.most = target.tuning.blocks_to_fill * (_BLOCKS_A_UNIT if tiling.threads > target.wave_size else 32)
+        self.sweeps = len(plan_sweeps(nest, tiling)[1])
+        self.most = target.tuning.blocks_to_fill * _blocks_a_unit(tiling, target, self.sweeps)
         self.parts = maximum(minimum(trips_of(tiling), Expr.of(self.most) // maximum(blocks_of(tiling), 1)), 1)
         self._arrays: dict[tuple[Group, int], Value] = {}
 
@@ -42,7 +49,7 @@ class _Spread:
         return [self._stage(stage_name(name, number), number, count) for number in range(count)]
 
     def _stage(self, name: str, number: int, count: int) -> Stage:
-        tiling, walks = self.tiling, number < len(plan_sweeps(self.nest, self.tiling)[1])
+        tiling, walks = self.tiling, number < self.sweeps
         if not walks and tiling.kind == "across" and tiling.threads > self.target.wave_size:
             tiling = attrs.evolve(tiling, lanes=128, stack=2)  # more blocks, each with few trips along the parts
         draft = draft_for(name, self.nest, self.target, tiling)

@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from pyir.index.expr import ZERO, Expr, Like, index, minimum
+from pyir.index.expr import ZERO, Expr, Like, minimum
 from pyir.index.layout import Layout
 from pyir.index.swizzle import WIDEST_ACCESS
 from pyir.ir import I32, Value
@@ -16,7 +16,7 @@ from pyir.passes.tensor.nest import Access, Load, Store
 from pyir.passes.tensor.rows.draft import laid
 from pyir.passes.tensor.rows.patch import Patch
 from pyir.passes.tensor.rows.row import Rows, Stretch
-from pyir.passes.tensor.rows.tiling import POSITIONS, ROW, ROWS, RUN, Space, steps_along
+from pyir.passes.tensor.rows.tiling import POSITIONS, ROWS, RUN, Space, steps_along
 from pyir.passes.tensor.stage import stored_type
 
 
@@ -29,11 +29,6 @@ def is_turned(space: Space, access: Access) -> bool:
     is_plain = isinstance(access, Load) and not access.looked_up and space.varies(access)
     is_dense = has_step(access.offset, space.columns[-1].index, 1)
     return is_plain and not is_dense and has_step(access.offset, space.rows[-1].index, 1)
-
-
-def is_packed(space: Space, access: Access) -> bool:
-    """Whether it goes through its array in the order of the nest's points."""
-    return space.start(access) == index(ROW, space.count) * space.length
 
 
 def _fields(patch: Patch) -> dict[str, Any]:
@@ -99,7 +94,7 @@ class _PackedPatch(Patch):
 
     def load(self, load: Load) -> Value:
         b, length = self.draft.b, self.shape[POSITIONS]
-        if is_packed(self.space, load):
+        if self.space.is_packed(load):
             array, window, dense = self._dense(load)
             loaded = b.tile.reshape(b.tile.load(array, **window, **dense), shape=self.shape, layout=self.layout)
         elif self.space.start(load) == ZERO:
@@ -110,7 +105,7 @@ class _PackedPatch(Patch):
         return self.draft.cast(loaded, load.element)
 
     def store(self, store: Store) -> None:
-        if is_packed(self.space, store) and store.combine == "set":
+        if self.space.is_packed(store) and store.combine == "set":
             (array, window, dense), b = self._dense(store), self.draft.b
             data = self.whole(self.draft.cast(self.values([store.node])[0], stored_type(store.element)))
             b.tile.store(array, b.tile.reshape(data, **dense), **window)

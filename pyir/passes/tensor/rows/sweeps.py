@@ -15,7 +15,8 @@ from pyir.ir import I1, Op, Value
 from pyir.ops.combine import State
 from pyir.passes.tensor.nest import Load, Nest, Node, Reduce, Result, Scan, Store
 from pyir.passes.tensor.rows.patch import Patch, needed_for
-from pyir.passes.tensor.rows.reducers import Reducer, Scanned, folded, reducer_for
+from pyir.passes.tensor.rows.positions import Position
+from pyir.passes.tensor.rows.reducers import Folded, Reducer, Scanned, Simple, folded
 from pyir.passes.tensor.rows.row import Rows, Stretch, body_runs
 from pyir.passes.tensor.rows.tiling import POSITIONS, Tiling
 from pyir.passes.tensor.stage import stored_type
@@ -109,21 +110,23 @@ class Sweeper:
             if isinstance(group[0], Scan):
                 self._reducers[group] = Scanned(self.draft, self.tiling, group, is_padded=True)
             else:
-                self._reducers[group] = reducer_for(self.draft, self.tiling, group, is_padded=self.rows.is_padded)
+                op = group[0].op
+                kind = Folded if op.regions else Position if op.attrs["kind"].startswith("arg") else Simple
+                self._reducers[group] = kind(self.draft, self.tiling, group, is_padded=self.rows.is_padded)
         return self._reducers[group]
 
     def run(self) -> None:
         """What stays in registers is loaded first, so that no barrier is followed by a wait for memory."""
         reads = list(dict.fromkeys(load for sweep in self.sweeps for load in sweep.reads if not load.looked_up))
         full = [load for load in reads if self.tiling.space.is_full(load)]
+        if self.tiling.ahead is not None:
+            for load in full:
+                self.rows.prefetch(load, self.tiling.ahead)
         early = reads if self.is_resident and not self.tiling.late_weights else full if self.sweeps[1:] else []
         for load, stretch in itertools.product(early, self.stretches):
             if stretch.is_straight:
                 self._patch(stretch, ZERO).values([load])
-        for number, sweep in enumerate(self.sweeps):
-            for wish, load in itertools.product(self.tiling.prefetches, full):
-                if wish.sweep % len(self.sweeps) == number:
-                    self.rows.prefetch(load, wish)
+        for sweep in self.sweeps:
             self.finish(sweep, self.sweep(sweep))
         self.store_shared()
 
@@ -215,6 +218,10 @@ class Sweeper:
         patch.values(
             [load for load in sweep.reads if not load.looked_up and not (load in kept and load in self._waiting)]
         )
+        if self.tiling.trips_ahead and stretch.trips and sweep is self.sweeps[0]:
+            size = self.tiling.lanes * self.tiling.chunks * self.tiling.width
+            for load in filter(self.tiling.space.is_full, sweep.reads):
+                self.rows.prefetch(load, 0, (trip + self.tiling.trips_ahead) * size, size)
         for load in kept:
             self._through_lds(patch, trip, load)
         for group in sweep.scans:
@@ -223,7 +230,8 @@ class Sweeper:
             if group[0] not in patch.known:
                 total = scanner.advance(patch, states.get(scanner))
                 after |= {} if stretch.is_straight else {scanner: total()}
-        patch.values([own for store in sweep.stores for own in store.inputs])
+        if patch.rewritten:  # every load comes before any store
+            patch.values([own for store in sweep.stores for own in store.inputs])
         for store in sweep.stores:
             patch.store(store)
         for reducer in map(self.reducer, sweep.reductions):

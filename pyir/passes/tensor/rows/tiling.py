@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import attrs
 
@@ -50,6 +50,10 @@ class Space:
         line = None if column == ZERO or access.looked_up or access.guards else self.offset(access).split(column)
         return line[1] if line is not None and line[0].constant == 1 else None
 
+    def is_packed(self, access: Access) -> bool:
+        """Whether it goes through its array in the order of the nest's points."""
+        return self.start(access) == index(ROW, self.count) * self.length
+
     def varies(self, node: Node) -> bool:
         """Whether it changes along a row."""
         return any(axis.name in node.depends_on for axis in self.columns)
@@ -61,14 +65,6 @@ class Space:
 
 def _unflattened(number: Expr, axes: Sequence[Axis]) -> dict[str, Expr]:
     return dict(zip([axis.name for axis in axes], unflat(number, [axis.extent for axis in axes]), strict=True))
-
-
-class Prefetch(NamedTuple):
-    """Before the sweep with this number, a block asks for the first `elements` of the block `ahead` of it."""
-
-    sweep: int
-    ahead: int
-    elements: int
 
 
 @attrs.frozen(cache_hash=True)
@@ -104,7 +100,10 @@ class Tiling:
     """What rows share is loaded where it is used, not at the start."""
     shifts_weights: bool = False
     """A first stage copies what rows share, once for each misalignment."""
-    prefetches: tuple[Prefetch, ...] = ()
+    ahead: int | None = None
+    """A block starts by asking the cache for the rows of the block so far ahead of it."""
+    trips_ahead: int = 0
+    """In the first sweep, each trip asks the cache for the trip so far ahead of it."""
     is_narrow: bool = False
 
     @property
