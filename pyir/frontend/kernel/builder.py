@@ -151,7 +151,8 @@ class KernelBuilder(IRBuilder):
             if isinstance(exponent, Value):
                 raise UsageError("an integer to a run-time power may be a fraction; write 2.0 ** n, or 1 << n")
             exponent = float(exponent) if exponent < 0 else exponent
-        return power(base, exponent)
+        common = self.promoted("pow", base, exponent)[0].type  # so that an i32 beside a float is not computed in f64
+        return power(*[self.cast(x, common) if isinstance(x, Value) else x for x in (base, exponent)])
 
     def _floored(self, name: str, x: Value, y: Value) -> Value:
         """The hardware rounds a quotient toward zero, and Python rounds it down."""
