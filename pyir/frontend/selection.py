@@ -20,12 +20,13 @@ import numpy as np
 from pyir.frontend.elementwise import astype, where
 from pyir.frontend.level import level
 from pyir.frontend.sizes import names_in
-from pyir.frontend.traced import Tensor, converted, precise_value, tensor_of, value_of
+from pyir.frontend.traced import Tensor, converted, mapped, precise_value, tensor_of, value_of
 from pyir.index import views
 from pyir.index.expr import Expr, Like, dense_strides, flat, index
 from pyir.index.expr_text import point_in
 from pyir.index.views import View
 from pyir.ir import F64, I1, I64, UsageError, Value
+from pyir.ops.checks import checked_index
 
 _OUTSIDE = 2**62
 
@@ -85,7 +86,9 @@ class Selection:
 
 
 def _indices_and_extent(lookup: Lookup) -> tuple[Tensor, Tensor]:
-    return astype(tensor_of(lookup.indices), I64), iota((), lookup.extent)
+    """The simulator stops at an index outside. On a GPU, `_OUTSIDE` keeps it from reaching other elements."""
+    at, extent = astype(tensor_of(lookup.indices), I64), iota((), lookup.extent)
+    return mapped(checked_index.name, value_of(at), value_of(extent), level().number(True, I1)), extent
 
 
 def _is_inside(lookup: Lookup) -> Tensor:

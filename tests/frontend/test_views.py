@@ -176,7 +176,7 @@ def test_an_index_outside_is_an_error_or_on_a_gpu_touches_nothing_else(one_devic
         for index in (4, -5, 2**40):
             given = a.repeat(step)[::step], np.int64([0, index]), memory[own]
             if one_device.name == "sim":
-                with pytest.raises(pyir.SimulationError, match="is outside an axis") as caught:
+                with pytest.raises(pyir.SimulationError, match=f"index {index} is outside an axis of 4") as caught:
                     pyir.jit(function)(*given, **one_device.options)
                 assert caught.value.location.file == __file__
             else:
