@@ -69,8 +69,8 @@ class Selection:
         plain = {(resolve(own.symbol), resolve(own.extent)): own for own in self.lookups if own.symbol.terms}
         unchecked = [own for own in self.lookups if own not in map(plain.get, axes)]
         found = [plain[axis].indices if axis in plain else self._computed(axis[0], view.shape) for axis in axes]
-        if unchecked and found:
-            inside = functools.reduce(operator.and_, map(_is_inside, unchecked))
+        if unchecked and found:  # on a GPU, an index outside its view must reach no other element
+            inside = functools.reduce(operator.and_, [_is_inside(*_checked(own, view.shape)) for own in unchecked])
             found[0] = value_of(where(inside, astype(tensor_of(found[0]), I64), _OUTSIDE))
         return found
 
@@ -79,25 +79,27 @@ class Selection:
         if regular == expr:
             return value_of(iota(shape, expr))
         rest = expr - regular
-        known: dict[str, Any] = {own.name: _from_front(own) for own in self.lookups}
+        known: dict[str, Any] = {own.name: _from_front(*_checked(own, shape)) for own in self.lookups}
         known |= {str(at): iota(shape, at) for at in point_in(shape) if at.symbols & rest.symbols}
         known |= {name: level().sizes.scalars[name] for name in names_in([rest])}
         return value_of(iota(shape, regular) + rest.evaluate(known))
 
 
-def _indices_and_extent(lookup: Lookup) -> tuple[Tensor, Tensor]:
-    """The simulator stops at an index outside. On a GPU, `_OUTSIDE` keeps it from reaching other elements."""
-    at, extent = astype(tensor_of(lookup.indices), I64), iota((), lookup.extent)
+def _checked(lookup: Lookup, shape: Sequence[Expr]) -> tuple[Tensor, Tensor]:
+    """Its indices and their extent. The simulator stops at one outside.
+
+    They are broadcast first, as an op that may fault is not repeated for a larger reader, and would be a kernel.
+    """
+    spread = level().view(lookup.indices, views.broadcast(level().extents(lookup.indices), shape))
+    at, extent = astype(tensor_of(spread), I64), iota((), lookup.extent)
     return mapped(checked_index.name, value_of(at), value_of(extent), level().number(True, I1)), extent
 
 
-def _is_inside(lookup: Lookup) -> Tensor:
-    at, extent = _indices_and_extent(lookup)
+def _is_inside(at: Tensor, extent: Tensor) -> Tensor:
     return (at >= -extent) & (at < extent)
 
 
-def _from_front(lookup: Lookup) -> Tensor:
-    at, extent = _indices_and_extent(lookup)
+def _from_front(at: Tensor, extent: Tensor) -> Tensor:
     return where(at < 0, at + extent, at)
 
 

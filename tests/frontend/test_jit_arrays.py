@@ -234,6 +234,13 @@ def test_a_number_that_is_only_an_index_or_a_start_keeps_the_short_way(counts):
         function(cache, X[0], 4)
 
 
+def test_a_write_at_indices_into_a_strided_cache_is_one_kernel():
+    def function(cache, at, k):
+        cache[:, at] = k
+
+    assert len(pyir.jit(function).lower(counting(2, 8, 6)[..., :3], X[0], counting(2, 3, 3)).kernels) == 1
+
+
 def test_a_strided_argument_is_a_view_of_its_span(each_wave_size):
     function, base = lambda x: x.sum(-1), counting(6, 40)
     compiled = pyir.jit(function)
