@@ -12,6 +12,7 @@ import numpy as np
 
 from pyir.frontend import arrays
 from pyir.frontend.kernel.elements import spanned
+from pyir.frontend.memory import address_of
 from pyir.ir import LaunchError, ScalarType
 from pyir.ops.tensor.shapes import Shape, Size, as_expr
 from pyir.runtime.tensors import is_torch_tensor
@@ -21,11 +22,6 @@ Layout = tuple[Shape, ScalarType]
 
 def actual(shape: Shape, sizes: Mapping[str, int]) -> tuple[int, ...]:
     return tuple(as_expr(size).evaluate(sizes) if isinstance(size, str) else size for size in shape)
-
-
-def start_of(array: Any) -> int:
-    address: int = array.data_ptr() if is_torch_tensor(array) else array.ctypes.data
-    return address
 
 
 @attrs.frozen
@@ -64,7 +60,7 @@ class Input:
 
     def write_back(self, prepared: Any, arguments: Sequence[Any], sizes: Mapping[str, int]) -> None:
         memory = self.memory(arguments, sizes)
-        if start_of(memory) != start_of(prepared):
+        if address_of(memory) != address_of(prepared):
             (memory.detach() if is_torch_tensor(memory) else memory)[...] = prepared
 
 

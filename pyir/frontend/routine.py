@@ -15,7 +15,8 @@ from pyir.frontend import arrays
 from pyir.frontend.counts import Arena, Count, Counts
 from pyir.frontend.inputs import Input as Input
 from pyir.frontend.inputs import Layout as Layout
-from pyir.frontend.inputs import overwritten, start_of
+from pyir.frontend.inputs import overwritten
+from pyir.frontend.memory import address_of
 from pyir.index.expr import Expr, Like
 from pyir.ir import I64, U8, Constant, Kernel, ScalarType
 from pyir.ops.host import stored_type
@@ -255,7 +256,7 @@ class Routine:
             self._apart = starts.copy()
         for place in places:
             inputs[place] = arrays.copy(self._inputs[place].prepared(arguments, self._sizes))
-            starts[place] = start_of(inputs[place])
+            starts[place] = address_of(inputs[place])
         return starts
 
     def _finish_writing(self, inputs: list[Any], arguments: Sequence[Any], *, is_as_given: bool) -> None:
@@ -268,7 +269,7 @@ class Routine:
     def _run_with_host_arrays(self, arguments: Sequence[Any], scalars: Sequence[int]) -> list[Any]:
         inputs = [input.prepared(arguments, self._sizes) for input in self._inputs]
         if self._written:
-            self._set_apart(inputs, list(map(start_of, inputs)), arguments)
+            self._set_apart(inputs, list(map(address_of, inputs)), arguments)
         pairs = zip(self._shapes, self._made, strict=True)
         made = [arrays.empty(shape, element, self._model) for shape, (_, element) in pairs]
         numbers = [own.array()[0, 0] for own in (*map(Constant, self._scalars, scalars), *self._constants)]

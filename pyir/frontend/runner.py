@@ -176,8 +176,9 @@ def _check_assigned(assigned: Mapping[str, Any]) -> None:
     for name, array in assigned.items():
         if not memory.is_writable(array):
             raise LaunchError(f"{name!r} is assigned to, but its array is read-only or repeats its elements")
-    for (first, _), (second, _), *_ in memory.sharing(given, range(len(given))):
-        raise LaunchError(f"{names[first]!r} and {names[second]!r} are both assigned to, so they must not overlap")
+    if groups := memory.sharing(given, range(len(given))):
+        first, second, *_ = [names[place] for place, _ in groups[0]]
+        raise LaunchError(f"{first!r} and {second!r} are both assigned to, so they must not overlap")
 
 
 def _simulate(formula: Kernel, arguments: Sequence[Any], target: Target | None) -> list[Any]:

@@ -139,8 +139,9 @@ class Expr:
     def __str__(self) -> str:
         text = ""
         for atoms, factor in self.terms:
-            product = "*".join([str(abs(factor))] * (abs(factor) != 1 or not atoms) + [*map(_text, atoms)])
-            text += f" {'-' if factor < 0 else '+'} {product}" if text else "-" * (factor < 0) + product
+            number = [] if atoms and abs(factor) == 1 else [str(abs(factor))]
+            plus, minus = (" + ", " - ") if text else ("", "-")
+            text += (minus if factor < 0 else plus) + "*".join([*number, *map(_text, atoms)])
         return text or "0"
 
     __repr__ = __str__
@@ -300,7 +301,9 @@ def _divided(expr: Expr, divisor: Expr) -> tuple[Expr, Expr]:
     if number is not None and number <= 0:
         raise ZeroDivisionError(f"an index can only be divided by a positive size, not by {number}")
     whole, rest = _multiples(expr, divisor)
-    carried = dict(rest.terms).get((), 0) // number if number else -1 if rest.constant == -1 else 0
+    carried = -1 if rest.constant == -1 else 0  # -1 is (divisor - 1) - divisor
+    if number is not None:
+        carried = dict(rest.terms).get((), 0) // number
     whole, rest = whole + carried, rest - carried * divisor
     if not rest.terms or rest.is_within(divisor):
         return whole, rest

@@ -65,11 +65,14 @@ class Recipe:
         assert sources is not None
         self.parameters = [value for value in sources if value.op is None]
         self._values, self.ops = values, list(dict.fromkeys(value.op for value in sources if value.op is not None))
+        self._constants = {value: own.array() for value in sources if (own := value.constant) is not None}
+        self._varying = [op for op in self.ops if op.results[0] not in self._constants]
 
     def compute(self, bits: Mapping[Value, int]) -> list[int]:
         known = {value: Constant(value.type.element, bits[value]).array() for value in self.parameters}
+        known |= self._constants
         with np.errstate(all="ignore"):
-            for op in self.ops:
+            for op in self._varying:
                 operands = op.spread([known[operand] for operand in op.operands])
                 given = as_tuple(op.definition.hooks["evaluate"](_Host(op), *operands, **op.attrs))
                 for result, array in zip(op.results, given, strict=True):

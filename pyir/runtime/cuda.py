@@ -74,6 +74,7 @@ _JIT_ERROR_LOG_BUFFER, _JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 5, 6
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 _LOG_BYTES = 16384
 _MAP_BYTES, _MAP_ALIGN = 128, 64
+_MapRoom = ctypes.c_char * (_MAP_BYTES + _MAP_ALIGN)
 _MAP_TYPE_OF_BYTES = {1: 0, 2: 1, 4: 2, 8: 4}  # unsigned integers, as a copy only moves bits
 _MAP_SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 _NOT_INTERLEAVED, _PROMOTE_128_BYTES, _FILL_WITH_ZEROS = 0, 2, 0
@@ -138,16 +139,19 @@ def tensor_map(
     box: Sequence[int],
     swizzle_bytes: int,
 ) -> bytes:
-    room = ctypes.create_string_buffer(_MAP_BYTES + _MAP_ALIGN)
-    start = ctypes.addressof(room) + -ctypes.addressof(room) % _MAP_ALIGN
-    array = c_void_p(address), *_axes(tuple(sizes), tuple(strides), tuple(box))
-    options = _NOT_INTERLEAVED, _MAP_SWIZZLES[swizzle_bytes], _PROMOTE_128_BYTES, _FILL_WITH_ZEROS
-    call("encode_tensor_map", c_void_p(start), _MAP_TYPE_OF_BYTES[itemsize], len(sizes), *array, *options)
-    return ctypes.string_at(start, _MAP_BYTES)
+    room = _MapRoom()
+    skipped = -ctypes.addressof(room) % _MAP_ALIGN
+    kind, geometry = _described(itemsize, tuple(sizes), tuple(strides), tuple(box), swizzle_bytes)
+    call("encode_tensor_map", c_void_p(ctypes.addressof(room) + skipped), *kind, c_void_p(address), *geometry)
+    return room.raw[skipped : skipped + _MAP_BYTES]
 
 
 @functools.lru_cache(maxsize=256)
-def _axes(sizes: tuple[int, ...], strides: tuple[int, ...], box: tuple[int, ...]) -> tuple[object, ...]:
-    """The driver lists axes from the innermost on, and takes no stride for that one."""
+def _described(
+    itemsize: int, sizes: tuple[int, ...], strides: tuple[int, ...], box: tuple[int, ...], swizzle_bytes: int
+) -> tuple[tuple[object, ...], tuple[object, ...]]:
+    """What comes before the address, and after. Axes go from the innermost on, and that one has no stride."""
     wide, narrow = c_uint64 * len(sizes), c_uint32 * len(sizes)
-    return wide(*reversed(sizes)), wide(*reversed(strides)), narrow(*reversed(box)), narrow(*[1] * len(sizes))
+    axes = wide(*reversed(sizes)), wide(*reversed(strides)), narrow(*reversed(box)), narrow(*[1] * len(sizes))
+    options = _NOT_INTERLEAVED, _MAP_SWIZZLES[swizzle_bytes], _PROMOTE_128_BYTES, _FILL_WITH_ZEROS
+    return (_MAP_TYPE_OF_BYTES[itemsize], len(sizes)), (*axes, *options)

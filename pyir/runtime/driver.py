@@ -262,8 +262,12 @@ class Device:
         return seconds
 
     def _call(self, role: str, *arguments: object) -> None:
+        driver, (*_, context, pointer) = self._driver, self._per_thread.all
+        driver.call("get_context", pointer)
+        if context.value == self._context.value:  # as it mostly is, and `made_current` costs more than most calls
+            return driver.call(role, *arguments)
         with self.made_current():
-            self._driver.call(role, *arguments)
+            return driver.call(role, *arguments)
 
     @contextlib.contextmanager
     def apart_from_captures(self) -> Iterator[Driver]:

@@ -20,6 +20,7 @@ class MapEncoder:
 
     def __init__(self, kernel: Kernel, array: TensorMap, encode: Encode, stand_in: int) -> None:
         self._array, self._by_driver, self._stand_in = array, encode, stand_in
+        self._itemsize = array.ptr.type.element.nbytes
         self._recipe = Recipe([*array.sizes, *array.strides])
         pointer, *scalars = map(kernel.body.args.index, [array.ptr, *self._recipe.parameters])
         self._name = kernel.params[pointer].name
@@ -37,8 +38,8 @@ class MapEncoder:
         sizes, strides = values[:rank], values[rank:]
         if flaw := array.flaw(sizes, strides):
             raise LaunchError(f"a tensor copy cannot address {self._name!r}: {flaw}")
-        itemsize = array.ptr.type.element.nbytes
-        steps = [stride * itemsize if size > 1 else CHUNK_BYTES for size, stride in zip(sizes, strides, strict=True)]
+        pairs = zip(sizes, strides, strict=True)
+        steps = [stride * self._itemsize if size > 1 else CHUNK_BYTES for size, stride in pairs]
         return (sizes, steps[:-1]) if min(sizes) > 0 else None
 
     def _encode(self, relevant: tuple[int, ...]) -> bytes:
@@ -47,8 +48,7 @@ class MapEncoder:
         if address % CHUNK_BYTES:
             raise LaunchError(f"a tensor copy needs {self._name!r} aligned to 16 bytes, but it starts at {address:#x}")
         sizes, strides = geometry or ([1] * rank, [CHUNK_BYTES] * (rank - 1))
-        itemsize = array.ptr.type.element.nbytes
-        return self._by_driver(address, itemsize, sizes, strides, array.box, array.swizzle_bytes)
+        return self._by_driver(address, self._itemsize, sizes, strides, array.box, array.swizzle_bytes)
 
 
 def map_encoders(kernel: Kernel, encode: Encode, address_of: Callable[[str], int]) -> list[MapEncoder]:

@@ -14,11 +14,12 @@ from pyir.frontend.kernel.builder import KernelBuilder
 from pyir.frontend.kernel.facts import SHORT_STRIDE_BYTES
 from pyir.frontend.kernel.regions import remove_unread
 from pyir.frontend.kernel.tile_level import TileLevel
-from pyir.frontend.library.strided import Strided, extents_of
+from pyir.frontend.library.strided import Strided
 from pyir.index.expr import ZERO, Expr, Like, is_never_negative
 from pyir.ir import I32, I64, PtrType, ScalarType, Value
 from pyir.ir.limits import MAX_NAME_LENGTH
 from pyir.ops.nvidia.tensor_map import LARGEST_SIZE
+from pyir.ops.tensor.shapes import extents
 from pyir.passes.tensor.nest import Axis
 from pyir.passes.tensor.rows.draft import Draft
 from pyir.passes.tensor.stage import ALIGN, stored_type
@@ -57,7 +58,7 @@ def is_near(arrays: Iterable[Strided], sizes: Mapping[str, int] | None) -> bool:
 
 def _steps_in(own: Strided) -> Expr:
     """A bound on its start, in steps of what is known to divide that."""
-    return ZERO if own.start == ZERO else Expr.of(math.prod(extents_of(own.array))) // own.start.multiple + 1
+    return ZERO if own.start == ZERO else Expr.of(math.prod(extents(own.array.type))) // own.start.multiple + 1
 
 
 def _short_stride(own: Strided) -> int:

@@ -13,14 +13,10 @@ import attrs
 from pyir.index.expr import ZERO, Expr, dense_strides, flat
 from pyir.ir import ScalarType, Value
 from pyir.ops.tensor import TensorType, shape_of
-from pyir.ops.tensor.shapes import as_expr
+from pyir.ops.tensor.shapes import extents
 from pyir.ops.tensor.views import IndexMap
 from pyir.passes.tensor.nest import Axis
 from pyir.passes.tensor.stage import temporary
-
-
-def extents_of(tensor: Value) -> list[Expr]:
-    return [*map(as_expr, shape_of(tensor.type))]
 
 
 def has_indices(expr: Expr) -> bool:
@@ -72,7 +68,7 @@ def places_of(tensor: Value, point: Sequence[Expr]) -> list[Place]:
 
 def _through_views(tensor: Value, point: Sequence[Expr]) -> Iterator[Place]:
     while True:
-        yield Place(tensor, flat(point, dense_strides(extents_of(tensor))))
+        yield Place(tensor, flat(point, dense_strides(extents(tensor.type))))
         view = IndexMap.of(tensor.op)
         if view is None or view.other() is not None or 0 in shape_of(tensor.type):
             return

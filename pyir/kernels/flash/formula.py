@@ -9,13 +9,14 @@ import attrs
 
 from pyir.frontend.library.builder import StageBuilder, is_near
 from pyir.frontend.library.epilogue import Epilogue, Writer
-from pyir.frontend.library.strided import Place, Strided, deepest, extents_of, places_of
+from pyir.frontend.library.strided import Place, Strided, deepest, places_of
 from pyir.index.expr import ZERO, Call, Expr, maximum, minimum
 from pyir.ir import F32, Op, Value
 from pyir.kernels.flash import program
 from pyir.kernels.flash.blocks import LEAST_KEYS_A_SPLIT, MOST_PACKED_QUERIES, Blocks, default_blocks, padded_depth
 from pyir.ops import tensor
 from pyir.ops.tensor.products import scale_of
+from pyir.ops.tensor.shapes import extents
 from pyir.passes.tensor.nest import Axis, Nest
 from pyir.passes.tensor.stage import LibraryKernel, Stage
 from pyir.targets import Target
@@ -38,7 +39,7 @@ class _Operands:
     def of(op: Op) -> _Operands:
         (q, k, v), mask = op.operands[:3], op.operand("mask")
         names = ("batch", "head", "row", "column")
-        batch, head, row, column = axes = tuple(map(Axis, names, extents_of(op.result)))
+        batch, head, row, column = axes = tuple(map(Axis, names, extents(op.result.type)))
         keys, values = _shared(k, v)
         depth, key = Axis("depth", keys.shape[3]), Axis("key", keys.shape[2])
         by_query = [(q, depth), *([] if mask is None else [(mask, key)])]
@@ -78,7 +79,7 @@ def _deepest(x: Value, axes: Sequence[Axis]) -> Place:
 
 def _shared(k: Value, v: Value) -> tuple[Strided, Strided]:
     """Where a view repeats each of their heads, they have so many fewer."""
-    axes = [[*map(Axis, ("batch", "head", "key", "depth"), extents_of(x))] for x in (k, v)]
+    axes = [[*map(Axis, ("batch", "head", "key", "depth"), extents(x.type))] for x in (k, v)]
     places = [places_of(x, [axis.index for axis in own]) for x, own in zip((k, v), axes, strict=True)]
     head = axes[0][1]
 
@@ -146,7 +147,7 @@ class _Attention(LibraryKernel):
     def stages(self, name: str, nest: Nest, target: Target, choice: _Form) -> list[Stage]:
         own, blocks = self._operands, choice.blocks
         (batch, heads, rows, depth), (DK, DV) = (axis.extent for axis in own.axes), own.depths
-        epilogue, length = Epilogue(nest, own.axes, own.point), extents_of(self.op.result)[2]
+        epilogue, length = Epilogue(nest, own.axes, own.point), extents(self.op.result.type)[2]
         scale = scale_of(self.op.attrs["scale"], own.k.shape[3].evaluate({}))
         scales_first = program.must_scale_first(scale, own.mask.array.type.element if own.mask else None)
         causal = self.op.attrs["causal"] and length.constant != 1

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 import attrs
 
 from pyir.frontend.library.epilogue import Epilogue, given_ops
-from pyir.frontend.library.strided import Place, Strided, deepest, extents_of, places_of
+from pyir.frontend.library.strided import Place, Strided, deepest, places_of
 from pyir.index.expr import ZERO, Expr, unflat
 from pyir.ir import Op, ScalarType, Value
+from pyir.ops.tensor.shapes import extents
 from pyir.passes.tensor.nest import Axis, Nest
 
 _FEW_ROWS = 64
@@ -28,11 +29,11 @@ class Product:
 
     @staticmethod
     def of(op: Op) -> Product:
-        (a, b), (*outer, n) = op.operands, extents_of(op.result)
+        (a, b), (*outer, n) = op.operands, extents(op.result.type)
         rows = tuple(Axis(f"i[{axis}]", extent) for axis, extent in enumerate(outer or [Expr.of(1)]))
-        if len(extents_of(a)) == 1 and outer:
+        if len(extents(a.type)) == 1 and outer:
             rows = (*rows, Axis("m", Expr.of(1)))
-        column, depth, batch = Axis("column", n), Axis("depth", extents_of(a)[-1]), [axis.index for axis in rows[:-1]]
+        column, depth, batch = Axis("column", n), Axis("depth", extents(a.type)[-1]), [axis.index for axis in rows[:-1]]
         left, right = (
             deepest(places_of(factor, (*batch, own.index, depth.index)), (own, depth))
             for factor, own in ((a, rows[-1]), (b, column))
@@ -83,9 +84,9 @@ class Walk:
 
 def _merged(name: str, axes: Sequence[Axis]) -> tuple[Axis, list[Expr]]:
     """One axis that counts through all of these, and their indices."""
-    extents = [axis.extent for axis in axes]
-    merged = Axis(name, Expr.of(math.prod(extents)))
-    return merged, [ZERO] * len(axes) if ZERO in extents else unflat(merged.index, extents)
+    lengths = [axis.extent for axis in axes]
+    merged = Axis(name, Expr.of(math.prod(lengths)))
+    return merged, [ZERO] * len(axes) if ZERO in lengths else unflat(merged.index, lengths)
 
 
 def _walk(nest: Nest, products: Sequence[Product], first_row: int) -> Walk | None:

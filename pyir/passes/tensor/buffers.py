@@ -59,8 +59,10 @@ def _programs(run: Verification) -> None:
         run.report(op, "a program holds only host ops and constants")
     if host.return_ not in run.ops:
         run.diagnostics.append(Diagnostic("a program must end in host.return", program.location))
+    if strays:  # their regions may use a temporary, which then has no lifetime
+        return
     taken: dict[int, int] = collections.defaultdict(int)
-    for op, lifetime in {}.items() if strays else lifetimes(program).items():
+    for op, lifetime in lifetimes(program).items():
         if (slot := op.attrs["slot"]) is not None:
             if taken[slot] & lifetime:
                 run.report(op, f"another temporary needs slot {slot} at the same time")

@@ -15,7 +15,7 @@ from pyir.ir.limits import MAX_NAME_LENGTH
 from pyir.ops import tensor
 from pyir.ops.tensor.ops import WITH_IDENTITY
 from pyir.ops.tensor.rows import fold, sort
-from pyir.ops.tensor.shapes import extents
+from pyir.ops.tensor.shapes import as_expr, extents
 from pyir.passes.definition import REGISTER_PASS
 from pyir.passes.pipeline import Pipeline
 from pyir.passes.tensor import rows
@@ -62,7 +62,7 @@ class Lowering:
         """It edits `formula`, and keeps it. Unless it `fuses`, the groups are those that the ops name."""
         self.formula, self._target, self._fast_math, self._tidy = formula, target, fast_math, tidy
         expand_tensors().run(formula, target)
-        results_of(formula)
+        results_of(formula)  # it raises if the formula has no end
         for op in formula.body:
             if not (op.definition.lowered_by == lower_tensors.name or op.implements(ConstantLike)):
                 _require_kernels(op)
@@ -157,7 +157,7 @@ def _sizes_in(group: Group) -> list[str]:
     """Those on which its form may depend."""
     values = [*group.values, *[value for op in group.ops for value in (*op.operands, *op.results)]]
     texts = {size for value in values for size in tensor.shape_of(value.type) if isinstance(size, str)}
-    named = {symbol.text for text in texts for symbol in tensor.shapes.as_expr(text).symbols}
+    named = {symbol.text for text in texts for symbol in as_expr(text).symbols}
     return sorted(named.union(*[nest.sizes for nest in group.nests]))
 
 

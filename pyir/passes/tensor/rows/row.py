@@ -50,6 +50,7 @@ def trips_of(tiling: Tiling) -> Expr:
     return ceiling(body_runs(tiling), tiling.lanes * tiling.chunks)
 
 
+@functools.lru_cache(maxsize=1024)  # each call with new sizes asks
 def blocks_of(tiling: Tiling) -> Expr:
     """For all rows, if each goes to one."""
     return ceiling(tiling.space.count // tiling.row_width, tiling.rows)

@@ -7,6 +7,7 @@ each thread holds 3 chunks, and the last 24 positions repeat the 72nd, so that n
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Literal
@@ -29,11 +30,11 @@ class Space:
     rows: tuple[Axis, ...]
     columns: tuple[Axis, ...]
 
-    @property
+    @functools.cached_property
     def count(self) -> Expr:
         return Expr.of(math.prod(axis.extent for axis in self.rows))
 
-    @property
+    @functools.cached_property
     def length(self) -> Expr:
         return Expr.of(math.prod(axis.extent for axis in self.columns))
 
