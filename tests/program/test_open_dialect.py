@@ -6,6 +6,7 @@ import pytest
 import pyir
 from pyir import F32, I32, REGISTER_OP, Arg, Attr, formulas, tensor, tile
 from pyir.formulas import TENSOR, TensorType, extents
+from pyir.targets import get_target
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")
 X = np.arange(15, dtype=np.float32).reshape(3, 5)
@@ -134,3 +135,16 @@ def test_a_users_kernel_that_never_ends_is_stopped():
     graph = pyir.jit(lambda x: tensor.apply(op, x, 2)).lower(X).graph
     with pytest.raises(pyir.SimulationError, match="limit of 500 steps"):
         formulas.Runner(graph, max_steps=500)(X[:1])
+
+
+@pytest.mark.parametrize(("rows", "expected"), [(2**21 - 1, I32), (2**21, pyir.I64), ("n", pyir.I64)])
+def test_a_stages_origins_cannot_wrap(rows, expected):
+    origins = []
+
+    @pyir.kernel(block_size=1)
+    def look(small, large):
+        origins.append(tile.block_id(0) * 1024)
+
+    arrays = [formulas.temporary(F32, [count, 1024]) for count in (1, rows)]
+    formulas.stage(look, *arrays, grid=1, target=get_target("gfx942"))
+    assert [origin.type for origin in origins] == [expected]

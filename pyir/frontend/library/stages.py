@@ -22,10 +22,14 @@ from pyir.passes.tensor.stage import Stage, count_of
 from pyir.targets import Target
 
 
+def _is_small(value: Value) -> bool:
+    """Whether 32 bits are known to reach all its elements."""
+    count = count_of(extents(value.type)).constant
+    return count is not None and count < 2**31
+
+
 def _array(builder: StageBuilder, tensor: Value) -> Array:
-    shape = extents(tensor.type)
-    count = count_of(shape).constant
-    index_type = I32 if count is not None and count < 2**31 else I64
+    shape, index_type = extents(tensor.type), builder.b.index_type
     strides = [1 if stride.constant == 1 else builder.count(stride, index_type) for stride in dense_strides(shape)]
     sizes = [builder.count(size, index_type) for size in shape]
     return Array(builder.param(tensor), tensor.type.element, tuple(sizes), tuple(strides))
@@ -55,6 +59,7 @@ def stage(
     own.block_size, own.location = kernel.blank.threads(target), defined_at(function)
     passed = [value for value in (*args, *constants.values()) if isinstance(value, Value) and value.constant is None]
     builder.declare(reads=passed, writes=passed)
+    builder.b.index_type = I32 if all(map(_is_small, passed)) else I64
     with builder.tracing():
         shown = [_shown(builder, argument) for argument in args]
         named = {name: _shown(builder, argument) for name, argument in constants.items()}

@@ -90,7 +90,7 @@ def _elect(m: Machine, members: Value) -> Value:
     """The manual promises only the same lane each time. This takes the first."""
     _meet(m, members)
     voters = m.votes(m.active) & m.scalars(members)
-    first = np.bitwise_count((voters & -voters) - 1)
+    first = np.bitwise_count((voters & np.negative(voters)) - 1)
     return m.result(np.stack([first, m.lane == first], axis=1))
 
 
