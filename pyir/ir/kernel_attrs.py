@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pyir.ir.kernel import Kernel
 
 _SIZE = "max_workgroup_size"
+_LOOKALIKES = ("block_size", "workgroup_size", "max_workgroup", "max_block_size")
 
 
 class KernelAttrs(MutableMapping[str, Any]):
@@ -31,7 +32,7 @@ class KernelAttrs(MutableMapping[str, Any]):
     def __setitem__(self, key: str, value: Any) -> None:
         if key == _SIZE:
             self._resize(whole_number(value, _SIZE, 1, MAX_BLOCK_SIZE))
-        elif not isinstance(key, str) or key in ("block_size", "workgroup_size") or is_slip(key, _SIZE):
+        elif not isinstance(key, str) or key in _LOOKALIKES or is_slip(key, _SIZE):
             raise UsageError(f"the kernel attribute {key!r:.80} would change nothing; the block size is {_SIZE!r}")
         elif key == "cluster_dims" and value not in (None, (1, 1, 1), [1, 1, 1]):
             raise UsageError("cluster_dims needs gfx1250, which is no target")
