@@ -102,6 +102,28 @@ def test_convolution_and_pooling_with_their_gradients(one_device):
     torch.testing.assert_close((found, gradients[0]), (expected, gradients[1]))
 
 
+@pytest.mark.parametrize(
+    "pool",
+    [
+        lambda x: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False),
+        lambda x: F.avg_pool3d(x, (1, 2, 3), divisor_override=5),
+        lambda x: F.adaptive_avg_pool2d(x, (3, 9)),
+    ],
+)
+def test_gradients_of_average_pooling(pool):
+    x = randn(1, 2, 7, 4).requires_grad_()
+    grad = randn(*pool(x).shape)
+    torch.testing.assert_close(*[torch.autograd.grad(own(x), x, grad) for own in (compiled(pool), pool)])
+
+
+def test_the_updates_of_an_optimiser():
+    def step(weight, square, grad):  # torch traces these as fma
+        square.addcmul_(grad, grad, value=0.1)
+        weight.addcdiv_(grad, square, value=-0.5)
+
+    assert_agrees(step, randn(5), randn(5).exp(), randn(5).cos())
+
+
 def test_ops_on_lists_of_tensors():
     def step(weights, grads):
         torch._foreach_addcmul_(weights, grads, torch._foreach_mul(grads, [2, 3]), -0.5)

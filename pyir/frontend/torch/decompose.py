@@ -21,7 +21,7 @@ from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pyir.frontend.torch.attention import spelt_out
-from pyir.frontend.torch.products import convolution_gradients
+from pyir.frontend.torch.products import adaptive_average_gradient, convolution_gradients
 from pyir.frontend.torch.sizes import SYMBOLIC, Unsupported
 
 aten = torch.ops.aten
@@ -29,6 +29,8 @@ _INDEX = aten.index.Tensor  # its shape depends on data only with a mask, which 
 _OWN: dict[Any, Callable[..., Any]] = {
     torch.ops.pyir.attention.default: spelt_out,
     aten.convolution_backward.default: convolution_gradients,
+    aten._adaptive_avg_pool2d_backward.default: functools.partial(adaptive_average_gradient, 2),
+    aten._adaptive_avg_pool3d_backward.default: functools.partial(adaptive_average_gradient, 3),
 }
 # These depend on where their operands lie, which a decomposition is not told.
 _BY_STRIDES = (aten.as_strided_copy, aten._reshape_alias_copy, aten.resize_as)

@@ -7,6 +7,7 @@ more result, and the caller's side assigns it. So autograd and every tracer see 
 from __future__ import annotations
 
 import functools
+import inspect
 import json
 import re
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from pyir.frontend.jit import JitFunction
+from pyir.frontend.torch.lines import users_call
 from pyir.frontend.torch.outcomes import Function, outcome_of
 from pyir.frontend.torch.sizes import SYMBOLIC
 from pyir.frontend.torch.split import USERS_NAMESPACE
@@ -80,6 +82,16 @@ def _unused_name(function: Function) -> str:
     return f"{USERS_NAMESPACE}::{name}"
 
 
+def _check_backward(name: str, backward: Callable[..., Any], grads: list[Any], args: Any, named: Any) -> None:
+    try:
+        inspect.signature(backward).bind(*grads, *args, **named)
+    except ValueError:  # a built-in, which has no signature
+        return
+    except TypeError as error:
+        given = ", ".join([*["grad"] * len(grads), *["argument"] * len(args), *[f"{key}=" for key in named]])
+        raise UsageError(f"the backward of {name} is called with ({given}): {error}", users_call()) from None
+
+
 class _Operator:
     def __init__(self, function: Function, backward: Callable[..., Any] | None) -> None:
         self.function: Any = function
@@ -127,14 +139,17 @@ class _Operator:
     def _gradients(self, ctx: Any, grads: list[Any]) -> tuple[Any, ...]:
         name, tensors = getattr(self.function, "__name__", "the operator"), ctx.saved_tensors
         if self._backward is None:
-            raise UsageError(f"{name} has no gradient; give pyir.torch.op a backward=, or detach its arguments")
+            advice = "give pyir.torch.op a backward=, or detach its arguments"
+            raise UsageError(f"{name} has no gradient; {advice}", users_call())
         args, named = _arguments(tensors, ctx.numbers, ctx.spelling)
         named.pop("grid", None)
+        _check_backward(name, self._backward, grads, args, named)
         found = self._backward(*grads, *args, **named)
         found = [*found] if isinstance(found, tuple | list) else [found]
         if len(found) > len(tensors) or not all(own is None or isinstance(own, torch.Tensor) for own in found):
             raise UsageError(
-                f"the backward of {name} must give a tensor or None for each of its {len(tensors)} tensors"
+                f"the backward of {name} must give a tensor or None for each of its {len(tensors)} tensors",
+                users_call(),
             )
         # torch takes an empty list for one of tensors, and wants such a list back.
         return (

@@ -70,6 +70,7 @@ for _name in f"{_MATH} {_ANGLES}".split():
     _arithmetic(_name, _scalar_op(f"math.{_name}"))
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "mul": operator.mul,
+    "fma": lambda x, y, z: x.map("arith.fma", y, z) if x.type.is_float else x * y + z,
     "neg": operator.neg,
     "abs": abs,
     "reciprocal": lambda x: x.like(1) / x,

@@ -166,15 +166,42 @@ def _average_pool(
 ) -> Array:
     windows = Windows.of(call, rank, widths, steps or widths, padding, 1)
     sums = windows.rows(x.to(widened(x.type)), 0).reduce("sum")
-    if divisor is not None:
-        return sums / divisor
+    return sums / (_counts(call, windows, x.shape[-rank:], counts_padding) if divisor is None else divisor)
+
+
+def _counts(call: Call, windows: Windows, plane: Shape, counts_padding: bool) -> Array:
+    """How many elements each window averages."""
     counted = call.operand(1, I64).broadcast(
-        size + 2 * width * counts_padding for size, width in zip(x.shape[-rank:], windows.padding, strict=True)
+        size + 2 * width * counts_padding for size, width in zip(plane, windows.padding, strict=True)
     )
-    windows = attrs.evolve(windows, padding=(0,) * rank) if counts_padding else windows
-    return sums / windows.rows(counted, 0).reduce("sum")
+    windows = attrs.evolve(windows, padding=(0,) * len(plane)) if counts_padding else windows
+    return windows.rows(counted, 0).reduce("sum")
+
+
+def _average_pool_gradient(rank: int, call: Call, grad: Array, x: Array, *settings: Any) -> Array:
+    """Each element sums its share of the windows that hold it, as a transposed convolution would."""
+    widths, steps, padding, _, counts_padding, divisor = settings
+    plane = call.shape[-rank:]
+    windows = attrs.evolve(Windows.of(call, rank, widths, steps or widths, padding, 1), counts=grad.shape[-rank:])
+    shares = grad.to(widened(grad.type)) / (divisor or _counts(call, windows, plane, counts_padding))
+    backwards = Windows(plane, windows.widths, (1,) * rank, tuple(-own for own in windows.padding), (-1,) * rank)
+    return backwards.rows(_spread(shares, windows.steps), 0).reduce("sum")
+
+
+def adaptive_average_gradient(rank: int, grad: Any, x: Any) -> Any:
+    """The decomposition of `_adaptive_avg_pool2d_backward` and its like, on torch's tensors, axis by axis."""
+    grad = grad.to(torch.promote_types(grad.dtype, torch.float32))
+    for size in x.shape[-rank:]:
+        grad = grad.movedim(-rank, -1)
+        count, at = grad.shape[-1], torch.arange(size, device=grad.device)[:, None]
+        windows = at * count // size + torch.arange((count + size - 1) // size + 1, device=grad.device)
+        starts, ends = windows * size // count, ((windows + 1) * size + count - 1) // count
+        shares = grad[..., windows.clamp(max=count - 1)] / (ends - starts)
+        grad = torch.where(starts <= at, shares, 0).sum(-1)
+    return grad.to(x.dtype)
 
 
 for _rank in (2, 3):
     lowers(f"max_pool{_rank}d_with_indices")(functools.partial(_max_pool, _rank))
     lowers(f"avg_pool{_rank}d")(functools.partial(_average_pool, _rank))
+    lowers(f"avg_pool{_rank}d_backward")(functools.partial(_average_pool_gradient, _rank))
