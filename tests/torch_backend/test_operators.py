@@ -75,7 +75,11 @@ def test_mistakes():
     with pytest.raises(pyir.UsageError, match="op takes a"):
         pyir.torch.op(torch.sin)
     doubled = pyir.torch.op(pyir.jit(lambda x: {"twice": x * 2}))
-    with pytest.raises(pyir.UsageError, match="has no gradient"):
+    with pytest.raises(pyir.UsageError, match="has no gradient") as caught:
         doubled(randn(3).requires_grad_())["twice"].sum().backward()
+    assert caught.value.location.file == __file__
+    scaled = pyir.torch.op(pyir.jit(lambda x, by: x * by), backward=lambda grad: grad)
+    with pytest.raises(pyir.UsageError, match=r"is called with \(grad, argument, by=\)"):
+        scaled(randn(3).requires_grad_(), by=2).sum().backward()
     with pytest.raises(pyir.UsageError, match="got set"):
         doubled({1})

@@ -29,8 +29,7 @@ _INDEX = aten.index.Tensor  # its shape depends on data only with a mask, which 
 _OWN: dict[Any, Callable[..., Any]] = {
     torch.ops.pyir.attention.default: spelt_out,
     aten.convolution_backward.default: convolution_gradients,
-    aten._adaptive_avg_pool2d_backward.default: functools.partial(adaptive_average_gradient, 2),
-    aten._adaptive_avg_pool3d_backward.default: functools.partial(adaptive_average_gradient, 3),
+    aten._adaptive_avg_pool2d_backward.default: adaptive_average_gradient,
 }
 # These depend on where their operands lie, which a decomposition is not told.
 _BY_STRIDES = (aten.as_strided_copy, aten._reshape_alias_copy, aten.resize_as)

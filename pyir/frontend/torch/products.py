@@ -188,11 +188,11 @@ def _average_pool_gradient(rank: int, call: Call, grad: Array, x: Array, *settin
     return backwards.rows(_spread(shares, windows.steps), 0).reduce("sum")
 
 
-def adaptive_average_gradient(rank: int, grad: Any, x: Any) -> Any:
-    """The decomposition of `_adaptive_avg_pool2d_backward` and its like, on torch's tensors, axis by axis."""
+def adaptive_average_gradient(grad: Any, x: Any) -> Any:
+    """The decomposition of `_adaptive_avg_pool2d_backward`, on torch's tensors, axis by axis."""
     grad = grad.to(torch.promote_types(grad.dtype, torch.float32))
-    for size in x.shape[-rank:]:
-        grad = grad.movedim(-rank, -1)
+    for size in x.shape[-2:]:
+        grad = grad.mT
         count, at = grad.shape[-1], torch.arange(size, device=grad.device)[:, None]
         windows = at * count // size + torch.arange((count + size - 1) // size + 1, device=grad.device)
         starts, ends = windows * size // count, ((windows + 1) * size + count - 1) // count
