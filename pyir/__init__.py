@@ -10,6 +10,7 @@ from pyir.frontend.jit import jit
 from pyir.frontend.kernel.autotune import TuningWarning, autotune
 from pyir.frontend.kernel.builder import builder
 from pyir.frontend.kernel.function import kernel
+from pyir.frontend.parameters import LostUpdateWarning
 from pyir.frontend.rocke.adoption import adopt_rocke
 from pyir.helpers import IRBuilder
 from pyir.helpers import gemm as _gemm  # noqa: F401  (it shows a kernel of the library, which helpers lie under)
@@ -107,6 +108,7 @@ __all__ = [
     "Interval",
     "Kernel",
     "LaunchError",
+    "LostUpdateWarning",
     "Module",
     "Op",
     "ParseError",

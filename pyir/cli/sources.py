@@ -13,6 +13,7 @@ from typing import Any
 
 import attrs
 
+from pyir.frontend.jit import JitFunction
 from pyir.frontend.kernel.autotune import TunedKernel
 from pyir.frontend.kernel.function import KernelFunction, LoweredKernel
 from pyir.ir import Function, Kernel, Location, Module, UsageError
@@ -148,7 +149,7 @@ def _from_python(path: str, name: str | None, defines: Sequence[str]) -> tuple[M
         candidates = [key for key, thing in members.items() if inspect.isfunction(thing) or _ir_in(thing)]
         raise UsageError(f"{path} has no {name!r}{suggestion(name, candidates)}")
     thing, where = members[name], None
-    if isinstance(thing, KernelFunction | TunedKernel):
+    if isinstance(thing, JitFunction | KernelFunction | TunedKernel):
         raise UsageError(f"{name} needs arguments to become a kernel; in {path}, write kernel = {name}.lower(...)")
     if _ir_in(thing) is None and callable(thing):
         code = getattr(thing, "__code__", None)

@@ -111,11 +111,14 @@ def record(
             elif is_number(argument) and is_reusable:
                 stand_ins[position] = trace.recorder.arguments[position]
         returned, results = call(stand_ins), list[Any]()
+        if returned is None and not level.parameters.written:  # the likely cause of the error that follows
+            level.parameters.warn_of_lost_updates([])
         wrap = (lambda _: None) if returned is None and level.parameters.written else _flatten(returned, results, name)
         values = [value_of(as_tensor(result)) for result in results]
         # Results are new arrays, even where the function gives back an argument.
         values = [value if value.op else copied(value).value for value in values]
         level.parameters.finish()
+        level.parameters.warn_of_lost_updates(values)
         trace.b.create(tensor.return_, values)
     give_sizes(trace.b.kernel, {})
     return Recording(trace, level.parameters, level.facts if level.has_written else (), wrap)

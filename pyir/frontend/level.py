@@ -145,6 +145,10 @@ class Level(abc.ABC):
     def before_write(self, x: Tensor) -> None:
         self._refuse("changed in place")
 
+    def note_update(self, old: Tensor, new: Tensor) -> None:
+        """`old += y` has given `new`, and written nothing."""
+        return
+
     def assume_if_written(self, fact: Fact) -> bool:
         """Its answer for this call's sizes."""
         return fact(self.sizes.values)

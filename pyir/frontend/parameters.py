@@ -28,7 +28,12 @@ from pyir.ir import ScalarType, UsageError, Value
 from pyir.ops.tensor import TensorType
 from pyir.ops.tensor.indexed import assign
 from pyir.ops.tensor.shapes import as_size
+from pyir.runtime.notices import warn
 from pyir.runtime.tensors import is_torch_tensor
+
+
+class LostUpdateWarning(UserWarning):
+    """`x += y` on a whole argument, which writes nothing, gave a tensor that nothing reads."""
 
 
 @attrs.frozen(eq=False)
@@ -59,6 +64,8 @@ class Parameters:
         self._inputs: list[_Input] = []
         self._roots: dict[Value, Tensor] = {}
         self._versions: list[tuple[Any, int]] = []
+        self._arguments: dict[Value, str] = {}  # their names, also for what `+=` has made of them
+        self._updates: list[Value] = []
         self.sources: list[Source] = []
         self.constants: list[Any] = []
         self.written: set[int] = set()
@@ -66,6 +73,7 @@ class Parameters:
     def argument(self, position: int) -> Tensor:
         array = self._trace.recorder.arguments[position]
         stand_in = self._add(array.name or "x", position, array)
+        self._arguments[stand_in.value] = array.name or "x"
         if not memory.is_writable(array.value):
             stand_in.read_only = f"{array.name}, which is read-only or has elements that share memory,"
         return stand_in
@@ -161,6 +169,22 @@ class Parameters:
                 own.root.become(copy_of(span, part))
             param.replace_uses(own.root.value)
             own.root.alias = Alias(span, Selection(part), span.value)
+
+    def note_update(self, old: Tensor, new: Tensor) -> None:
+        if old.value in self._arguments:
+            self._arguments[new.value] = self._arguments[old.value]
+            self._updates.append(new.value)
+
+    def warn_of_lost_updates(self, results: Sequence[Value]) -> None:
+        """Whoever updates an argument and never reads it meant to change the caller's array, as NumPy would."""
+        returned = set(results)
+        for value in self._updates:
+            if not value.users and value not in returned and value.op is not None:
+                message = (
+                    f"this update of {self._arguments[value]} is lost: in a jit function `x += y` on a whole argument "
+                    "only renames x; write `x[...] += y` to change the caller's array"
+                )
+                warn(LostUpdateWarning, message, value.op.location)
 
     def finish(self) -> None:
         """Assign each parameter that has been written."""

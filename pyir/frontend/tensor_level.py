@@ -111,6 +111,9 @@ class TensorLevel(Level):
         self.has_written = True
         self.parameters.before_write(x)
 
+    def note_update(self, old: Tensor, new: Tensor) -> None:
+        self.parameters.note_update(old, new)
+
     def assume_if_written(self, fact: Fact) -> bool:
         self.facts.append(fact)
         return fact(self.sizes.values)

@@ -56,7 +56,10 @@ def _all_ways(name: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor], 
         result = forward(self, other)
         if self.is_updated_in_place:
             return _into(self, result)
-        return tensor_of(converted(result, self.dtype)) if _keeps_dtype(self, other, result) else result
+        if _keeps_dtype(self, other, result):
+            result = tensor_of(converted(result, self.dtype))
+            level().note_update(self, result)
+        return result
 
     return forward, reflected, in_place
 
@@ -208,12 +211,17 @@ class Tensor:
 
     def _unknown(self, *args: Any, **options: Any) -> NoReturn:
         raise SymbolicValueError(
-            "a tensor's elements are known only when the kernel runs, so Python cannot test or convert them, nor NumPy "
-            "hold them or index by them; use pyir.tensor's functions, such as where, zeros and asarray, and & or | for "
-            "'and' and 'or'"
+            "a tensor's elements are known only when the kernel runs, so Python cannot test or convert them; use "
+            "pyir.tensor's functions, such as where and maximum, and & or | for 'and' and 'or'"
         )
 
-    __bool__ = __int__ = __float__ = __index__ = __array__ = _unknown
+    __bool__ = __int__ = __float__ = __index__ = _unknown
+
+    def __array__(self, *args: Any, **options: Any) -> NoReturn:
+        raise SymbolicValueError(
+            "a tensor's elements are known only when the kernel runs, so NumPy cannot hold them or index by them; make "
+            "arrays with pyir.tensor, such as zeros and stack, and index a NumPy array w as tensor.asarray(w)[ids]"
+        )
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[at] for at in range(len(self)))

@@ -132,6 +132,11 @@ def test_compile_and_run_say_which_kernels_there_are(command, name):
     assert "has no kernel" in command(name, "-", stdin=MODULE.partition("kernel")[0], status=1).err
 
 
+def test_a_jit_function_must_be_lowered_first(command):
+    Path("m.py").write_text("import pyir\ntwice = pyir.jit(lambda x: 2 * x)\n")
+    assert "write kernel = twice.lower(...)" in command("compile", "m.py:twice", status=1).err
+
+
 def test_a_python_file_may_give_a_module(command):
     Path("m.py").write_text("import pyir\nboth = pyir.load_module('m.pyir')\nfirst = both['double']\n")
     assert command("opt", "m.py").out == MODULE

@@ -304,6 +304,7 @@ OUTSIDE = np.ones(4, np.float32)
         (lambda x: x.sum(axis=-1, keepdim=True), "did you mean 'keepdims'"),
         (lambda x: x + x.sum(-1), r"shapes \(3, 4\) and \(3,\) do not broadcast"),
         (lambda x: x if x > 0 else -x, "known only when the kernel runs"),
+        (lambda x: np.eye(4)[x.argmax(-1)], r"tensor.asarray\(w\)\[ids\]"),
         (lambda x: x[:, :, :], "3 axes, but the tensor has 2"),
         (lambda x: x + 1j, "a tensor or a real number"),
         (lambda x: x.astype(np.complex64), "cannot be complex64"),

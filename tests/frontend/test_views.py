@@ -127,6 +127,19 @@ def test_an_update_of_a_whole_argument_leaves_the_callers_array(op_by_op):
     assert y.tolist() == [10, 30]
 
 
+def test_an_update_of_an_argument_that_nothing_reads_is_a_warning():
+    def step(weights, moment, scale, grad):
+        moment += grad
+        scale *= 2
+        weights *= 0.5
+        weights -= moment
+        return scale
+
+    with pytest.warns(pyir.LostUpdateWarning, match=r"update of weights is lost.*x\[...\] \+= y") as caught:
+        pyir.jit(step).lower(*np.ones((4, 3), np.float32))
+    assert [(own.filename, own.lineno) for own in caught] == [(__file__, step.__code__.co_firstlineno + 4)]
+
+
 @pytest.mark.parametrize(
     "parts",
     ["x, x", "x[1:], x[:-1]", "x[:-1], x[1:]", "x[::2], x[1::2]", "x[::-1], x", "x[:3], x[3:]", "x[:, :6], x[:, :6].T"],
