@@ -71,6 +71,7 @@ def test_vmap():
     torch.testing.assert_close(torch.vmap(weighed, (1, None))(x, w), (x.sin() * w).sum(-1).T)
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script`")
 def test_mistakes():
     with pytest.raises(pyir.UsageError, match="op takes a"):
         pyir.torch.op(torch.sin)
@@ -81,5 +82,7 @@ def test_mistakes():
     scaled = pyir.torch.op(pyir.jit(lambda x, by: x * by), backward=lambda grad: grad)
     with pytest.raises(pyir.UsageError, match=r"is called with \(grad, argument, by=\)"):
         scaled(randn(3).requires_grad_(), by=2).sum().backward()
+    with pytest.raises(pyir.UsageError, match="no forward-mode gradient"):
+        torch.func.jvp(doubled, (randn(3),), (randn(3),))
     with pytest.raises(pyir.UsageError, match="got set"):
         doubled({1})

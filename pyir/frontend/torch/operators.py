@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.utils import _pytree as pytree
 
 from pyir.frontend.jit import JitFunction
@@ -105,6 +106,8 @@ class _Operator:
         tensors, numbers, spelling = _spelt(args, named)
         if not tensors:
             raise UsageError("an operator needs a tensor among its arguments")
+        if any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):  # torch would drop it in silence
+            raise UsageError("an operator has no forward-mode gradient; detach its arguments, or use backward mode")
         outcome = outcome_of(self.function, tensors, numbers, functools.partial(_arguments, spelling=spelling))
         results = self._op(tensors, numbers, spelling, outcome.written)
         count = len(results) - len(outcome.written)
