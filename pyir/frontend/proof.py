@@ -315,7 +315,8 @@ class _Prover:
         if found is _MISSING and not _is_registered(holder, name):
             if any("__getattr__" in space for space in (own, *map(vars, kind.__mro__))):
                 self._guard(site, "{1} not in {0}", own, name)  # a lazy module ends the doubt by keeping it
-                self._unrecognised(site)
+                if holder is not sys.modules.get("pyir.tensor"):  # its `__getattr__` only raises
+                    self._unrecognised(site)
             return _MISSING
         is_own = own.get(name, _MISSING) is found
         if type(found) is property and not is_own:

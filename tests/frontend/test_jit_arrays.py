@@ -248,3 +248,14 @@ def test_a_strided_argument_is_a_view_of_its_span(each_wave_size):
         assert_as_numpy(function, base, compiled=compiled, cut=lambda x, at=part: [x[at]], **each_wave_size.options)
     lowered = compiled.lower(base[:, :8])
     assert (len(lowered.kernels), lowered.graph.params[0].type.shape) == (1, ("x_span",))
+
+
+def test_the_tensor_module_can_be_passed_on_in_place_of_numpy():
+    table = np.float32([1, 2, 4])
+
+    def model(xp, ids):
+        return table[ids] + xp.arange(2)
+
+    ids, function = np.array([2, 0]), pyir.jit(lambda ids: model(tensor, ids))
+    assert function(ids).tolist() == model(np, ids).tolist()
+    assert "every call" not in function.lower(ids).explain()
