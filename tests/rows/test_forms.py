@@ -72,9 +72,9 @@ def test_rounds_of_reductions(each_wave_size, extents, axes, changes, form):
 
 
 def test_misaligned_weights_and_prefetches_stay_inside_their_arrays(hopper):
-    s = Sketch(9, 257)
+    s = Sketch(9, 777)
     expected = normalise(s)
-    assert_array_equal(s.run(hopper, stack=1, lanes=32, chunks=1, ahead=2)[0], expected[0])
+    assert_array_equal(s.run(hopper, stack=1, lanes=32, chunks=1, ahead=2, trips_ahead=1)[0], expected[0])
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint32, np.int64, BF16, np.float64, FP8])

@@ -27,7 +27,7 @@ _LDS_RESERVE = 2048  # for the reductions' slots, and what a driver keeps for ea
 _MOST_KEPT = 192 << 10  # on NVIDIA the rest serves as L1, which the loads in flight need
 _LEAST_TURNED, _TURNED_TILE = 16, 64
 _PACKED_SHARE = 64  # the bytes of one thread
-_AHEAD_BYTES = 15 << 20  # read and written; what is fetched twice as early leaves the cache before its turn
+_AHEAD_BYTES = 11 << 20  # read and written; what is fetched three times as early leaves the cache before its turn
 _WORTH_SPREADING = 256 << 10  # a compute unit reads so many bytes in about the time of another launch
 
 
@@ -136,20 +136,20 @@ class _Forms:
         return Tiling(space, "packed", lanes, stack, rows_apart=apart, late_weights=True, ahead=ahead)
 
     def _streamed(self, tiling: Tiling, runs: int) -> Tiling:
-        """For rows of about so many runs. Where LDS holds only one of them, one block must fill a compute unit."""
-        traffic, target = self.traffic, self.target
-        is_reread = not all(store.once_a_row for store in traffic.nest.stores)
-        fitting = target.lds_bytes // (runs * WIDEST_ACCESS + _LDS_RESERVE) if is_reread else math.inf
-        is_crowded = len(traffic.loads) > (target.tuning.streamed_arrays if fitting > 2 else 2)
-        is_crowded |= target.hardware.sgprs_per_simd is not None  # they hold the result of each comparison
-        return attrs.evolve(
-            tiling,
-            lanes=MAX_BLOCK_SIZE // 2 if fitting > 1 else MAX_BLOCK_SIZE,
-            stack=1,
-            chunks=2 if is_crowded else 4,
-            lds_bytes=min(target.lds_bytes - _LDS_RESERVE, _MOST_KEPT),
-            ahead=0 if is_crowded and fitting == 2 else None,
-        )
+        """For rows of about so many runs. The fewer of them LDS holds, the more each block must have on its way."""
+        traffic, target, loads = self.traffic, self.target, len(self.traffic.loads)
+        nbytes = runs * WIDEST_ACCESS * (loads - len(traffic.weights))
+        fitting = target.lds_bytes // (nbytes + _LDS_RESERVE) if traffic.rereads else math.inf
+        kept = min(target.lds_bytes - _LDS_RESERVE, _MOST_KEPT)
+        tiling = attrs.evolve(tiling, lanes=MAX_BLOCK_SIZE // 2, stack=1, chunks=4, lds_bytes=kept)
+        is_crowded = loads > target.tuning.streamed_arrays or (traffic.is_heavy and tiling.width > 4)
+        if fitting < 2 and is_crowded:
+            return attrs.evolve(tiling, lanes=MAX_BLOCK_SIZE, chunks=2)
+        if fitting < 2:
+            return attrs.evolve(tiling, trips_ahead=2) if loads > 2 else attrs.evolve(tiling, chunks=6, trips_ahead=1)
+        if is_crowded or (fitting == 2 and loads > 2):
+            return attrs.evolve(tiling, chunks=2, ahead=0 if runs and traffic.rereads else None)
+        return tiling
 
     def whole_rows(self) -> dict[float, Tiling]:
         """By the most runs that each suits. Only a length that is not compiled in needs several."""
@@ -160,12 +160,13 @@ class _Forms:
         if traffic.scans:
             return {math.inf: self._stacked(tiling, wave, chunks)}
         if runs is None:
-            medium, long = self._streamed(tiling, _MOST_RESIDENT), self._streamed(tiling, 8 * _MOST_RESIDENT)
-            ahead = 0 if long.lanes > medium.lanes else None
+            medium, long = self._streamed(tiling, 0), self._streamed(tiling, 8 * _MOST_RESIDENT)
             return {
                 256: self._stacked(tiling, wave, chunks),
                 512: attrs.evolve(medium, lanes=_THREADS // 2, lds_bytes=0),
-                7168: attrs.evolve(medium, chunks=2, lds_bytes=medium.lds_bytes // 3, ahead=ahead),
+                7168: attrs.evolve(
+                    medium, chunks=2, lds_bytes=medium.lds_bytes // 3, ahead=0 if traffic.rereads else None
+                ),
                 math.inf: long,
             }
         if runs > _MOST_RESIDENT:
@@ -179,10 +180,10 @@ class _Forms:
         if tiling.kind == "packed" or not (self.traffic.scans or self.traffic.reduces):
             return None
         if tiling.kind == "rows" and not self.traffic.scans:
-            tiling = attrs.evolve(self._streamed(tiling, 0), lanes=MAX_BLOCK_SIZE // 2)
+            tiling = self._streamed(self.traffic.along_rows(self.space), 0)
         elif tiling.kind == "rows":
             tiling = attrs.evolve(tiling, lanes=self.target.wave_size, stack=1)
-        return attrs.evolve(tiling, parts="spread", lds_bytes=0, late_weights=False, ahead=None)
+        return attrs.evolve(tiling, parts="spread", lds_bytes=0, late_weights=False)
 
 
 class Chooser:

@@ -17,6 +17,7 @@ from pyir.passes.tensor.rows.tiling import COLUMN, Space, Tiling
 from pyir.passes.tensor.stage import stored_type
 
 _SHORTEST_SKEWED = 16  # runs; in a shorter row the ends would cost more than wide accesses save
+_LIGHT = {"math.exp_fast", *[f"arith.{name}" for name in ("cast", "fadd", "fsub", "fmul", "fma", "fneg", "fabs")]}
 
 
 def _may_fault(node: Node) -> bool:
@@ -45,6 +46,17 @@ class Traffic:
     @property
     def needs_whole_rows(self) -> bool:
         return self.scans or self.reduces or any(store.once_a_row for store in self.nest.stores)
+
+    @property
+    def rereads(self) -> bool:
+        """Whether it writes whole rows, and so most likely needs them again after its reductions."""
+        return not all(store.once_a_row for store in self.nest.stores)
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether an element may take several registers, as in a comparison, a division or most functions."""
+        applied = [node for node in self.nest.nodes if isinstance(node, Apply) and self.space.varies(node)]
+        return any(node.element.bits == 64 or node.definition.name not in _LIGHT for node in applied)
 
     @property
     def may_fault(self) -> bool:
