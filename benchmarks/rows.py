@@ -114,8 +114,9 @@ def measure(name, shape):
     result = functions["pyir",](*given)
     on_gpu.check(f"{name} of {shape}", result, exact, tolerance)
     spare = torch.empty_like(given[0])
+    turns = [[array.clone() for array in turn] for turn in on_gpu.rotation(*given)]  # each aligned, as a new array is
     # In a graph, copy_ goes to a copy engine, which is slower than a kernel.
-    times = on_gpu.seconds(functions | {("copy",): lambda x, *_: torch.neg(x, out=spare)}, on_gpu.rotation(*given))
+    times = on_gpu.seconds(functions | {("copy",): lambda x, *_: torch.neg(x, out=spare)}, turns)
     copy = 2 * spare.nbytes / times["copy",]
     moved = sum(array.nbytes for array in (*given, result))
     best = {label: min((t for key, t in times.items() if key[0] == label), default=None) for label in CONTENDERS}
