@@ -73,10 +73,9 @@ def softmax(x: Tensor) -> Tensor:
         kept, decayed = tensor.where(is_higher, total, other_total), tensor.where(is_higher, other_total, total)
         return tensor.maximum(top, other_top), kept + decayed * decay
 
-    top: Tensor
-    total: Tensor
     top, total = tensor.fold(merge, h, tensor.ones_like(h), axis=-1, keepdims=True)
-    return (exp(h - top) * (1 / (total + (top - top)))).astype(x.dtype)  # an infinite top makes the whole row NaN
+    scale: Tensor = 1 / (total + (top - top))  # an infinite top makes the whole row NaN
+    return (exp(h - top) * scale).astype(x.dtype)
 
 
 @jit
