@@ -121,6 +121,7 @@ def measure(name, shape):
     moved = sum(array.nbytes for array in (*given, result))
     best = {label: min((t for key, t in times.items() if key[0] == label), default=None) for label in CONTENDERS}
     shares = {label: seconds and moved / seconds / copy for label, seconds in best.items()}
+    print(name, shape, *[f"{share:.2f}" for share in shares.values() if share], flush=True)  # in case it is cut short
     return {"kernel": name, "rows": shape[0], "length": shape[1], "copy GB/s": round(copy / 1e9), **shares}
 
 
