@@ -42,6 +42,25 @@ def test_an_argument_is_written_in_place_after_all_reads(one_device):
     assert op_names(graph).count("tensor.assign") == 3
 
 
+@pytest.mark.parametrize("cut", [3, 4])
+def test_written_arguments_may_lie_in_each_others_gaps(one_device, cut):
+    def function(a, b):
+        total = a.sum()
+        a.add_(b.sum())
+        b.mul_(total)
+
+    found, expected = randn(6, 8), randn(6, 8)
+    compiled(function, one_device)(found[:, :cut], found[:, cut:])
+    function(expected[:, :cut], expected[:, cut:])
+    torch.testing.assert_close(found, expected)
+
+
+def test_a_view_in_another_type_shares_its_memory():
+    numbers, bits = compiled(lambda x: (y := x + 1, y.view(torch.int32)))(randn(3))
+    bits.zero_()
+    assert numbers.tolist() == [0] * 3
+
+
 def test_one_graph_serves_all_sizes(one_device):
     def function(x, past, n):
         joined = torch.cat([past, x.reshape(-1, 4)])
@@ -66,6 +85,10 @@ def test_halves_stay_f32_between_ops_unless_converted():
     x, tiny = torch.ones(4, dtype=torch.bfloat16), torch.full((4,), 2.0**-10, dtype=torch.bfloat16)
     kept, rounded = compiled(lambda x, y: ((x + y) - x, (x.float() + y).bfloat16() - x))(x, tiny)
     assert kept.tolist() == tiny.tolist() and rounded.tolist() == [0] * 4
+
+
+def test_a_remainder_of_halves_rounds_its_divisor_first():
+    assert_agrees(lambda x: (x % 0.1, x.fmod(0.1)), torch.tensor([3, -0.5]).half())
 
 
 def test_integers_follow_torch(one_device):
@@ -152,6 +175,16 @@ def test_strict_names_the_op_and_the_line():
 def test_sizes_that_depend_on_data_run_in_torch():
     with pytest.warns(pyir.torch.FallbackWarning, match="nonzero"):
         assert_agrees(lambda x: (x * 2).relu().nonzero().sum(0) + 1, randn(3, 4), strict=False)
+
+
+def test_a_backward_graph_may_take_sizes_that_depend_on_data():
+    def function(x):
+        return x[x[:, 0] > 0].T.contiguous().sin().sum()
+
+    x = randn(6, 3).requires_grad_()
+    with pytest.warns(pyir.torch.FallbackWarning, match="size u0"):
+        found = torch.autograd.grad(compiled(function, strict=False)(x), x)
+    torch.testing.assert_close(found, torch.autograd.grad(function(x), x))
 
 
 @pytest.mark.parametrize(

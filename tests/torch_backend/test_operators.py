@@ -1,5 +1,6 @@
 """`pyir.torch.op`."""
 
+import collections
 import io
 
 import pytest
@@ -86,3 +87,5 @@ def test_mistakes():
         torch.func.jvp(doubled, (randn(3),), (randn(3),))
     with pytest.raises(pyir.UsageError, match="got set"):
         doubled({1})
+    with pytest.raises(pyir.UsageError, match="cannot save a container"):
+        doubled(collections.namedtuple("Pair", "x y")(randn(3), 2))

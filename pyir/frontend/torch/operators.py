@@ -48,7 +48,10 @@ def _spelt(args: Any, named: Any) -> tuple[list[Any], list[Any], str]:
                 "an operator takes tensors, numbers, strings, torch's dtypes, None, and lists, tuples and dicts of "
                 f"those; got {type(leaf).__name__}"
             )
-    return tensors, numbers, json.dumps([pytree.treespec_dumps(structure), kinds])
+    try:
+        return tensors, numbers, json.dumps([pytree.treespec_dumps(structure), kinds])
+    except (NotImplementedError, TypeError) as error:
+        raise UsageError(f"torch cannot save a container among an operator's arguments: {error}") from None
 
 
 @functools.lru_cache(maxsize=1 << 10)
@@ -62,13 +65,9 @@ def _arguments(tensors: Sequence[Any], numbers: Sequence[Any], spelling: str) ->
     rest = {"tensor": iter(tensors), "number": iter(numbers)}
 
     def leaf(kind: Any) -> Any:
-        return (
-            next(rest[kind])
-            if isinstance(kind, str)
-            else kind["value"]
-            if "value" in kind
-            else getattr(torch, kind["dtype"])
-        )
+        if isinstance(kind, str):
+            return next(rest[kind])
+        return kind["value"] if "value" in kind else getattr(torch, kind["dtype"])
 
     args, named = pytree.tree_unflatten([*map(leaf, kinds)], structure)
     return args, named

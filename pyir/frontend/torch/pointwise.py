@@ -78,8 +78,6 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "minimum": Array.minimum,
     "fmax": Array.fmax,
     "fmin": Array.fmin,
-    "fmod": _fmod,
-    "remainder": _remainder,
     "copysign": _scalar_op("arith.copysign"),
     "floor": _rounding("math.floor"),
     "ceil": _rounding("math.ceil"),
@@ -96,6 +94,15 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
 }
 for _name, _function in _FUNCTIONS.items():
     _arithmetic(_name, _function)
+
+
+def _of_rounded(function: Callable[[Array, Array], Array], call: Call, *operands: Any) -> Array:
+    """A remainder jumps, so it must not see digits that torch's operands do not have."""
+    return function(*[call.operand(own).rounded.to(widened(call.type)) for own in operands])
+
+
+lowers("fmod prims::fmod")(functools.partial(_of_rounded, _fmod))
+lowers("remainder prims::remainder")(functools.partial(_of_rounded, _remainder))
 
 
 def _sum(function: Callable[[Array, Array], Array], call: Call, x: Any, y: Any, alpha: Any = 1) -> Array:

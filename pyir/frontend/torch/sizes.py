@@ -124,7 +124,7 @@ class Symbols:
                     if found == symbol and symbol not in self._sources:
                         self._sources[symbol] = Source(position, read, int(factor), int(rest))
                         self.examples[symbol.name] = ((number.node.hint or 0) - int(rest)) // int(factor)
-                        if number.node.shape_env.bound_sympy(symbol).lower >= 0:
+                        if number.node.hint is not None and number.node.shape_env.bound_sympy(symbol).lower >= 0:
                             self._sizes[symbol] = size(symbol.name)
         self.names = [symbol.name for symbol in self._sources]
         self.positions = [source.position for source in self._sources.values()]

@@ -173,6 +173,9 @@ class Splitter:
         argument, value, *_ = node.args
         if argument.op != "placeholder" or node.users.keys() - {self._nodes[-1]}:
             raise Unsupported("it writes in place")
+        written = {argument, *self._open.assigned}
+        if len(written) > 1 and not all(self._symbols.layout(fake_of(own)).is_dense for own in written):
+            self._end_segment()  # a formula owns the span of what it writes, and another argument may lie in its gaps
         self._open.assign(argument, value)
         self._homes[node] = self._open
         self._copies[node] = self._copies[argument]
@@ -191,7 +194,8 @@ class Splitter:
 
     def _in_torch(self, node: fx.Node) -> fx.Node:
         if node not in self._copies:
-            if (segment := self._homes.get(node)) is not None:
+            is_alias = node.target is aten.view.dtype  # a formula's result would be a copy
+            if (segment := self._homes.get(node)) is not None and not is_alias:
                 segment.results.append(node)
                 copy = self._graph.call_function(operator.getitem, (self._segments[segment], len(segment.results) - 1))
             elif node.op == "get_attr":
