@@ -92,7 +92,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Te
         length = (distance + abs(int(step)) - 1) // abs(int(step))
     else:
         length = sizes.expr(math.ceil((stop - start) / step), "the length")
-        step = (start + step) - start  # as NumPy has it
+        step = (start + step) - start + 0.0  # as NumPy has it, and a float even if only `stop` is
     numbers = _counting(length if sizes.is_at_least(length, 0) else Expr.of(0))
     numbers = numbers if all(are_whole) and step == 1 else numbers * step
     return _in(numbers + start if isinstance(start, Scalar) or start else numbers, dtype)

@@ -11,10 +11,11 @@ import numpy as np
 from pyir.frontend import arrays, elementwise
 from pyir.frontend.axes import one_axis
 from pyir.frontend.level import level
+from pyir.frontend.precision import tensor_in
 from pyir.frontend.scalars import Scalar
 from pyir.frontend.selection import Lookup, Selection, common_shape, copy_of, extents, iota, overwrite, view_of, write
 from pyir.frontend.shaping import array_of, asarray, ravel
-from pyir.frontend.traced import FUNCTIONS, SUBSCRIPTS, Tensor, as_tensor, common_type, public, value_of
+from pyir.frontend.traced import FUNCTIONS, SUBSCRIPTS, Tensor, as_tensor, common_type, is_numpy_scalar, public, value_of
 from pyir.index.expr import Expr
 from pyir.index.expr_text import point_in
 from pyir.index.views import View
@@ -37,8 +38,9 @@ def _is_whole(item: Any) -> bool:
     return isinstance(item, slice) and item.start is item.stop is item.step is None
 
 
-def _has_tensors(items: Sequence[Any]) -> bool:
-    return any(isinstance(item, Tensor) for item in items)
+def _has_arrays(items: Sequence[Any]) -> bool:
+    """NumPy copies what they select. `x[scores.argmax()]` is a view."""
+    return any(isinstance(item, Tensor) and not is_numpy_scalar(item) for item in items)
 
 
 def _adopted(item: Any) -> list[Any]:
@@ -162,7 +164,8 @@ def _selection(x: Tensor, given: list[Any]) -> Selection:
             item.check(axis, extent)
         if isinstance(item, Tensor):
             before, after = first + len(block) - item.ndim, len(kept) - first
-            found: Expr | Lookup = _lookup(value_of(item[(None,) * before + (...,) + (None,) * after]), extent)
+            placed = item[(None,) * before + (...,) + (None,) * after] if item.ndim else item
+            found: Expr | Lookup = _lookup(value_of(placed), extent)
         else:
             found = _position(item, axis, extent)
         index.append(found.symbol if isinstance(found, Lookup) else found)
@@ -178,7 +181,7 @@ def _get(x: Tensor, index: Any) -> Tensor:
     items = _items(index)
     selection = _selection(x, items)
     is_element = not selection.view.shape and not any(item is Ellipsis for item in items)
-    if is_element or _has_tensors(items):
+    if is_element or _has_arrays(items):
         return copy_of(x, selection)
     result = view_of(x, selection)
     if all(item is None or item is Ellipsis or _is_whole(item) for item in items):
@@ -260,8 +263,8 @@ def _at(name: str, combine: str, of_bools: str | None, prepare: Callable[[Any], 
         target = as_tensor(x)
         if common_type(target, value).is_float != target.dtype.is_float or (target.dtype is I1 and not of_bools):
             raise UsageError(f"{name}.at cannot combine {common_type(value)} into {target.dtype}; convert with astype")
-        if isinstance(value, Tensor) and target.unrounded is None:
-            value = elementwise.astype(value, target.dtype)
+        if target.unrounded is None:
+            value = tensor_in(target.dtype, value)
         kind = of_bools if target.dtype is I1 and of_bools else combine
         write(target, _selection(target, _items(index)), prepare(value), kind)
 

@@ -83,7 +83,7 @@ def array_of(numbers: Sequence[Any], dtype: Any = None) -> Array:
         raise UsageError(f"{numbers!r:.80} is no array: {error}") from None
 
 
-@public("asanyarray", "ascontiguousarray")
+@public("asanyarray")
 def asarray(x: Any, dtype: Any = None) -> Tensor:
     """A number, lists of numbers, or an array from outside the function, as a tensor."""
     x = level().adopted(array_of(x)) if isinstance(x, list | tuple) else x

@@ -87,9 +87,13 @@ def _spread(name: str) -> Callable[..., Tensor]:
 
 def _keeps_dtype(x: Tensor, other: Any, result: Tensor) -> bool:
     """Whether NumPy would write `result` into x. Where it would refuse, `x += y` is `x = x + y`."""
-    is_numpy_scalar = not x.ndim and x.value.op is not None  # those cannot change, so they promote
     may_be_u64 = x.dtype.kind == "unsigned" and result.dtype is I64 and common_type(other) is I64
-    return (result.dtype.kind == x.dtype.kind or may_be_u64) and not is_numpy_scalar and x.unrounded is None
+    return (result.dtype.kind == x.dtype.kind or may_be_u64) and not is_numpy_scalar(x) and x.unrounded is None
+
+
+def is_numpy_scalar(x: Tensor) -> bool:
+    """Whether NumPy would have a number here, which cannot change, and not an array with no axes."""
+    return not x.ndim and x.value.op is not None
 
 
 def _function(name: str) -> Callable[..., Any]:
@@ -160,15 +164,15 @@ class Tensor:
     __floordiv__, __rfloordiv__, __ifloordiv__ = _all_ways("floor_divide")
     __mod__, __rmod__, __imod__ = _all_ways("remainder")
     __pow__, __rpow__, __ipow__ = _all_ways("power")
-    __matmul__, __rmatmul__ = _both_ways("matmul")
+    __matmul__, __rmatmul__, __imatmul__ = _all_ways("matmul")
     __and__, __rand__, __iand__ = _all_ways("bitwise_and")
     __or__, __ror__, __ior__ = _all_ways("bitwise_or")
     __xor__, __rxor__, __ixor__ = _all_ways("bitwise_xor")
     __lt__, __le__, __gt__, __ge__ = map(_method, ("less", "less_equal", "greater", "greater_equal"))
     __eq__, __ne__ = _method("equal"), _method("not_equal")  # type: ignore[assignment]
     __neg__, __pos__, __abs__, __invert__ = map(_method, ("negative", "positive", "abs", "invert"))
-    __lshift__, __rlshift__ = _both_ways("left_shift")  # these four only to say that there is no such function
-    __rshift__, __rrshift__ = _both_ways("right_shift")
+    __lshift__, __rlshift__, __ilshift__ = _all_ways("left_shift")
+    __rshift__, __rrshift__, __irshift__ = _all_ways("right_shift")
     __divmod__, __rdivmod__ = _both_ways("divmod")
     __round__ = round = _method("round")
     astype, clip, any, all = map(_method, ("astype", "clip", "any", "all"))
@@ -201,7 +205,11 @@ class Tensor:
             inputs = (inputs[0][()], *inputs[1:])  # NumPy wraps the scalar of `np.float32(1) < x` in an array
         out = options.pop("out", None)
         result = _function(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}")(*inputs, **options)
-        return result if out is None else _into(out[0], result)
+        if out is None:
+            return result
+        if len(out) == 1:
+            return _into(out[0], result)
+        return tuple(part if x is None else _into(x, part) for x, part in zip(out, result, strict=True))
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         is_namesake = function.__module__ not in ("numpy", "numpy.linalg")  # np.emath.sqrt is not np.sqrt

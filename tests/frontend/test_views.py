@@ -46,6 +46,7 @@ np.diff(x); np.diff(x > 4, 2, 1); np.sort(x); np.sort(x, 0); np.sort(x, None); n
 np.zeros_like(x); np.ones_like(x, np.float16); np.full_like(x, k, shape=(2, k)); x + np.arange(x.shape[-1])
 np.full((k, 3), i, like=x); np.zeros(x.shape, like=x); np.ones((), bool, like=x); np.eye(k, x.shape[1], 1, like=x)
 np.arange(k, like=x); np.arange(k, k + x.shape[0], like=x); np.arange(9, -k, -2, like=x); np.arange(k, 0, like=x)
+np.arange(k + 2.0, like=x)
 np.arange(0.5, k, 0.3, like=x); np.arange(x.size, dtype=np.int8, like=x); np.tri(3, k=-k, like=x)
 np.identity(k, like=x)
 """
@@ -59,6 +60,7 @@ x.reshape(-1)[i[:2]] = 1; x[1:].reshape(-1, 2)[i[:2], 1] = 2; x[:, 1:].reshape(l
 np.add.at(x, i, 1); np.add.at(x[0], (i, i), i); np.subtract.at(x.T, i, x.T[:3]); np.maximum.at(x, (k, i), 9)
 np.minimum.at(x[::-1], i, k); np.put_along_axis(x, x.argmax(1, keepdims=True), -1, 1); np.copyto(x, x[0])
 np.multiply(x[0], x[1], out=x[0]); x[0, 0, 0], x[0, 0, 1] = x[0, 0, 1], x[0, 0, 0]; x[:0] = 1
+x[i[1]][0] = 7; x[:, x[0, 0].argmin() % 2][i[:2], i[0]] += 1; np.divmod(x[0], 3, out=(x[1], None))
 """
 CALLS = [((3, 3, 4), 1), ((5, 4, 6), 1), ((3, 5, 8), 2)]
 AT = np.int64([1, -2, 1])
@@ -107,6 +109,10 @@ def test_writing(case, part, op_by_op):
         ["y, z = +x, x.astype(np.int32)", "w = np.roll(x, 0, 0)", "x[...] = 0", "return y, z, w"],
         ["y = np.zeros_like(x, np.float64)", "y[0] = 0.1", "y[1][...] = x[0]", "return y"],
         ["y = x / 3", "y[0] = 0.1", "return y"],
+        ["a, b = x[0], x[1:, ::2]", "a <<= 2", "b >>= k"],
+        ["y = x * 1.0", "row = y[0]", "row @= np.eye(x.shape[-1])[::-1]", "return y"],
+        ["row, copied = x[i[1]], x[i[1:2]]", "row += 1", "x[:, 0] = 0", "return row, copied, row.reshape(-1)"],
+        ["y = x.astype(np.uint8)", "np.subtract.at(y, i, 3)", "return y"],
         ["a, b = np.split(x, 2, -1)", "a[...], b[...] = b.copy(), a.copy()"],
     ],
 )
