@@ -299,7 +299,7 @@ def test_the_same_functions_serve_tiles():
         (lambda x: write(x, 0, x), r"shape \(3, 4\) cannot be written to elements of shape \(4,\)"),
         (lambda x: write(x, x > 0, x), "one value for all true places"),
         (lambda x: write(np.broadcast_to(x, (2, 3, 4))[0], 0, 1), "a broadcast tensor cannot be written"),
-        (lambda x: write(np.zeros((3, 4)), ..., x), "such as where, zeros and asarray"),
+        (lambda x: write(np.zeros((3, 4)), ..., x), "such as zeros and stack"),
         (lambda x: np.add(x, 1, out=x.astype(np.int32)), "cannot be written into i32"),
         (lambda x, y=np.broadcast_to(np.float32(0), 4): write(y, 0, 1), "y, which is read-only"),  # noqa: B008
     ],
