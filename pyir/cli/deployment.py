@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +16,10 @@ from pyir.cli.programs import has_kernels
 from pyir.cli.sources import read_source
 from pyir.codegen.cache import Cache
 from pyir.frontend.runner import Runner
-from pyir.ir import UsageError
+from pyir.helpers import IRBuilder
+from pyir.index.expr import Expr
+from pyir.ir import Kernel, UsageError
+from pyir.ops import host
 from pyir.passes.pipeline import Steps
 from pyir.targets import DEFAULT_TARGET, get_target
 from pyir.text.files import refuse_read_only, write_whole
@@ -44,6 +48,7 @@ def export(
     if has_kernels(entry):
         runner = Runner(entry, pipeline=pipeline, fast_math=fast_math)
         entry, steps = runner.program(chosen, None), runner.levels.kernels
+        _require(entry, found.assumed)
     kernels = entry.launched if entry.is_program else [entry]
     binaries = {kernel: pyir.compile(kernel, chosen, pipeline=steps, fast_math=fast_math) for kernel in kernels}
     files = {header.with_name(name): data for name, data in files_of(header.stem, entry, binaries, chosen).items()}
@@ -54,6 +59,13 @@ def export(
     for path, data in files.items():
         write_whole(path, data.encode() if isinstance(data, str) else data)
         print(path)
+
+
+def _require(program: Kernel, never_negative: Sequence[Expr]) -> None:
+    with IRBuilder.editing(program) as b:
+        b.at(next(iter(program.body)))
+        for expr in never_negative:
+            b.create(host.require, (), {"value": str(expr), "what": "what the trace assumed of its sizes"})
 
 
 def cache(clear: Annotated[bool, typer.Option("--clear", help="Remove all that it holds.")] = False) -> None:

@@ -16,6 +16,8 @@ import attrs
 from pyir.frontend.jit import JitFunction
 from pyir.frontend.kernel.autotune import TunedKernel
 from pyir.frontend.kernel.function import KernelFunction, LoweredKernel
+from pyir.frontend.lowered import Lowered, assumed_by
+from pyir.index.expr import Expr
 from pyir.ir import Function, Kernel, Location, Module, UsageError
 from pyir.ir.errors import suggestion
 from pyir.ir.limits import MAX_TEXT_BYTES
@@ -38,6 +40,7 @@ class Source:
     module: Module
     text: Section | None = None
     traced_for: Target | None = None
+    assumed: Sequence[Expr] = ()  # a jit function's graph holds only where none is negative
 
     def kernel(self, given: str | None) -> Kernel:
         """The kernel that `--kernel` names, or else the only one."""
@@ -73,8 +76,7 @@ class Source:
 def read_source(source: str, defines: Sequence[str] = ()) -> Source:
     """`source` is `-`, a text file, `file.py` or `file.py:name`."""
     if python := _PYTHON.fullmatch(source):
-        module, target = _from_python(python["path"], python["name"], defines)
-        return Source(source, module, traced_for=target)
+        return _from_python(source, python["path"], python["name"], defines)
     if defines:
         raise UsageError(f"-D gives arguments to a Python function, but {source} is a text file")
     if source == "-":
@@ -140,7 +142,7 @@ def _choose(members: dict[str, Any], path: str, wants_function: bool) -> str:
     )
 
 
-def _from_python(path: str, name: str | None, defines: Sequence[str]) -> tuple[Module, Target | None]:
+def _from_python(source: str, path: str, name: str | None, defines: Sequence[str]) -> Source:
     keywords = _keywords(defines)
     with as_script(path):
         members = vars(load_file(path))
@@ -163,7 +165,8 @@ def _from_python(path: str, name: str | None, defines: Sequence[str]) -> tuple[M
     if found is None:
         raise UsageError(f"{name} must give a kernel or a builder, or a module, got {type(thing).__name__}", where)
     module = found if isinstance(found, Module) else Module(found)
-    return module.clone(), thing.target if isinstance(thing, LoweredKernel) else None
+    target = thing.target if isinstance(thing, LoweredKernel) else None
+    return Source(source, module.clone(), None, target, assumed_by(thing) if isinstance(thing, Lowered) else ())
 
 
 def _check_keywords(name: str, function: Any, keywords: dict[str, Any], where: Location) -> None:

@@ -15,7 +15,16 @@ from pyir.frontend.precision import tensor_in
 from pyir.frontend.scalars import Scalar
 from pyir.frontend.selection import Lookup, Selection, common_shape, copy_of, extents, iota, overwrite, view_of, write
 from pyir.frontend.shaping import array_of, asarray, ravel
-from pyir.frontend.traced import FUNCTIONS, SUBSCRIPTS, Tensor, as_tensor, common_type, is_numpy_scalar, public, value_of
+from pyir.frontend.traced import (
+    FUNCTIONS,
+    SUBSCRIPTS,
+    Tensor,
+    as_tensor,
+    common_type,
+    is_numpy_scalar,
+    public,
+    value_of,
+)
 from pyir.index.expr import Expr
 from pyir.index.expr_text import point_in
 from pyir.index.views import View

@@ -123,12 +123,12 @@ class JitFunction:
         given = (*args, *named.values())
         spelling = Spelling.of(self._name, self.__wrapped__, given, list(named))
         arguments = spelling.arrange(given)
-        found, doubt = self._tracer.trace_afresh(spelling, arguments)
+        found, doubt, assumed = self._tracer.trace_afresh(spelling, arguments)
         arguments = (*arguments, *found.outside)
         variant = found.formula.variant(found.sizes, arguments, found.history)
         inputs = [arguments[position] for position in found.formula.arrays]
         place = Place.of(inputs, device, None) if target is None else Place(None, None, get_target(target))
-        return Lowered(variant.runner, place.target, variant.sizes(found.sizes), doubt)
+        return Lowered(variant.runner, place.target, variant.sizes(found.sizes), doubt, assumed)
 
     def __get__(self, instance: object, owner: type | None = None) -> JitFunction:
         if instance is not None and self._takes_self:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
 from pyir.codegen import Binary, compile
 from pyir.frontend.runner import Runner, grid_of
+from pyir.index.expr import Expr
 from pyir.ir import Kernel, Module, Op
 from pyir.ir.errors import Diagnostic
 from pyir.passes.tensor.fusion import Group
 from pyir.passes.tensor.fusion.account import bytes_moved_by, refusals, without_fusion
 from pyir.passes.tensor.lower import Lowering
+from pyir.passes.tensor.signature import sizes_named_in
 from pyir.passes.tensor.stage import Stage
 from pyir.targets import Target
 
@@ -38,6 +40,7 @@ class Lowered:
     target: Target
     _sizes: Mapping[str, int]
     _doubt: Diagnostic | None = None
+    _assumed: Sequence[Expr] = ()
 
     def __attrs_post_init__(self) -> None:
         self._stages  # noqa: B018  (so that `lower` raises what there is to raise)
@@ -123,3 +126,11 @@ class Lowered:
 
     def __repr__(self) -> str:
         return f"<{self._lowering.formula.name!r} lowered to {_kernels(len(self.kernels))} for {self.target}>"
+
+
+def assumed_by(lowered: Lowered) -> list[Expr]:
+    """Its graph is the function only for sizes that make none of these negative."""
+    named = sizes_named_in(lowered.graph)
+    numbers = {name: Expr.of(size) for name, size in lowered._sizes.items() if name not in named}
+    conditions = dict.fromkeys(expr.with_sizes(numbers) for expr in lowered._assumed)
+    return [expr for expr in conditions if expr.constant is None]

@@ -149,7 +149,7 @@ class Recorder:
             Scalar(self, value, i, name=name) for i, (value, name) in enumerate(zip(arguments, names, strict=True))
         ]
         self._count = len(arguments)
-        self._relied_on: dict[int, Scalar] = {}
+        self.relied_on: dict[int, Scalar] = {}
         self._applied: list[Scalar] = []  # even one whose result is not used may raise
         self.is_open = True  # a scalar that outlives its trace is a plain number
 
@@ -182,13 +182,13 @@ class Recorder:
     def rely_on(self, function: Callable[[Any], Any], scalar: Scalar) -> Any:
         fact = self.derive(function, scalar)
         if self.is_open:
-            self._relied_on[fact.order] = fact
+            self.relied_on[fact.order] = fact
         return fact.value
 
     def replay(self, wanted: Iterable[Scalar]) -> Replay:
         wanted = list(wanted)
         needed: dict[int, Scalar] = {}
-        pending = [*wanted, *self._relied_on.values(), *self._applied]
+        pending = [*wanted, *self.relied_on.values(), *self._applied]
         while pending:
             scalar = pending.pop()
             if scalar.order >= len(self.arguments) and scalar.order not in needed:
@@ -200,7 +200,7 @@ class Recorder:
         steps = []
         for scalar in derived:
             assert scalar.function is not None
-            relied_on = scalar.value if scalar.order in self._relied_on else _UNCHECKED
+            relied_on = scalar.value if scalar.order in self.relied_on else _UNCHECKED
             first, *second = (places[operand.order] for operand in scalar.operands)
             steps.append((scalar.function, first, second[0] if second else None, relied_on))
         return Replay([scalar.value for scalar in constants], steps, [places[scalar.order] for scalar in wanted])

@@ -25,6 +25,7 @@ from pyir.ir import UsageError
 Fact: TypeAlias = Callable[[Mapping[str, int]], bool]
 _POLYNOMIAL = (operator.add, operator.sub, operator.mul, operator.neg)
 _DIVISIONS = (operator.floordiv, operator.mod)
+_ORDERS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 
 
 def names_in(exprs: Iterable[Expr]) -> set[str]:
@@ -77,6 +78,30 @@ class Sizes:
     def measure(self, facts: Sequence[Fact] = ()) -> Measure:
         replay = self._recorder.replay(self.scalars.values())
         return Measure([*self.scalars], replay, [*self.never_negative], [(fact, fact(self.values)) for fact in facts])
+
+    def assumed(self) -> list[Expr]:
+        """For a caller that cannot replay Python: where none of these is negative, the trace holds for the sizes."""
+        for fact in self._recorder.relied_on.values():
+            (asked,) = fact.operands
+            if fact.function is type or (names := self.names_under(asked)) is None:
+                continue
+            if asked.function in _ORDERS and all(map(self._is_expr, asked.operands)):
+                first, second = map(self._expr, asked.operands)
+                if asked.function not in (operator.gt, operator.le):
+                    self.is_at_least(first, second)
+                if asked.function not in (operator.lt, operator.ge):
+                    self.is_at_least(second, first)
+            else:
+                self.pin(names)
+        return [*map(self.resolved, self.never_negative)]
+
+    def pin(self, names: Iterable[str]) -> None:
+        """Assume their values in this call, and leave the graph as it is."""
+        for name in sorted(names):
+            self.is_equal(size(name), self.values[name])
+
+    def _is_expr(self, scalar: Scalar) -> bool:
+        return scalar.order in self._exprs or (scalar.function is None and type(scalar.value) is int)
 
     def value(self, expr: Like) -> int:
         return Expr.of(expr).evaluate(self.values)

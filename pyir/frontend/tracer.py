@@ -18,6 +18,7 @@ from pyir.frontend.graphs import Graphs, ops_of
 from pyir.frontend.outside import Snapshot, Substitution, is_better_left_to_python
 from pyir.frontend.proof import Known, Proof, prove
 from pyir.frontend.variants import History, Options, Variants
+from pyir.index.expr import Expr
 from pyir.ir import UsageError
 from pyir.ir.errors import Diagnostic, SymbolicValueError
 from pyir.ops.tensor import TensorType
@@ -95,14 +96,16 @@ class Tracer:
         _, recording = self._record(proof, spelling, arguments)
         return Found(self._graphs.formula(recording), recording.trace.sizes.values, history, (), None, False)
 
-    def trace_afresh(self, spelling: Spelling, arguments: Sequence[Any]) -> tuple[Found, Diagnostic | None]:
-        """A formula that owes nothing to earlier calls, and why every call traces, if it does."""
+    def trace_afresh(self, spelling: Spelling, arguments: Sequence[Any]) -> tuple[Found, Diagnostic | None, list[Expr]]:
+        """A formula that owes nothing to earlier calls; why every call traces, if it does; and `Sizes.assumed`."""
         for argument, name in zip(arguments, spelling.names, strict=True):
             kind_of(argument, name)
         proof, recording = self._record(self._prove(spelling, arguments), spelling, arguments)
         formula = recording.formula(Variants(recording.trace.b.kernel, recording.parameters.sources, self._options))
-        found = Found(formula, recording.trace.sizes.values, History(), _outside(proof), None)
-        return found, proof.doubt or proof.change()
+        sizes = recording.trace.sizes
+        sizes.pin(sizes.values if proof.doubt else ())  # Python saw the numbers themselves
+        found = Found(formula, sizes.values, History(), _outside(proof), None)
+        return found, proof.doubt or proof.change(), sizes.assumed()
 
     def _history(self, spelling: Spelling, arguments: Sequence[Any]) -> History:
         """A name means the same size only among arrays of the same ranks."""

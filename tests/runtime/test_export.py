@@ -36,8 +36,12 @@ int main(void) {
 @pytest.fixture
 def run_c(mock_libraries, tmp_path):
     def run(kind, ir, body, definitions=""):
-        pyir.save(ir, tmp_path / "own.pyir")
-        export(str(tmp_path / "own.pyir"), str(tmp_path / "own.h"), TARGETS[kind])
+        source = tmp_path / ("own.py" if isinstance(ir, str) else "own.pyir")
+        if isinstance(ir, str):
+            source.write_text(ir)
+        else:
+            pyir.save(ir, source)
+        export(str(source), str(tmp_path / "own.h"), TARGETS[kind])
         (tmp_path / "main.c").write_text(PROGRAM % (definitions, body))
         options = ["-std=c11", "-Wall", "-Wextra", "-Werror", "-I", Path(__file__).with_name("mock_headers")]
         subprocess.run(["cc", *options, "main.c", mock_libraries[kind], "-o", "main"], cwd=tmp_path, check=True)
@@ -105,6 +109,29 @@ def test_a_formula_is_exported_for_any_number_of_rows(run_c):
     args.x_0 = 0;
     printf("%d\\n", own_launch(&code, &args, NULL));"""
     assert run_c("hip", formula, body) == ["1", "0"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "refused"),
+    [
+        ("x[:6] * x.shape[0] ** -0.5", [2, 5]),
+        ("x[:9] + 1", [9, 10]),
+        ("x + 1 if x.shape[0] > 5 else x", [2, 5]),
+        ("x + 1 if x.shape[0] < 9 and x.shape[0] != 6 else x", [2, 5, 6, 9, 10]),
+        ("x + len(x)", [2, 5, 6, 7, 9, 10]),
+        ("x + getattr(x, 'shape')[0]", [2, 5, 6, 7, 9, 10]),
+        ("x - x[:, None].var(axis=1)", []),
+    ],
+)
+def test_a_formula_refuses_rows_for_which_python_would_have_traced_another(run_c, formula, refused):
+    source = f"import numpy, pyir\nkernel = pyir.jit(lambda x: {formula}).lower(numpy.ones(8, 'f4'))"
+    body = """
+    counts_up = 0;
+    for (int i = 0; i < 7; i++) {
+        own_args args = {.x = x, .out = y, .x_0 = i ? 4 + i : 2};
+        if (own_launch(&code, &args, NULL)) printf("%d\\n", (int)args.x_0);
+    }"""
+    assert run_c("hip", source, body) == [*map(str, refused)]
 
 
 @pyir.kernel(waves=1)
