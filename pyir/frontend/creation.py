@@ -16,7 +16,7 @@ from pyir.frontend.promotion import named_type
 from pyir.frontend.scalars import Scalar, fixed
 from pyir.frontend.selection import broadcasting, copy_of, extents, iota
 from pyir.frontend.shaping import diagonal
-from pyir.frontend.traced import Tensor, as_tensor, public, type_or_number, value_of
+from pyir.frontend.traced import Tensor, as_tensor, common_type, public, type_or_number, value_of
 from pyir.index.expr import Expr
 from pyir.index.expr_text import point_in
 from pyir.ir import F32, I1, UsageError
@@ -103,6 +103,7 @@ def linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dty
     """`num` numbers at equal distances from `start` to `stop`, which are numbers."""
     if isinstance(start, Tensor) or isinstance(stop, Tensor) or not (dtype is None or named_type(dtype).is_float):
         raise UsageError("linspace takes numbers, and gives floats")
+    common_type(start, stop)  # refuses what is no number
     at, steps = _counting(count(num, "num")), num - bool(endpoint)
     if steps < 1:
         return _in(at * 0.0 + start, dtype)

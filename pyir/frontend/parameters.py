@@ -33,7 +33,7 @@ from pyir.runtime.tensors import is_torch_tensor
 
 
 class LostUpdateWarning(UserWarning):
-    """`x += y` on a whole argument, which writes nothing, gave a tensor that nothing reads."""
+    """`x += y` on a whole argument, which writes nothing, gave a tensor that nothing reads or that is written."""
 
 
 @attrs.frozen(eq=False)
@@ -66,6 +66,8 @@ class Parameters:
         self._versions: list[tuple[Any, int]] = []
         self._arguments: dict[Value, str] = {}  # their names, also for what `+=` has made of them
         self._updates: list[Value] = []
+        self._renamed: dict[int, Tensor] = {}  # by id: what the name of an argument holds after `+=`
+        self._stand_ins: dict[int, Tensor] = {}
         self.sources: list[Source] = []
         self.constants: list[Any] = []
         self.written: set[int] = set()
@@ -73,7 +75,7 @@ class Parameters:
     def argument(self, position: int) -> Tensor:
         array = self._trace.recorder.arguments[position]
         stand_in = self._add(array.name or "x", position, array)
-        self._arguments[stand_in.value] = array.name or "x"
+        self._arguments[stand_in.value], self._stand_ins[id(stand_in)] = array.name or "x", stand_in
         if not memory.is_writable(array.value):
             stand_in.read_only = f"{array.name}, which is read-only or has elements that share memory,"
         return stand_in
@@ -140,6 +142,8 @@ class Parameters:
 
     def before_write(self, x: Tensor) -> None:
         root = x if x.alias is None else x.alias.root
+        if self._renamed.pop(id(root), None) is not None:
+            self._warn_of(root.value)
         target = next((own for own in self._inputs if own.root is root), None)
         if target is None or target.position in self.written:
             return
@@ -174,17 +178,22 @@ class Parameters:
         if old.value in self._arguments:
             self._arguments[new.value] = self._arguments[old.value]
             self._updates.append(new.value)
+            if id(old) in self._stand_ins or id(old) in self._renamed:
+                self._renamed[id(new)] = new
 
     def warn_of_lost_updates(self, results: Sequence[Value]) -> None:
         """Whoever updates an argument and never reads it meant to change the caller's array, as NumPy would."""
         returned = set(results)
         for value in self._updates:
-            if not value.users and value not in returned and value.op is not None:
-                message = (
-                    f"this update of {self._arguments[value]} is lost: in a jit function `x += y` on a whole argument "
-                    "only renames x; write `x[...] += y` to change the caller's array"
-                )
-                warn(LostUpdateWarning, message, value.op.location)
+            if not value.users and value not in returned:
+                self._warn_of(value)
+
+    def _warn_of(self, update: Value) -> None:
+        message = (
+            f"this update of {self._arguments[update]} is lost, with all later writes: in a jit function `x += y` on a "
+            "whole argument only renames x; write `x[...] += y` to change the caller's array"
+        )
+        warn(LostUpdateWarning, message, update.op and update.op.location)
 
     def finish(self) -> None:
         """Assign each parameter that has been written."""

@@ -146,6 +146,21 @@ def test_an_update_of_an_argument_that_nothing_reads_is_a_warning():
     assert [(own.filename, own.lineno) for own in caught] == [(__file__, step.__code__.co_firstlineno + 4)]
 
 
+def test_a_write_after_an_update_of_an_argument_is_a_warning():
+    def step(cache, other):
+        cache *= 2
+        cache[0], cache[1] = 1, 2
+        own = other.copy()
+        own += 1
+        other[...] += 1
+        own[0] = other[0] = 0
+        return cache + own
+
+    with pytest.warns(pyir.LostUpdateWarning, match="update of cache is lost, with all later writes") as caught:
+        pyir.jit(step).lower(*np.ones((2, 3), np.float32))
+    assert [own.lineno for own in caught] == [step.__code__.co_firstlineno + 1]
+
+
 @pytest.mark.parametrize(
     "parts",
     ["x, x", "x[1:], x[:-1]", "x[:-1], x[1:]", "x[::2], x[1::2]", "x[::-1], x", "x[:3], x[3:]", "x[:, :6], x[:, :6].T"],
@@ -293,6 +308,7 @@ def test_the_same_functions_serve_tiles():
         (lambda x: np.pad(x, 1, "mean"), "unknown mode 'mean'"),
         (lambda x: tensor.zeros((2, -1)), "a size cannot be negative"),
         (lambda x: tensor.arange(0, 1, 0), "in steps of 0"),
+        (lambda x: tensor.linspace("0", 1), "expected a tensor or a real number"),
         (lambda x: tensor.topk(x, 5), "an axis of 4 has no top 5"),
         (lambda x: tensor.fold(lambda a, b: a + x, x), "only its own arguments"),
         (lambda x: tensor.scan(lambda a, b: (a, b), x), "gives 2 values for a state of 1"),
