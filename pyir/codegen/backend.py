@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import attrs
-import llvmlite
 
 from pyir.codegen.cache import Cache, key_of
 from pyir.ir import CompileError
@@ -90,6 +89,8 @@ def _take_worker() -> Worker:
 @functools.cache
 def _compiler() -> bytes:
     """What decides the code, besides a request."""
+    import llvmlite
+
     return key_of(llvmlite.__version__, Path(_WORKER_SCRIPT).read_bytes())
 
 
