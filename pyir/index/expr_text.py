@@ -59,3 +59,12 @@ def parse(text: str, point: tuple[Expr, ...] = ()) -> Expr:
         return read(ast.parse(text, mode="eval").body)
     except (SyntaxError, ValueError, ZeroDivisionError, RecursionError) as error:
         raise ValueError(f"{text!r:.80} is no index expression: {error.args[0]}") from None
+
+
+def fits_in_text(expr: Expr) -> bool:
+    """Whether `parse` takes its text: one in named sizes alone may only be too large for that."""
+    try:
+        parse(str(expr))
+    except ValueError:
+        return False
+    return True

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 import pyir
 from pyir import F32
-from pyir.index.expr import Expr
+from pyir.index.expr import Expr, size
 from pyir.passes.tensor.nest import Guard, Index, Lookup, Within
 from tests.rows.nests import Sketch
 
@@ -268,3 +268,12 @@ def test_indices_have_64_bits_unless_the_sizes_are_known_to_be_small():
         return {op.result.type.element for op in stage.kernel.walk() if op.attrs.get("op") == "arith.div"}
 
     assert index_types(1000) == {pyir.U32} and index_types(2**27) == {pyir.U64}
+
+
+def test_indices_have_64_bits_if_their_bound_is_too_large_to_state():
+    s, names = Sketch(("m", 3), 24), "abcdefgh"
+    s.sizes |= dict.fromkeys(names, 1)
+    total = sum(map(size, names))
+    s.store(Index(s.point[1] * total * total * total), np.zeros(1, np.int64))
+    (stage,) = s.stages(pyir.TARGETS["gfx942"])
+    assert not s.choice.is_narrow and not stage.requirements

@@ -9,6 +9,7 @@ import attrs
 
 from pyir.index.evaluator import evaluator
 from pyir.index.expr import Expr
+from pyir.index.expr_text import fits_in_text
 from pyir.index.swizzle import WIDEST_ACCESS
 from pyir.ir.limits import MAX_BLOCK_SIZE
 from pyir.passes.tensor.nest import Nest
@@ -199,7 +200,9 @@ class Chooser:
         is_unflattened = len(space.rows) > 1 or len(space.columns) > 1 or (bool(space.rows) and not is_whole)
         gains = traffic.divides or is_unflattened or (is_whole and space.length.constant is None)
         self._gains_by_narrow = gains
-        self._reaches = evaluator(traffic.reaches) if gains or self._spread else None
+        reaches = traffic.reaches if gains or self._spread else []
+        is_checkable = reaches and all(map(fits_in_text, reaches))  # the program states each as a requirement
+        self._reaches = evaluator(reaches) if is_checkable else None
         is_streamed = (body_runs(self._by_runs[math.inf]).constant or 0) > _MOST_RESIDENT and is_whole
         is_shifted = self._by_runs[math.inf].start is not None and not target.hardware.misaligned_loads
         starts = [traffic.space.start(weight) for weight in traffic.weights if is_streamed and is_shifted]
