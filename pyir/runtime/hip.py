@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import importlib.util
 import os
+import threading
 from collections.abc import Callable, Mapping
 from ctypes import byref, c_int, c_size_t, c_uint32, c_void_p
 from pathlib import Path
@@ -15,6 +16,7 @@ END_OF_EXTRA = 3
 CONTEXT_TYPE: type[c_int | c_void_p] = c_int  # HIP has a current device where CUDA has a current context
 EARLY_EDGE = b""
 OPTIONAL = frozenset[str]()
+_loading = threading.Lock()
 SYMBOLS = {
     "init": "hipInit",
     "error_name": "hipDrvGetErrorName",
@@ -123,7 +125,8 @@ def context(call: Callable[..., None], device: int) -> c_int:
 
 def load_module(call: Callable[..., None], image: bytes) -> c_void_p:
     module = c_void_p()
-    call("load_module", byref(module), image)
+    with _loading:  # two threads that load at once can wait for each other in the runtime, for ever
+        call("load_module", byref(module), image)
     return module
 
 
