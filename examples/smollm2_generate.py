@@ -2,7 +2,7 @@
 
     python examples/smollm2_generate.py [--tokens 64] [--target gfx942] [--check] ["a question"]
 
-It runs on the GPU if torch has one, and else in the simulator, which takes about half a minute for a token. It downloads
+It runs on the GPU if torch has one, and else in the simulator, at about half a minute a token. It downloads
 HuggingFaceTB/SmolLM2-135M-Instruct, which needs `transformers`.
 """
 
