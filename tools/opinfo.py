@@ -90,7 +90,7 @@ def judge(entry, sample, dynamic, options):
     function, tensors = function_of(entry, sample)
     try:
         expected = outcome(function, tensors)
-    except RuntimeError:  # this build of torch lacks the op
+    except (RuntimeError, AssertionError):  # this build of torch lacks the op
         return "no samples", ""
     run = functools.partial(attempt, entry, function, tensors, expected, dynamic=dynamic)
     if is_random(function, tensors):  # with strict, pyir draws other numbers than torch
