@@ -193,7 +193,7 @@ class Parameters:
             f"this update of {self._arguments[update]} is lost, with all later writes: in a jit function `x += y` on a "
             "whole argument only renames x; write `x[...] += y` to change the caller's array"
         )
-        warn(LostUpdateWarning, message, update.op and update.op.location)
+        warn(LostUpdateWarning, message, update.op.location if update.op else None)
 
     def finish(self) -> None:
         """Assign each parameter that has been written."""
