@@ -186,7 +186,7 @@ def test_fast_math_keeps_f64_division_and_roots_exact():
 
 
 PLAIN_OPS = [name for name in pyir.registry.names() if name.startswith(("arith.", "vector.", "memref.", "math."))]
-FOR_OTHER_OPERANDS = ("arith.permute_bytes", "memref.address", "memref.bounded_store")
+FOR_OTHER_OPERANDS = ("arith.permute_bytes", "memref.address", "memref.bounded_store", "memref.prefetch")
 
 
 @pytest.mark.parametrize("name", [name for name in PLAIN_OPS if name not in FOR_OTHER_OPERANDS])
