@@ -1,11 +1,11 @@
 """The Python in the README and in docs/ runs, page by page, and the links between pages lead somewhere."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+
+from tests.scripts import output_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -19,8 +19,7 @@ def python_in(page):
 def test_the_code_runs(page, tmp_path):
     script = tmp_path / "page.py"
     script.write_text(python_in(page), encoding="utf-8")
-    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True, timeout=200)
-    assert done.returncode == 0, done.stderr
+    output_of(script, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

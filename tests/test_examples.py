@@ -1,21 +1,18 @@
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from examples import softmax
+from tests.scripts import output_of
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
 EXAMPLES = [path for path in EXAMPLES if path.stem != "smollm2_generate"]  # too long; test_models.py runs two layers
 
 
 @pytest.mark.parametrize("script", EXAMPLES, ids=lambda path: path.name)
-def test_each_example_passes_its_own_check(script):
-    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=280)
-    assert done.returncode == 0, done.stderr
-    assert done.stdout
+def test_each_example_passes_its_own_check(script, tmp_path):
+    assert output_of(script, tmp_path)
 
 
 @pytest.mark.parametrize("width", [1, 100, 1000])
