@@ -257,6 +257,7 @@ def test_refuses_what_it_cannot_link(definition: str, message: str) -> None:
         (lambda image: b"", "no little-endian ELF64 header"),
         (lambda image: image[:18] + b"\x3e\0" + image[20:], "ELF machine is 62"),
         (lambda image: image[:-1], "cut short"),
+        (lambda image: image[:64], "cut short"),  # the header alone
         (link, "only a relocatable object"),
     ],
 )

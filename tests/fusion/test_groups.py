@@ -203,3 +203,9 @@ def test_the_work_grows_in_step_with_the_graph(make):
 
     fused(make(50))  # what is worked out once must not flatter the ratio
     assert calls(make(200)) < 4.6 * calls(make(50))
+
+
+def test_fusing_again_changes_nothing():
+    formula = Decoder(1).formula
+    first, second = pyir.Pipeline("fuse,fuse").run(formula)
+    assert first.changes > 0 and second.changes == 0

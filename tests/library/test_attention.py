@@ -150,3 +150,17 @@ def test_bad_calls_name_the_cause_and_the_line(call, message):
     with pytest.raises(pyir.UsageError, match=message) as caught:
         call()
     assert caught.value.location.file == __file__
+
+
+def attend_twice(q, k, v):
+    return attention(q, k, v), attention(q, k, v, causal=True)
+
+
+def test_two_that_read_the_same_arrays_keep_their_own_launches():
+    assert len(pyir.jit(attend_twice).lower(*inputs(16, 16)).kernels) == 2
+
+
+def test_an_exception_in_a_method_that_fusion_asks_is_named(monkeypatch):
+    monkeypatch.setattr(pyir.formulas.LibraryKernel, "runs_beside", lambda self, other: 1 / 0)
+    with pytest.raises(pyir.PassError, match="fusion failed: ZeroDivisionError"):
+        pyir.jit(attend_twice)(*inputs(16, 16))

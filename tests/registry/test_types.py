@@ -217,6 +217,18 @@ def test_evaluate_and_lower_hooks_take_and_give_tuples(pair, device):
     assert pyir.compile(b.kernel).hsaco
 
 
+def test_a_load_is_not_reused_past_a_write_through_a_value_that_holds_its_pointer(pair, one_device):
+    poke = REGISTER_OP("my.poke", args=[Arg("at")], writes="at")(lambda at: None)
+    poke.expand(lambda b, at: b.global_store(*at, 5))
+    b = IRBuilder("poked", block_size=1)
+    data = b.param("data", PtrType(I32), noalias=True)
+    before = b.global_load(data, 0)
+    b.my.poke(b.my.pair(data, 0))
+    b.global_store(data, 1, b.global_load(data, 0) - before)
+    one_device.launch(b.kernel, 1, [cells := np.int32([2, 0])])
+    assert cells.tolist() == [5, 3]
+
+
 @pytest.mark.parametrize("moves", ["offset", "pointer"])
 def test_a_part_may_be_a_pointer_if_it_stays_the_same(pair, device, moves):
     b = IRBuilder("walk", block_size=1)

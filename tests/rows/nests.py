@@ -74,10 +74,10 @@ class Sketch:
         self.stores.append(Store(self.array(array), self.offset(axes) if offset is None else offset, node=node, **more))
         self.results.append(array)
 
-    def stages(self, target, **changes):
+    def stages(self, target, *, for_any_sizes=False, **changes):
         """`changes` are made to the tiling that is chosen."""
         nest = Nest(tuple(self.axes[:-1]), self.axes[-1], tuple(self.stores))
-        self.choice = rows.choose(nest, target, self.sizes)
+        self.choice = rows.choose(nest, target, None if for_any_sizes else self.sizes)
         return rows.stages("nest", nest, target, attrs.evolve(self.choice, **changes) if changes else self.choice)
 
     def run(self, device, **changes):

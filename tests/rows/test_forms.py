@@ -61,6 +61,7 @@ def normalise(s, axes=None, *, in_place=False):
         ((3, 4099), None, {"lanes": 64, "stack": 1, "chunks": 3, "shifts_weights": True}, "streaming"),
         ((2, 40, 70), [0, 2, 1], {}, "accesses of 8 across"),
         ((("m", 37), ("n", 90)), [1, 0], {"parts": "spread"}, "accesses of 1 across"),
+        ((16, ("n", 600)), [1, 0], {"parts": "spread"}, "accesses of 8 across"),
     ],
 )
 def test_rounds_of_reductions(each_wave_size, extents, axes, changes, form):
@@ -75,6 +76,12 @@ def test_misaligned_weights_and_prefetches_stay_inside_their_arrays(hopper):
     s = Sketch(9, 777)
     expected = normalise(s)
     assert_array_equal(s.run(hopper, stack=1, lanes=32, chunks=1, ahead=2, trips_ahead=1)[0], expected[0])
+
+
+def test_a_misaligned_slice_is_read_no_further_than_its_array(hopper):
+    s, x = Sketch(2048), whole_numbers(2049)
+    s.store(s.load(x, offset=s.point[0] + 1))
+    assert_array_equal(s.run(hopper), x[1:])
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint32, np.int64, BF16, np.float64, FP8])
@@ -158,6 +165,27 @@ def test_sort(one_device, extents, dtype, descending, count):
     values, columns = s.run(one_device)
     assert_array_equal(columns, order[:, :kept])
     assert values.tobytes() == np.take_along_axis(x, order[:, :kept], 1).tobytes()
+
+
+def test_a_long_row_is_sorted_in_place_by_kernels_for_any_sizes(one_device):
+    s, x = Sketch(1, ("n", 2100)), whole_numbers((1, 2100), np.int32, top=999)
+    expected = np.sort(x)
+    s.store(s.sort(s.load(x))[0], x)
+    assert_array_equal(s.run(one_device, for_any_sizes=True), expected)
+
+
+def test_a_sort_whose_results_are_kept_for_some_rows_fills_those_rows(one_device):
+    s, x = Sketch(5, 11), whole_numbers((5, 11))
+    s.store(s.sort(s.load(x))[0], np.zeros_like(x[:3]), guards=(Guard(s.point[0], Expr.of(3)),))
+    assert_array_equal(s.run(one_device), np.sort(x[:3]))
+
+
+@pytest.mark.parametrize(("lanes", "words"), [(1, "1 thread a row"), (2, "2 threads a row")])
+def test_a_description_counts_the_threads_of_a_row(lanes, words):
+    s = Sketch(64, 16)
+    s.store(s.reduce("sum", s.load(whole_numbers(s.shape))), once_a_row=True)
+    (stage,) = s.stages(pyir.TARGETS["gfx942"], lanes=lanes, stack=64)
+    assert words in stage.description
 
 
 @pytest.mark.parametrize(

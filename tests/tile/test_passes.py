@@ -264,6 +264,23 @@ def test_mistakes_are_named_at_the_users_line(shape, change, message):
     assert "tests/tile/" in str(caught.value)
 
 
+def test_a_thread_may_hold_as_many_elements_as_the_limit_says():
+    kernel = copy((256, 256), waves=1)
+    pyir.Pipeline("tile-layouts").run(kernel, "gfx942")
+    assert {len(op.result.type.registers) for op in kernel.walk() if op.name == "tile.load"} == {1024}
+
+
+def test_an_exchange_fits_in_what_buffers_leave_once_they_share():
+    def before_two_buffers(b, x):
+        turned = transposed(b, x)
+        for _ in range(2):
+            b.memref.store(b.smem_alloc(F32, (14 << 10,)), b.thread_id_x(), 0.0)
+            b.sync()
+        return turned
+
+    assert threads_view(copy((128, 64), change=before_two_buffers)).lds_bytes() <= 64 << 10
+
+
 def test_a_block_must_be_whole_waves():
     b = IRBuilder("ragged", block_size=96)
     b.tile.arange(size=4)

@@ -126,3 +126,15 @@ def test_a_large_factor_stays_in_lds_through_a_loop(depth, is_in_lds):
 def test_misaligned_rows_go_through_buffers_and_do_not_spill():
     report = pyir.compile(pyir.helpers.gemm.build(4099, 4099, "f16", target="gfx942").kernel, "gfx942").report
     assert report.spills == 0 and report.opcodes["buffer_load_ushort"] and not report.opcodes["global_load_ushort"]
+
+
+def test_a_loop_that_is_left_alone_counts_as_no_change():
+    *_, stats = pyir.Pipeline("tile-layouts,tile-pipeline").run(row_sums(1), "gfx942")
+    assert stats.changes == 0
+
+
+def test_reading_factors_late_counts_as_a_change():
+    kernel = gemm(256, 256, 256)
+    pyir.Pipeline("tile-lower").run(kernel, "gfx1100")
+    (stats,) = pyir.Pipeline("read-ahead").run(kernel, "gfx1100")
+    assert stats.changes > 0

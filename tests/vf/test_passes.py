@@ -79,6 +79,12 @@ def difference_needed_in_the_next_trip(t, vf):
     return [t.y]
 
 
+def exp_first_in_a_loop(t, vf):
+    with t.b.scf_for(0, 2):
+        vf.Exp(t.x, t.y, t.every)
+    return [t.y]
+
+
 def narrower_sub_mask(t, vf):
     return [vf.Exp(vf.Sub(t.x, t.y, t.x, t.tail), t.x, t.every)]
 
@@ -147,6 +153,12 @@ def read_back_after_the_cursor_moved(t, vf):
     return [vf.LoadAlign(t.z, cursor)]
 
 
+def read_back_after_a_store_of_strided_blocks(t, vf):
+    vf.StoreAlign(t.x, t.every, t.memory, data_copy_mode="DATA_BLOCK_COPY", block_stride=2)
+    vf.MemBar()
+    return [vf.LoadAlign(t.z, t.memory)]
+
+
 REWRITTEN = [
     in_place,
     through_a_temporary,
@@ -159,6 +171,7 @@ LEFT_ALONE = [
     difference_still_needed,
     difference_merged_into_later,
     difference_needed_in_the_next_trip,
+    exp_first_in_a_loop,
     narrower_sub_mask,
     mask_changes_between,
     operand_changes_between,
@@ -168,6 +181,7 @@ LEFT_ALONE = [
     read_back_after_an_overlapping_store,
     read_back_after_a_store_through_a_cursor,
     read_back_after_the_cursor_moved,
+    read_back_after_a_store_of_strided_blocks,
 ]
 
 
