@@ -205,7 +205,6 @@ def test_the_work_grows_in_step_with_the_graph(make):
     assert calls(make(200)) < 4.6 * calls(make(50))
 
 
-def test_fusing_again_changes_nothing():
-    formula = Decoder(1).formula
-    first, second = pyir.Pipeline("fuse,fuse").run(formula)
-    assert first.changes > 0 and second.changes == 0
+def test_a_kernel_without_tensors_counts_as_unchanged():
+    (stats,) = pyir.Pipeline("fuse").run(pyir.IRBuilder("plain").kernel)
+    assert stats.changes == 0

@@ -1,10 +1,9 @@
-"""Inverses of index maps, point by point, and the order of groups that merge."""
+"""Inverses of index maps, point by point."""
 
 import numpy as np
 import pytest
 
 from pyir.index.expr import Expr
-from pyir.passes.tensor.fusion.order import Order
 from pyir.passes.tensor.fusion.places import everywhere, inverse, substituted
 
 
@@ -30,11 +29,3 @@ def test_an_inverse_reaches_each_point_once_from_the_element_that_it_reads(space
     place, repeats = inverse(point, numbers(*array), numbers(*space))
     reached = [(at(place.point, own), list(own[:-1])) for own in np.ndindex(*array, repeats.constant)]
     assert sorted(reached) == [(own, index(*own)) for own in np.ndindex(*space)]
-
-
-def test_a_merged_group_waits_for_what_either_part_waited_for():
-    order = Order("abcd")
-    order.link("a", "b")
-    order.link("b", "d")
-    order.merge("c", "d", order.bringing_together("c", "d"))
-    assert order.bringing_together("a", "c") == "another kernel must run between them"

@@ -40,3 +40,13 @@ def test_an_op_that_emits_itself_inside_a_body_is_noticed():
     define("my.again", lambda b, x: b.my.call(x, body=lambda y: b.my.again(y)))
     with pytest.raises(pyir.PassError, match=r"my\.again never ends: it emits itself"):
         expanded("my.again")
+
+
+def test_calls_count_with_the_size_of_their_functions(monkeypatch):
+    monkeypatch.setattr(importlib.import_module("pyir.passes.inline"), "MAX_OPS_FROM_ONE", 200)
+    long = pyir.function()(lambda b: [b.wave_sync() for _ in range(150)].pop())
+    b = IRBuilder("k")
+    b.call(long)
+    b.call(long)
+    with pytest.raises(pyir.Error, match="with its calls inlined, k has over 200 ops"):
+        pyir.Pipeline("inline").run(b.kernel)

@@ -277,3 +277,13 @@ def test_a_pass_does_work_in_step_with_the_size_of_the_kernel(name, step):
         return pstats.Stats(profile).total_calls
 
     assert calls(400) < 4.5 * calls(100)
+
+
+def test_a_buffer_from_an_op_with_unknown_effects_keeps_its_own_place(scratch_registry):
+    pyir.REGISTER_OP("my.buffer")(lambda: pyir.SmemType(F32, (64,)))
+    b = IRBuilder("k", block_size=64)
+    for buffer in (b.my.buffer(), b.smem_alloc(F32, (64,))):
+        b.memref.store(buffer, b.thread_id_x(), 0.0)
+        b.sync()
+    pyir.Pipeline("share-lds").run(b.kernel)
+    assert b.kernel.lds_bytes() == 2 * 64 * 4

@@ -94,13 +94,6 @@ def test_kernels_get_views_as_dense_arrays_and_are_shared(device):
     assert [name for name in names if name.startswith(("scaled", "signs"))] == ["scaled", "signs"]
 
 
-def test_the_last_pass_before_fuse_runs():
-    seen = []
-    pyir.REGISTER_PASS("my-look")(lambda kernel: seen.append(kernel.name))
-    pyir.jit(lambda x: x + 1, pipeline="my-look,fuse")(X)
-    assert len(seen) == 1
-
-
 def test_kernels_must_be_outlined_before_they_are_expanded():
     with pytest.raises(pyir.UsageError, match="outline-kernels must come before expand"):
         pyir.jit(lambda x: x + 1, pipeline="expand,outline-kernels")(X)

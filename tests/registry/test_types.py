@@ -217,16 +217,18 @@ def test_evaluate_and_lower_hooks_take_and_give_tuples(pair, device):
     assert pyir.compile(b.kernel).hsaco
 
 
-def test_a_load_is_not_reused_past_a_write_through_a_value_that_holds_its_pointer(pair, one_device):
+def test_a_load_is_not_moved_past_a_write_through_a_value_that_holds_its_pointer(pair, one_device):
     poke = REGISTER_OP("my.poke", args=[Arg("at")], writes="at")(lambda at: None)
     poke.expand(lambda b, at: b.global_store(*at, 5))
     b = IRBuilder("poked", block_size=1)
     data = b.param("data", PtrType(I32), noalias=True)
-    before = b.global_load(data, 0)
-    b.my.poke(b.my.pair(data, 0))
-    b.global_store(data, 1, b.global_load(data, 0) - before)
-    one_device.launch(b.kernel, 1, [cells := np.int32([2, 0])])
-    assert cells.tolist() == [5, 3]
+    out, at = b.param("out", PtrType(I32), noalias=True), b.my.pair(data, 0)
+    with b.scf_for(0, 2) as trip:
+        b.global_store(out, trip, b.global_load(data, 0))
+        b.my.poke(at)
+    pyir.Pipeline("licm").run(b.kernel)
+    one_device.launch(b.kernel, 1, [np.int32([2]), seen := np.int32([0, 0])])
+    assert seen.tolist() == [2, 5]
 
 
 @pytest.mark.parametrize("moves", ["offset", "pointer"])

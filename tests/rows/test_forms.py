@@ -78,6 +78,21 @@ def test_misaligned_weights_and_prefetches_stay_inside_their_arrays(hopper):
     assert_array_equal(s.run(hopper, stack=1, lanes=32, chunks=1, ahead=2, trips_ahead=1)[0], expected[0])
 
 
+def test_rows_that_overlap_are_not_prefetched_as_one_run(hopper):
+    s, x = Sketch(4, 256), whole_numbers(256 + 3 * 8)
+    s.store(s.reduce("sum", s.load(x, offset=8 * s.point[0] + s.point[1])), once_a_row=True)
+    assert_array_equal(s.run(hopper, stack=2, lanes=32, ahead=1), [x[8 * row :][:256].sum() for row in range(4)])
+
+
+def test_a_rows_one_element_is_written_after_the_row_is_read(one_device):
+    s, x = Sketch(2, 1024), whole_numbers((2, 1024), np.int64)
+    given = x.copy()
+    s.store(s.load(x))
+    s.store(Index(s.point[0]), x, offset=1024 * s.point[0] + 1000, once_a_row=True)
+    assert_array_equal(s.run(one_device)[0], given)
+    assert x[:, 1000].tolist() == [0, 1]
+
+
 def test_a_misaligned_slice_is_read_no_further_than_its_array(hopper):
     s, x = Sketch(2048), whole_numbers(2049)
     s.store(s.load(x, offset=s.point[0] + 1))

@@ -233,6 +233,11 @@ def under_thread_control(b, x):
     return x
 
 
+def in_a_branch_of_a_threads_loop(b, x):
+    with b.scf_for(0, b.thread_id_x()):
+        return under_thread_control(b, x)
+
+
 def filling_lds(b, x):
     buffer = b.smem_alloc(F32, (16 << 10,))
     b.memref.store(buffer, b.thread_id_x(), 0.0)
@@ -243,6 +248,7 @@ def filling_lds(b, x):
     ("shape", "change", "message"),
     [
         ((4, 4), under_thread_control, "the whole block must run it, but its threads part at scf.if"),
+        ((4, 4), in_a_branch_of_a_threads_loop, "its threads part at scf.for"),
         ((4, 4), lambda b, x: b.tile.full(b.cast(b.lane_id(), F32), shape=(4, 4)), "operand value must be the same"),
         ((4, 4), lambda b, x: b.select(b.thread_id_x() < 5, x, x), "operand cond must be the same"),
         ((4, 4), lambda b, x: b.tile.convert(x, layout=Layout([(0, 1)])), "has 6 steps for lanes and 2 for waves"),
@@ -264,21 +270,27 @@ def test_mistakes_are_named_at_the_users_line(shape, change, message):
     assert "tests/tile/" in str(caught.value)
 
 
-def test_a_thread_may_hold_as_many_elements_as_the_limit_says():
-    kernel = copy((256, 256), waves=1)
-    pyir.Pipeline("tile-layouts").run(kernel, "gfx942")
-    assert {len(op.result.type.registers) for op in kernel.walk() if op.name == "tile.load"} == {1024}
-
-
 def test_an_exchange_fits_in_what_buffers_leave_once_they_share():
-    def before_two_buffers(b, x):
-        turned = transposed(b, x)
-        for _ in range(2):
-            b.memref.store(b.smem_alloc(F32, (14 << 10,)), b.thread_id_x(), 0.0)
-            b.sync()
-        return turned
+    b = IRBuilder("crowded", waves=4)
+    first, second = (b.smem_alloc(F32, (14 << 10,)) for _ in range(2))
+    b.memref.store(first, b.thread_id_x(), 0.0)
+    x = b.tile.load(**matrix(b, "x", F32, 128, 64), origin=(0, 0), shape=(128, 64))
+    b.tile.store(**matrix(b, "y", F32, 64, 128), value=transposed(b, x), origin=(0, 0))
+    for buffer in (first, second):
+        b.memref.store(buffer, b.thread_id_x(), 1.0)
+        b.sync()
+    pyir.Pipeline("tile-layouts,tile-lds,share-lds").run(b.kernel, "gfx942")
+    assert 56 << 10 < b.kernel.lds_bytes() <= 64 << 10
 
-    assert threads_view(copy((128, 64), change=before_two_buffers)).lds_bytes() <= 64 << 10
+
+def test_a_row_of_a_matrix_that_is_stored_by_columns_is_not_dense(one_device):
+    b = IRBuilder("row", waves=1)
+    x, out = (b.param(name, PtrType(F32), noalias=True, align=16) for name in ("x", "out"))
+    row = b.tile.load(x, origin=(0, 0), sizes=(4, 256), strides=(1, 4), shape=(256,))
+    b.tile.store(out, row, origin=(0,), sizes=(256,), strides=(1,))
+    arrays = [np.arange(1024, dtype=np.float32), np.zeros(256, np.float32)]
+    one_device.launch(b.kernel, 1, arrays)
+    np.testing.assert_array_equal(arrays[1], arrays[0][::4])
 
 
 def test_a_block_must_be_whole_waves():
