@@ -1,5 +1,6 @@
 """One suite for every device: `--device llvm`, `hip` or `cuda` reruns the tests that take a device fixture."""
 
+import gc
 import os
 import runpy
 import types
@@ -70,6 +71,10 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--device") != "sim":
         items[:] = [item for item in items if SIMULATED.keys() & getattr(item, "fixturenames", ())]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks torch and thousands of tests
 
 
 @pytest.fixture(autouse=True)
