@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pyir.ir import F32, I16, I32, I64, Value
+from pyir.index.expr import Expr
+from pyir.ir import F32, I16, I32, I64, ScalarType, Value
 from pyir.ir.types import INT_OF_BITS
 from pyir.ops.combine import State, combine_pair
 from pyir.ops.tile.types import tile_type
@@ -42,6 +43,14 @@ def order_key(draft: Draft, x: Value, *, largest: bool) -> Value:
     return draft.map("arith.smin", draft.map("arith.add", key, lowest + infinity), lowest + 2 * infinity + 1)
 
 
+def key_and_column_types(element: ScalarType, length: Expr, *, is_short: bool) -> list[ScalarType]:
+    """One integer if both fit, or else one for each. With `is_short`, a column fits 31 bits."""
+    bits = 32 if element.is_storage_only else element.bits
+    if bits <= 16 and magnitude(length) <= 2**16:
+        return [I32]
+    return [I64] if bits <= 32 and is_short else [I64, I64]
+
+
 class Position(Reducer):
     """argmax and argmin. A thread finds its best element by maxima and comparisons, which cost less than keys.
 
@@ -52,11 +61,8 @@ class Position(Reducer):
     def __init__(self, draft: Draft, tiling: Tiling, nodes: Sequence[Result], *, is_padded: bool) -> None:
         super().__init__(draft, tiling, nodes, is_padded=is_padded)
         self.largest, source = self.node.op.attrs["kind"] == "argmax", self.node.operands[0].element
-        length, bits = self.node.column.extent, 32 if source.is_storage_only else source.bits
-        if bits <= 16 and magnitude(length) <= 2**16:
-            self.types = [I32]
-        else:
-            self.types = [I64] if bits <= 32 and draft.type_of(length) is I32 else [I64, I64]
+        length = self.node.column.extent
+        self.types = key_and_column_types(source, length, is_short=draft.type_of(length) is I32)
 
     def identity(self) -> State:
         return [self.b.const(limits(type)[0], type) for type in self.types]

@@ -18,10 +18,10 @@ from pyir.ir import I32, I64, ScalarType, Value
 from pyir.ir.location import Location
 from pyir.ops.combine import State
 from pyir.passes.tensor.nest import Axis, Guard, Load, Lookup, Nest, Node, Result, Sort, Store
-from pyir.passes.tensor.rows.draft import Draft, ceiling, magnitude
+from pyir.passes.tensor.rows.draft import Draft, ceiling
 from pyir.passes.tensor.rows.forms import stage_name
 from pyir.passes.tensor.rows.patch import Patch
-from pyir.passes.tensor.rows.positions import order_key
+from pyir.passes.tensor.rows.positions import key_and_column_types, order_key
 from pyir.passes.tensor.rows.reducers import limits
 from pyir.passes.tensor.rows.sweeps import groups_in, rewritten_in
 from pyir.passes.tensor.rows.tiling import POSITIONS, Space, steps_along
@@ -75,15 +75,8 @@ class Sorting:
         return self.space.length if self.count is None else Expr.of(self.count)
 
     def stages(self, name: str, target: Target, choice: SortChoice) -> list[Stage]:
-        element, length = self.source.element, self.space.length
-        bits = 32 if element.is_storage_only else element.bits
-        types = (
-            [I32]
-            if bits <= 16 and magnitude(length) <= 2**16
-            else [I64]
-            if bits <= 32 and choice.is_short
-            else [I64] * 2
-        )
+        length = self.space.length
+        types = key_and_column_types(self.source.element, length, is_short=choice.is_short)
         chunk = min(1 << ((length.constant or _LONGEST_CHUNK) - 1).bit_length(), _LONGEST_CHUNK)
         runs = self._shortened(types, length, chunk, is_last=not choice.merges)
         stages = [_Kernel(self, name, target, types).chunks(chunk, runs)]
