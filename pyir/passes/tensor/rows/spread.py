@@ -37,19 +37,18 @@ class _Spread:
 
     def __init__(self, nest: Nest, target: Target, tiling: Tiling) -> None:
         self.nest, self.target, self.tiling = nest, target, tiling
-        self.sweeps = len(plan_sweeps(nest, tiling)[1])
-        self.most = target.tuning.blocks_to_fill * _blocks_a_unit(tiling, target, self.sweeps)
+        _, self.sweeps = plan_sweeps(nest, tiling)
+        self.most = target.tuning.blocks_to_fill * _blocks_a_unit(tiling, target, len(self.sweeps))
         self.parts = maximum(minimum(trips_of(tiling), Expr.of(self.most) // maximum(blocks_of(tiling), 1)), 1)
         self._arrays: dict[tuple[Group, int], Value] = {}
 
     def stages(self, name: str) -> list[Stage]:
-        sweeps = plan_sweeps(self.nest, self.tiling)[1]
         shared = [store for store in self.nest.stores if store.once_a_row]
-        count = len(sweeps) + bool(shared and (sweeps[-1].reductions or rewritten_in(self.nest)))
+        count = len(self.sweeps) + bool(shared and (self.sweeps[-1].reductions or rewritten_in(self.nest)))
         return [self._stage(stage_name(name, number), number, count) for number in range(count)]
 
     def _stage(self, name: str, number: int, count: int) -> Stage:
-        tiling, walks = self.tiling, number < self.sweeps
+        tiling, walks = self.tiling, number < len(self.sweeps)
         if not walks and tiling.kind == "across" and tiling.threads > self.target.wave_size:
             tiling = attrs.evolve(tiling, lanes=128, stack=2)  # more blocks, each with few trips along the parts
         draft = draft_for(name, self.nest, self.target, tiling)
