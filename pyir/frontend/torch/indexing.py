@@ -102,7 +102,7 @@ def _scatter(call: Call, x: Array, dim: int, index: Array, value: Any, reduce: s
     if 0 in index.shape:
         return x
     index, value = _with_an_axis(index), call.operand(value)
-    corner = value.view(View.of(index.shape, lambda at: at)) if value.ndim else value
+    corner = value.view(views.whole(index.shape)) if value.ndim else value
     return _scattered(_with_an_axis(x), corner, _along(dim, index), _COMBINES[reduce]).reshape(*call.shape)
 
 

@@ -13,6 +13,7 @@ import torch
 from pyir.frontend.torch.array import Array, widened
 from pyir.frontend.torch.sizes import Shape, Unsupported
 from pyir.frontend.torch.table import Call, lowers
+from pyir.index import views
 from pyir.index.expr import Expr, Like, dense_strides
 from pyir.index.views import View
 from pyir.ir import I1, I64
@@ -84,7 +85,7 @@ def _spread(x: Array, steps: Shape) -> Array:
     pairs = [*zip(x.shape[outer:], steps, strict=True)]
     paired = [*x.shape[:outer], *[size for pair in pairs for size in pair]]
     each_alone = x.reshape(*x.shape[:outer], *[own for size, _ in pairs for own in (size, 1)])
-    padded = each_alone.view(View.of(paired, lambda at: at), other=0)
+    padded = each_alone.view(views.whole(paired), other=0)
     return padded.reshape(*x.shape[:outer], *[size * step for size, step in pairs])
 
 
