@@ -198,6 +198,11 @@ class Array:
         """It also restates a size that torch knows to be equal, but spells otherwise."""
         return self if (shape := tuple(shape)) == self.shape else self.view(_broadcast(self.shape, shape))
 
+    def restated(self, shape: Shape) -> Array:
+        """With its sizes spelt as in `shape`, to which it broadcasts. An axis of 1 stays one."""
+        pairs = zip(self.shape, shape[len(shape) - self.ndim :], strict=True)
+        return self.broadcast(1 if own == 1 else size for own, size in pairs)
+
     def reshape(self, *shape: Like) -> Array:
         return self.view(_reshaped(self.shape, shape))
 
@@ -238,9 +243,4 @@ def common_shape(arrays: Sequence[Array]) -> Shape:
 def agreeing(arrays: Sequence[Array]) -> list[Array]:
     """With one spelling for each size, as the formula's ops need to broadcast them."""
     shape = common_shape(arrays)
-    return [
-        array.broadcast(
-            1 if own == 1 else size for own, size in zip(array.shape, shape[len(shape) - array.ndim :], strict=True)
-        )
-        for array in arrays
-    ]
+    return [array.restated(shape) for array in arrays]

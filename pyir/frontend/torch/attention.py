@@ -141,8 +141,7 @@ def _(call: Call, q: Array, k: Array, v: Array, mask: Array | None, causal: bool
     q = q.broadcast([batch, heads, queries, depth])
     k, v = k.broadcast([batch, shared_heads, keys, depth]), v.broadcast([batch, shared_heads, keys, value_depth])
     if mask is not None:
-        scores = (batch, heads, queries, keys)[4 - mask.ndim :]
-        mask = mask.broadcast(1 if own == 1 else size for own, size in zip(mask.shape, scores, strict=True)).tensor
+        mask = mask.restated((batch, heads, queries, keys)).tensor
     if causal and keys != queries:  # torch aligns the first query with the first key, and pyir the last with the last
         if mask is None and isinstance(keys, int) and isinstance(queries, int) and keys > queries:
             k, v = (x.view(views.sliced(x.shape, 2, 0, queries)) for x in (k, v))
