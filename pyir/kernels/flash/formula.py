@@ -18,6 +18,7 @@ from pyir.ops import tensor
 from pyir.ops.tensor.products import scale_of
 from pyir.ops.tensor.shapes import extents
 from pyir.passes.tensor.nest import Axis, Nest
+from pyir.passes.tensor.rows.draft import ceiling
 from pyir.passes.tensor.stage import LibraryKernel, Stage
 from pyir.targets import Target
 
@@ -151,7 +152,7 @@ class _Attention(LibraryKernel):
         scale = scale_of(self.op.attrs["scale"], own.k.shape[3].evaluate({}))
         scales_first = program.must_scale_first(scale, own.mask.array.type.element if own.mask else None)
         causal = self.op.attrs["causal"] and length.constant != 1
-        row_blocks = (rows + blocks.queries - 1) // blocks.queries
+        row_blocks = ceiling(rows, blocks.queries)
         splits = _splits(row_blocks * heads * batch, own.k.shape[2], blocks.splits, target)
         widths = [] if splits.constant == 1 else [depth, Expr.of(2)]
         parts = [Strided.temporary(F32, (batch, heads, splits, rows, width)) for width in widths]

@@ -20,6 +20,7 @@ from pyir.kernels.matmul import program
 from pyir.kernels.matmul.build import PARTS_TILE, PARTS_WAVES
 from pyir.kernels.matmul.tiles import Tile, arrange
 from pyir.kernels.matmul.walk import Walk
+from pyir.passes.tensor.rows.draft import ceiling
 from pyir.passes.tensor.stage import Stage
 from pyir.targets import Target
 
@@ -95,9 +96,9 @@ class _Block:
 
     def __init__(self, builder: StageBuilder, walks: Sequence[Walk], own: Tile, splits: int = 1) -> None:
         self._builder, self._walks, self._tile, b = builder, walks, own, builder.b
-        self._widths = [(walk.sizes[1] + own.n - 1) // own.n * own.n for walk in walks]
+        self._widths = [ceiling(walk.sizes[1], own.n) * own.n for walk in walks]
         rows, columns, parts = walks[0].sizes[0], Expr.of(sum(self._widths)), walks[0].batch.extent * splits
-        tiles = (rows + own.m - 1) // own.m * (columns // own.n)
+        tiles = ceiling(rows, own.m) * (columns // own.n)
         self.count = tiles * parts
         self.part, place = b.const(0, I32), tile.block_id(0)
         if parts.constant != 1:

@@ -25,6 +25,7 @@ from pyir.ops.math.parts import (
     clamped,
     define,
     either,
+    equal,
     function,
     pieces,
     polynomial,
@@ -181,7 +182,7 @@ def _expm1(b: IRBuilder, x: Value) -> Any:
 def _log1p(b: IRBuilder, x: Value) -> Any:
     total = x + 1.0
     lost = b.select((total > 0.0) & (total < math.inf), quotient(b, x - (total - 1.0), total), 0.0)
-    return b.select(b.fcmp("oeq", total, 1.0), x, b.log(total) + lost)
+    return b.select(equal(b, total, 1.0), x, b.log(total) + lost)
 
 
 @function("log10", "The base-10 logarithm. It is exact at powers of ten.", 1)

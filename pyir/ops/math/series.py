@@ -9,6 +9,7 @@ from pyir.ir import I32, Value
 from pyir.ops.math.fitted import LN2
 from pyir.ops.math.parts import (
     by_width,
+    equal,
     pieces,
     polynomial,
     product_and_error,
@@ -86,5 +87,5 @@ def long_log(b: IRBuilder, x: Value) -> tuple[Any, Any]:
 
 def log_of_special(b: IRBuilder, x: Value, regular: Value) -> Any:
     """`regular` for a positive, finite x, else what any logarithm gives."""
-    special = b.select(x > 0.0, x, b.select(b.fcmp("oeq", x, 0.0), b.const(-math.inf, x.type), math.nan))
+    special = b.select(x > 0.0, x, b.select(equal(b, x, 0.0), b.const(-math.inf, x.type), math.nan))
     return b.select((x > 0.0) & (x < math.inf), regular, special)
