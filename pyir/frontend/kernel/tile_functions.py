@@ -15,7 +15,7 @@ from pyir.frontend.elementwise import where
 from pyir.frontend.kernel.array import Array, is_index
 from pyir.frontend.kernel.builder import traced
 from pyir.frontend.kernel.expressions import callee
-from pyir.frontend.kernel.tile_level import Tile, as_tile_value, tile_of, tile_value
+from pyir.frontend.kernel.tile_level import Tile, as_tile_value, broadcasts_to, tile_of, tile_value
 from pyir.frontend.level import level
 from pyir.frontend.precision import function_type, in_type
 from pyir.frontend.promotion import named_type
@@ -183,18 +183,13 @@ atomic_exchange = _atomic("exchange", "`array[indices] = values`")
 
 def _write_at(op: str, array: Array, indices: Indices, values: Tile | Scalar, **attributes: str) -> Any:
     size, offsets = _offsets(array, indices)
-    if isinstance(values, Tile) and not _broadcasts_to(values.shape, offsets.shape):
+    if isinstance(values, Tile) and not broadcasts_to(values.shape, offsets.shape):
         raise UsageError(
             f"values of the shape {values.shape} do not fit indices of the shape {offsets.shape}; "
             "these are no origin, so give one for each element, as with start + tile.arange(n)"
         )
     stored = as_tile_value(_stored(values, array), offsets.shape)
     return traced().op(op, array.pointer, size, offsets.value, stored, **attributes)
-
-
-def _broadcasts_to(shape: Sequence[int], whole: Sequence[int]) -> bool:
-    pairs = zip(reversed(shape), reversed(whole), strict=False)
-    return len(shape) <= len(whole) and all(size in (1, full) for size, full in pairs)
 
 
 def _offsets(array: Array, indices: Indices) -> tuple[Value, Tile]:

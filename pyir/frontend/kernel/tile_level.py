@@ -160,8 +160,7 @@ class TileLevel(Level):
             if len(source) == len(shape) and set(used) <= set(point):
                 axes = tuple(view.index.index(at) if at.terms else next(ones) for at in point)
                 return self._emit("tile.transpose", x, axes=axes)
-        spreads = all(size in (1, own) for size, own in zip(_shape(x)[::-1], shape[::-1], strict=False))
-        if other is None and spreads and len(source) <= len(shape) and view == views.broadcast(source, shape):
+        if other is None and broadcasts_to(_shape(x), shape) and view == views.broadcast(source, shape):
             return as_tile_value(x, shape)
         self._refuse("cut or rearranged, only reshaped, transposed and broadcast; load the part that you need")
 
@@ -202,6 +201,11 @@ def as_tile_value(value: Value, shape: tuple[int, ...] | None = None, layout: La
     op = "tile.broadcast" if is_tile(value) else "tile.full"
     tile: Value = traced().op(op, value, shape=shape or (), layout=layout)
     return tile
+
+
+def broadcasts_to(shape: Sequence[int], whole: Sequence[int]) -> bool:
+    pairs = zip(reversed(shape), reversed(whole), strict=False)
+    return len(shape) <= len(whole) and all(size in (1, full) for size, full in pairs)
 
 
 def _as_scalars(result: Any, *, keeps_f64: bool) -> Any:
