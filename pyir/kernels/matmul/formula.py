@@ -18,8 +18,8 @@ from pyir.passes.tensor.stage import LibraryKernel, Stage
 from pyir.targets import Target
 
 _LENGTHS = (512, 4096)
-_ROUND = 16
 """A named N or K counts as the first of these that holds it, or as large, so that a growing one takes few kernels."""
+_ROUND = 16
 _LARGE = 32768
 _default_tile = functools.lru_cache(maxsize=1024)(default_tile)  # each call with new sizes asks
 _MOST_SIDE_BY_SIDE = 4  # each has a loop of its own
