@@ -44,15 +44,15 @@ from pyir.targets import DEFAULT_TARGET, TARGETS, get_target
 from pyir.text.files import write_whole
 
 
-def _report_as_json(binary: pyir.Binary) -> str:
+def _figures(binary: pyir.Binary) -> dict[str, object]:
     figures = attrs.asdict(binary.report, recurse=False, filter=lambda field, _: not field.name.startswith("_"))
     figures |= {"target": binary.target.name, "instructions": binary.report.instructions}
-    return json.dumps({"kernel": binary.kernel.name, **figures}, indent=2) + "\n"
+    return {"kernel": binary.kernel.name, **figures}
 
 
 _FORMS: dict[str, Callable[[pyir.Binary], str | bytes]] = {
     "report": lambda binary: f"{binary.report}\n",
-    "json": _report_as_json,
+    "json": lambda binary: json.dumps(_figures(binary), indent=2) + "\n",
     "ir": lambda binary: str(binary.kernel),
     "llvm": lambda binary: binary.llvm,
     "asm": lambda binary: binary.asm,
@@ -61,7 +61,7 @@ _FORMS: dict[str, Callable[[pyir.Binary], str | bytes]] = {
 }
 _JOINED: dict[str, Callable[[list[pyir.Binary]], str]] = {
     "report": lambda binaries: "\n".join(f"{binary.kernel.name}\n{binary.report}\n" for binary in binaries),
-    "json": lambda binaries: json.dumps([json.loads(_report_as_json(own)) for own in binaries], indent=2) + "\n",
+    "json": lambda binaries: json.dumps([*map(_figures, binaries)], indent=2) + "\n",
     "ir": lambda binaries: str(pyir.Module(*[binary.kernel for binary in binaries])),
 }
 _SUFFIXES = {".co": "hsaco", ".s": "asm", ".ll": "llvm", ".pyir": "ir", ".txt": "report"} | {

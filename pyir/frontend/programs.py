@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -15,7 +15,7 @@ from pyir.ir import Kernel, LaunchError, Value
 from pyir.ops import host
 from pyir.ops.tensor import Size, TensorType, shape_of
 from pyir.ops.tensor.shapes import as_expr
-from pyir.passes.tensor.signature import assigned_in
+from pyir.passes.tensor.signature import assigned_in, slots_in
 from pyir.runtime.executables import Executables
 
 
@@ -62,8 +62,7 @@ def routine_of(
         if value.users
     }
     counts: dict[Value, Expr] = {}
-    temporaries: dict[Value, tuple[Layout, int]] = {}
-    slots: dict[Hashable, int] = {}
+    temporaries = {value: (_layout(value), slot) for slot, tenants in enumerate(slots_in(program)) for value in tenants}
     launches, required = [], []
     for op in ops:
         if op.definition is host.launch:
@@ -74,12 +73,8 @@ def routine_of(
             )
         elif op.definition is host.size:
             counts[op.result] = as_expr(op.attrs["value"])
-        elif op.definition is not host.alloc:
-            if len(op.results) != 1 or op.result.constant is None:
-                raise LaunchError(f"{op.name} cannot run; a pass must turn it into other host ops", op.location)
-        elif last not in op.result.users:
-            slot = op if op.attrs["slot"] is None else op.attrs["slot"]
-            temporaries[op.result] = _layout(op.result), slots.setdefault(slot, len(slots))
+        elif op.definition is not host.alloc and (len(op.results) != 1 or op.result.constant is None):
+            raise LaunchError(f"{op.name} cannot run; a pass must turn it into other host ops", op.location)
     constants = {op.result: own for op in ops if op.results and (own := op.result.constant) is not None}
     listed = [*inputs, *last.operands, *scalars, *constants, *counts, *temporaries]
     numbers = {value: number for number, value in enumerate(listed)}

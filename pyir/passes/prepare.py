@@ -7,6 +7,7 @@ from typing import Literal
 from pyir.ir import Function, Kernel, UsageError
 from pyir.ir.interfaces import CallLike
 from pyir.ir.kernel import require_kernel
+from pyir.passes.analysis.lds import WORTH_SHARING
 from pyir.passes.expand import check_declared_effects, expand
 from pyir.passes.inline import inline
 from pyir.passes.lockstep import make_order_explicit
@@ -16,7 +17,9 @@ from pyir.passes.verifier import verify
 from pyir.targets import Target
 
 # Sharing keeps a barrier that might have gone, which the small buffers of expansions are not worth.
-DEFAULT_PIPELINE = "inline,fold,cse,dce,vf-fuse,share-lds,expand,fold,cse,dce,share-lds{min_bytes=2048},barriers"
+DEFAULT_PIPELINE = (
+    f"inline,fold,cse,dce,vf-fuse,share-lds,expand,fold,cse,dce,share-lds{{min_bytes={WORTH_SHARING}}},barriers"
+)
 
 
 def _with_implied_order(kernel: Kernel, target: Target) -> Kernel:

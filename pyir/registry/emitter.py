@@ -20,7 +20,6 @@ _FLOAT_NAMES = {F16.format: "half", BF16.format: "bfloat", F32.format: "float", 
 
 
 @functools.lru_cache(maxsize=1024)
-@functools.lru_cache(maxsize=1024)
 def llvm_type(type: Type) -> str:
     """A vector of one lane is its scalar, because LLVM's back ends mishandle `<1 x T>`.
 

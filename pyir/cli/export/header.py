@@ -11,7 +11,7 @@ from pyir.codegen import Binary
 from pyir.ir import Kernel, PtrType, Value
 from pyir.ops import host
 from pyir.ops.tensor.shapes import Size, TensorType, as_expr, shape_of
-from pyir.passes.tensor.signature import assigned_in, result_names, sizes_named_in
+from pyir.passes.tensor.signature import assigned_in, result_names, sizes_named_in, slots_in
 from pyir.passes.tensor.stage import count_of
 from pyir.runtime.driver import VENDORS
 from pyir.targets import Target
@@ -127,11 +127,7 @@ class _Program:
         ]
         self._sizes = {name: f"args->{member}" for name, member in sizes.items()}
         self._given = {value: f"args->{member}" for value, member in members.items()}
-        slots: dict[object, list[Value]] = {}
-        for op in program.body:
-            if op.definition is host.alloc and op.result not in members:
-                slots.setdefault(op if op.attrs["slot"] is None else op.attrs["slot"], []).append(op.result)
-        self._slots = list(slots.values())
+        self._slots = slots_in(program)
         for number, tenants in enumerate(self._slots):
             self._given |= dict.fromkeys(tenants, f"(char *)args->workspace + starts[{number}]")
 

@@ -19,7 +19,7 @@ Api: TypeAlias = Mapping[str, str]
 """A vendor's `C_NAMES`."""
 
 
-def declared(param: Param, name: str, *, is_written: bool = True) -> str:
+def declared(param: Param, name: str, *, is_written: bool) -> str:
     if isinstance(param.type, PtrType):
         return f"{'const ' * (not is_written)}void *{name}"
     return f"{spelling.scalar_type(param.type.element)} {name}"

@@ -35,6 +35,15 @@ def assigned_in(formula: Kernel) -> set[Value]:
     return found
 
 
+def slots_in(program: Kernel) -> list[list[Value]]:
+    """The temporaries, with those together that share memory. One that names no slot has its own."""
+    slots: dict[object, list[Value]] = {}
+    for op in program.body:
+        if op.definition is host.alloc and program.body.last not in op.result.users:
+            slots.setdefault(op if op.attrs["slot"] is None else op.attrs["slot"], []).append(op.result)
+    return list(slots.values())
+
+
 def sizes_named_in(formula: Kernel) -> set[str]:
     texts: list[object] = [size for value in formula.body.args for size in shape_of(value.type)]
     for op in formula.body:
