@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pyir.index.expr_text import point_in
 from pyir.ir import Kernel, Op, PassError
-from pyir.ops.tensor.shapes import TensorType, as_expr, as_size, shape_of
+from pyir.ops.tensor.shapes import TensorType, as_size, extents, shape_of
 from pyir.ops.tensor.views import IndexMap
 from pyir.passes.definition import REGISTER_PASS
 from pyir.passes.expand import expand_where
@@ -30,7 +30,7 @@ def expand_composites(formula: Kernel, target: Target, unless: str | None = None
 def _as_view(b: Builder, view: IndexMap) -> None:
     op, shape = view.op, shape_of(view.op.result.type)
     with users_hook(f"the index map of {op.name}", PassError):
-        index = tuple(map(as_size, view.index(point_in([*map(as_expr, shape)]))))
+        index = tuple(map(as_size, view.index(point_in(extents(op.result.type)))))
     op.replace_with(b.at(op).op("tensor.view", view.source(), view.other(), shape=shape, index=index))
 
 

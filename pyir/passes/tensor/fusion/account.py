@@ -11,9 +11,10 @@ from pyir.ops.tensor import TensorType
 from pyir.passes.cse import cse
 from pyir.passes.tensor.fusion.groups import Group, groups_of
 from pyir.passes.tensor.fusion.partition import Partition
-from pyir.passes.tensor.fusion.places import count_in, space_of
+from pyir.passes.tensor.fusion.places import space_of
 from pyir.passes.tensor.fusion.reads import Views
 from pyir.passes.tensor.nest import Load, Store
+from pyir.passes.tensor.stage import count_of
 
 
 def without_fusion(formula: Kernel) -> list[Group]:
@@ -42,7 +43,7 @@ def bytes_moved_by(group: Group, sizes: Mapping[str, int]) -> int:
     """If its kernel reads each element that it needs once."""
 
     def count(value: Value) -> int:
-        return count_in(space_of(value.type)).evaluate(sizes)
+        return count_of(space_of(value.type)).evaluate(sizes)
 
     read, written = Counter[Value](), Counter[Value]()
     for library in group.libraries:

@@ -14,11 +14,12 @@ from pyir.ops.tensor import TensorType, return_
 from pyir.passes.tensor.fusion.copies import homes_of, insert_copies, is_in_place
 from pyir.passes.tensor.fusion.frames import Frame, Plan, Refusal, merged, side_by_side
 from pyir.passes.tensor.fusion.order import Move, Order
-from pyir.passes.tensor.fusion.places import ONE, Space, count_in, space_of
-from pyir.passes.tensor.fusion.plans import horizontal, vertical
+from pyir.passes.tensor.fusion.places import ONE, Space, space_of
+from pyir.passes.tensor.fusion.plans import ELSEWHERE, horizontal, vertical
 from pyir.passes.tensor.fusion.reads import Views, is_virtual
 from pyir.passes.tensor.fusion.repeats import repeat_cheap_ops
 from pyir.passes.tensor.fusion.steps import Kind, Step, is_computation, step_of
+from pyir.passes.tensor.stage import count_of
 
 _NEAREST = 4  # readers of a value that are tried
 _ROUNDS = 4
@@ -115,7 +116,7 @@ class Partition:
         """Last of all, as it only saves launches: tiny kernels of one shape, and products of one array."""
         tiny: dict[Space, list[Part]] = defaultdict(list)
         for part in self.parts:
-            if part.frame.kind is Kind.ELEMENTS and (count_in(part.frame.space).constant or _TINY + 1) <= _TINY:
+            if part.frame.kind is Kind.ELEMENTS and (count_of(part.frame.space).constant or _TINY + 1) <= _TINY:
                 tiny[tuple(size for size in part.frame.space if size != ONE)].append(part)
         for parts in tiny.values():
             self._join_nearest(parts, self._merge_tiny)
@@ -200,7 +201,7 @@ class Partition:
                 move = self.order.bringing_together(first, second)
                 return move if isinstance(move, str) else (frame, move)
             refusals.append(frame)
-        return refusals[0] if refusals else "a value is needed at other places than those that compute it"
+        return refusals[0] if refusals else ELSEWHERE
 
     def _plans(self, earlier: Part, later: Part, shared: Value | None) -> Iterator[Plan | Refusal]:
         first, second = earlier.frame, later.frame

@@ -8,7 +8,6 @@ work too. Equal layers of a model ask the same questions, so each answer is kept
 from __future__ import annotations
 
 import functools
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
@@ -16,8 +15,9 @@ from typing import NamedTuple, TypeAlias
 from pyir.index.expr import ZERO, Atom, Call, Expr, Symbol, dense_strides, flat, index, is_never_negative, unflat
 from pyir.index.expr_text import point_in
 from pyir.ir import Type
-from pyir.ops.tensor.shapes import as_expr, shape_of
+from pyir.ops.tensor.shapes import extents
 from pyir.passes.tensor.nest import Guard
+from pyir.passes.tensor.stage import count_of
 
 Point: TypeAlias = tuple[Expr, ...]
 Space: TypeAlias = tuple[Expr, ...]
@@ -36,17 +36,12 @@ class Place(NamedTuple):
 
 @kept
 def space_of(type: Type) -> Space:
-    return tuple(map(as_expr, shape_of(type)))
+    return tuple(extents(type))
 
 
 @kept
 def everywhere(space: Space) -> Place:
     return Place(tuple(point_in(space)))
-
-
-@kept
-def count_in(space: Space) -> Expr:
-    return math.prod(space, start=ONE)
 
 
 @kept
@@ -206,9 +201,9 @@ def inverse(point: Point, array: Space, space: Space) -> Inverse | None:
         values = [pair for pairs, _ in solutions for pair in pairs]
         if len(solutions) < len(attempts) or (gaps := _gaps([digit for digit, _ in values], space)) is None:
             continue
-        extents = tuple(gap.extent for gap in gaps)
-        repeats = count_in(extents)
-        values += zip(gaps, unflat(index(f"i[{len(array)}]", repeats), extents), strict=True)
+        sizes = tuple(gap.extent for gap in gaps)
+        repeats = count_of(sizes)
+        values += zip(gaps, unflat(index(f"i[{len(array)}]", repeats), sizes), strict=True)
         axes = [[(value, digit.low) for digit, value in values if digit.axis == axis] for axis in range(len(space))]
         found = tuple(flat([value for value, _ in axis], [low for _, low in axis]) for axis in axes)
         return Inverse(Place(found, needed(guard for _, guard in solutions)), repeats)

@@ -16,7 +16,6 @@ from pyir.passes.tensor.fusion.places import (
     Place,
     Space,
     composed,
-    count_in,
     everywhere,
     indices_in,
     inverse,
@@ -28,13 +27,14 @@ from pyir.passes.tensor.fusion.places import (
 from pyir.passes.tensor.fusion.reads import has_strides, is_iota, lookups_in
 from pyir.passes.tensor.fusion.steps import EXPENSIVE, Kind, Placement
 from pyir.passes.tensor.nest import Guard
+from pyir.passes.tensor.stage import count_of
 
 _MOST_REPEATED = EXPENSIVE - 1  # work at each point that memory would have saved
 _FEW_POINTS = 1 << 15  # the whole kernel then takes less than a launch
 _SHORTEST_SHARING_ROW = 32
 _MOST_LIBRARIES = 2  # each has its accumulators
 _MOST_IDLE = 8  # a smaller space may run inside one that is so many times its size
-_ELSEWHERE = "a value is needed at other places than those that compute it"
+ELSEWHERE = "a value is needed at other places than those that compute it"
 
 
 def vertical(producer: Frame, reader: Frame) -> Iterator[Plan | Refusal]:
@@ -102,7 +102,7 @@ def _aligned(host: Frame, own: Placement, guest: Frame, other: Place, array: Spa
     """Each point of the guest goes to the point of the host that has the same element of an array."""
     found = None if other.guards else inverse(other.point, array, guest.space)
     if found is None:
-        return _ELSEWHERE
+        return ELSEWHERE
     length, column = (host.space[-1], everywhere(host.space).point[-1]) if host.space else (ONE, ZERO)
     once_a_row = own.once_a_row and found.repeats != length
     if found.repeats != ONE and (once_a_row or not own.once_a_row):
@@ -114,7 +114,7 @@ def _aligned(host: Frame, own: Placement, guest: Frame, other: Place, array: Spa
         if place.guards or place.point[-1] != column or column.symbols & indices_in(place.point[:-1]):
             return "they reduce along different axes"
     if guest.kind is Kind.LIBRARY and place != everywhere(host.space):
-        return _ELSEWHERE
+        return ELSEWHERE
     return Plan(host, guest, [place], Placement(place, once_a_row))
 
 
@@ -124,7 +124,7 @@ def _axis_by_axis(host: Frame, guest: Frame) -> Plan | Refusal:
     if len(host.space) == len(guest.space):
         axes = list(zip(host.space, everywhere(host.space).point, strict=True))
     sizes = [size for size in guest.space if size != ONE or len(host.space) == len(guest.space)]
-    refusal = _different(count_in(host.space), count_in(guest.space))
+    refusal = _different(count_of(host.space), count_of(guest.space))
     if len(sizes) != len(axes) or (guest.kind is Kind.ROWS and host.space[-1] != guest.space[-1]):
         return refusal
     smaller = [(size, outer, at) for size, (outer, at) in zip(sizes, axes, strict=True) if size != outer]
@@ -149,7 +149,7 @@ def _checked(plan: Plan | Refusal, producer: Frame, reader: Frame, passed: list[
         else:
             reads = [composed(read, plan.places[0]) for read in reads]
         if not all(is_same(read, made, array) for read in reads):
-            return _ELSEWHERE
+            return ELSEWHERE
     return plan
 
 
@@ -159,14 +159,14 @@ def _inlined(producer: Frame, reader: Frame, passed: list[Value]) -> Plan | Refu
         made = producer.placement(value).place
         found = None if made.guards else inverse(made.point, space_of(value.type), producer.space)
         if found is None or found.repeats != ONE or found.place.guards:
-            return _ELSEWHERE
+            return ELSEWHERE
         for read in reader.reads[value]:
             place = composed(found.place, read)
             if lookups_in(read.point) and not _can_look_up(producer, place, read):
                 return "a gather needs an array with strides"
             places[place] = None
     home = next(filter(None, (reader.covering(place, producer.space) for place in places)), None)
-    count = count_in(reader.space).constant
+    count = count_of(reader.space).constant
     is_small = count is not None and count <= _FEW_POINTS
     is_spread = not is_small and any(_is_spread(place, producer.space, reader.space) for place in places)
     repeated = (producer.cost + producer.repeated) * (len(places) - 1 + is_spread)
@@ -191,6 +191,6 @@ def _is_spread(place: Place, array: Space, space: Space) -> bool:
     if not used or (place.guards and used == axes):
         return False
     rows = max((axis for axis, at in enumerate(everywhere(space).point, 1) if at.symbols & used), default=0)
-    length = count_in(space[rows:]).constant
+    length = count_of(space[rows:]).constant
     is_shared = (length is None or length >= _SHORTEST_SHARING_ROW) and not lookups_in(place.point)
-    return not is_never_negative(count_in(array) - count_in(space[:rows] if is_shared else space))
+    return not is_never_negative(count_of(array) - count_of(space[:rows] if is_shared else space))
