@@ -124,7 +124,7 @@ class Expr:
                 return _OPERATORS[old.operator](inside(old.left), inside(old.right))
             if old.text in (values := sizes if old.extent is None else indices):
                 return values[old.text]
-            return _single(Symbol(old.text, old.extent and inside(old.extent)))
+            return alone(Symbol(old.text, old.extent and inside(old.extent)))
 
         return _recombined(Expr.of(sum((math.prod(map(atom, atoms), start=factor) for atoms, factor in self.terms))))
 
@@ -152,13 +152,13 @@ ZERO = Expr(())
 
 
 def size(name: str) -> Expr:
-    return _single(Symbol(name))
+    return alone(Symbol(name))
 
 
 @functools.lru_cache(maxsize=1 << 14)
 def index(name: str, extent: Like) -> Expr:
     """A number from 0 up to `extent`."""
-    return ZERO if Expr.of(extent).constant == 1 else _single(Symbol(name, Expr.of(extent)))
+    return ZERO if Expr.of(extent).constant == 1 else alone(Symbol(name, Expr.of(extent)))
 
 
 def minimum(first: Like, second: Like) -> Expr:
@@ -211,7 +211,8 @@ def _enclosed(expr: Expr) -> str:
     return str(expr) if is_plain else f"({expr})"
 
 
-def _single(atom: Atom) -> Expr:
+def alone(atom: Atom) -> Expr:
+    """The expression that is just this atom."""
     return Expr((((atom,), 1),))
 
 
@@ -226,13 +227,13 @@ def _summed(terms: Iterable[tuple[Monomial, int]]) -> Expr:
 def _bounds(atom: Atom) -> tuple[Expr, Expr] | None:
     """Simpler expressions between which it lies, if it is never negative."""
     if isinstance(atom, Symbol):
-        return (_single(atom), _single(atom)) if atom.extent is None else (ZERO, atom.extent - 1)
+        return (alone(atom), alone(atom)) if atom.extent is None else (ZERO, atom.extent - 1)
     left, right = atom.left, atom.right
     if atom.operator == "%":
         return ZERO, right - 1
     if atom.operator == "max":
         lower = [side for side in (left, right) if is_never_negative(side)]
-        return (lower[0], _single(atom)) if lower else None
+        return (lower[0], alone(atom)) if lower else None
     if not (is_never_negative(left) and is_never_negative(right)):
         return None
     if atom.operator == "min":
@@ -313,16 +314,16 @@ def _divided(expr: Expr, divisor: Expr) -> tuple[Expr, Expr]:
             quotient, remainder = _divided(coarse, divisor // common)
             return whole + quotient, remainder * common + fine
     inner, wrapped = _only_call(rest, "//"), _only_call(rest, "%")
-    quotient = inner.left // (inner.right * divisor) if inner else _single(Call("//", rest, divisor))
+    quotient = inner.left // (inner.right * divisor) if inner else alone(Call("//", rest, divisor))
     is_finer = wrapped is not None and not _multiples(wrapped.right, divisor)[1].terms
-    return whole + quotient, wrapped.left % divisor if wrapped and is_finer else _single(Call("%", rest, divisor))
+    return whole + quotient, wrapped.left % divisor if wrapped and is_finer else alone(Call("%", rest, divisor))
 
 
 def _extreme(operator: str, first: Expr, second: Expr) -> Expr:
     for low, high in ((first, second), (second, first)):
         if is_never_negative(high - low):
             return low if operator == "min" else high
-    return _single(Call(operator, *sorted((first, second), key=lambda side: (side.constant is not None, str(side)))))
+    return alone(Call(operator, *sorted((first, second), key=lambda side: (side.constant is not None, str(side)))))
 
 
 def _recombined(expr: Expr) -> Expr:
@@ -331,7 +332,7 @@ def _recombined(expr: Expr) -> Expr:
         for position, atom in enumerate(atoms):
             if isinstance(atom, Call) and atom.operator == "%":
                 scale = Expr(((atoms[:position] + atoms[position + 1 :], factor),))
-                parts = scale * (atom.left // atom.right * atom.right + _single(atom))
+                parts = scale * (atom.left // atom.right * atom.right + alone(atom))
                 if set(parts.terms) <= set(expr.terms):
                     return _recombined(expr - parts + scale * atom.left)
     return expr

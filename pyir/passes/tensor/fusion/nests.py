@@ -6,12 +6,12 @@ from collections.abc import Callable, Generator, Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from pyir import registry
-from pyir.index.expr import ZERO, Expr, index
+from pyir.index.expr import ZERO, Expr, alone, index
 from pyir.ir import Op, ScalarType, Value
 from pyir.ops.tensor import TensorType, map_, reduce, rows, scalar_call
 from pyir.passes.tensor.fusion.frames import Frame
 from pyir.passes.tensor.fusion.loops import Loops, loops_for
-from pyir.passes.tensor.fusion.places import Place, Point, alone, composed, everywhere, kept
+from pyir.passes.tensor.fusion.places import Place, Point, composed, everywhere, kept
 from pyir.passes.tensor.fusion.reads import Read, counted, is_empty, is_iota, lookups_in
 from pyir.passes.tensor.fusion.steps import Kind, Step
 from pyir.passes.tensor.nest import (

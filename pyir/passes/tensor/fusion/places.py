@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
-from pyir.index.expr import ZERO, Atom, Call, Expr, Symbol, dense_strides, flat, index, is_never_negative, unflat
+from pyir.index.expr import ZERO, Atom, Call, Expr, Symbol, alone, dense_strides, flat, index, is_never_negative, unflat
 from pyir.index.expr_text import point_in
 from pyir.ir import Type
 from pyir.ops.tensor.shapes import extents
@@ -76,10 +76,6 @@ def composed(inner: Place, outer: Place) -> Place:
 @kept
 def indices_in(exprs: Point) -> frozenset[Symbol]:
     return frozenset(symbol for expr in exprs for symbol in expr.symbols if symbol.extent is not None)
-
-
-def alone(atom: Atom) -> Expr:
-    return Expr((((atom,), 1),))
 
 
 def magnitude(expr: Expr) -> int:

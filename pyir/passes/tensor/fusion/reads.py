@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from pyir.index.expr import ZERO, Expr, Symbol
+from pyir.index.expr import ZERO, Expr, Symbol, alone
 from pyir.ir import PassError, Value
 from pyir.ops.tensor.shapes import as_expr
 from pyir.ops.tensor.views import IndexMap, iota
@@ -12,7 +12,6 @@ from pyir.passes.tensor.fusion.places import (
     Place,
     Point,
     Space,
-    alone,
     composed,
     everywhere,
     guards_at,
