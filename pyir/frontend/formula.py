@@ -72,7 +72,7 @@ class Recording:
     def formula(self, variants: Variants) -> Formula:
         """`variants` are those of its graph, or of an equal one."""
         trace, sizes, arguments = self.trace, self.trace.sizes, self.trace.recorder.arguments
-        counted = [name for name in sizes.of_numbers if self.facts or name in self._used_names()]
+        counted = self._counted()
         places = [source.position for source in self.parameters.sources if source.position < len(arguments)]
         places = list(dict.fromkeys(places))
         written = frozenset(place for place, position in enumerate(places) if position in self.parameters.written)
@@ -90,9 +90,13 @@ class Recording:
             wrap=self.wrap,
         )
 
-    def _used_names(self) -> set[str]:
-        body = self.trace.b.kernel.body
-        return names_in(self.trace.sizes.never_negative).union(*map(names_of, (*body.args, *body)))
+    def _counted(self) -> list[str]:
+        """The sizes that numbers have a part in, and that are used. A fact may use any."""
+        sizes, body = self.trace.sizes, self.trace.b.kernel.body
+        if self.facts or not sizes.of_numbers:
+            return list(sizes.of_numbers)
+        used = names_in(sizes.never_negative).union(*map(names_of, (*body.args, *body)))
+        return [name for name in sizes.of_numbers if name in used]
 
 
 def record(
