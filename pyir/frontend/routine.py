@@ -14,8 +14,7 @@ from pyir.codegen import Binary
 from pyir.frontend import arrays
 from pyir.frontend.counts import Arena, Count, Counts
 from pyir.frontend.inputs import Input as Input
-from pyir.frontend.inputs import Layout as Layout
-from pyir.frontend.inputs import overwritten
+from pyir.frontend.inputs import Layout, overwritten
 from pyir.frontend.memory import address_of
 from pyir.index.expr import Expr, Like
 from pyir.ir import I64, U8, Constant, Kernel, ScalarType

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from pyir.frontend import arrays, memory
-from pyir.frontend.inputs import actual as actual
+from pyir.frontend.inputs import actual
 from pyir.frontend.programs import Source as Source
 from pyir.frontend.programs import routine_of
 from pyir.frontend.routine import Place, Routine

@@ -19,10 +19,10 @@ from pyir.index.expr_text import point_in
 from pyir.index.views import View
 from pyir.ir import Constant, ScalarType, UsageError, Value
 from pyir.ops import tensor
-from pyir.ops.tensor import TensorType, scalar_call, shape_of
+from pyir.ops.tensor import TensorType, scalar_call
 from pyir.ops.tensor.indexed import gather, scatter
 from pyir.ops.tensor.rows import sort
-from pyir.ops.tensor.shapes import as_expr
+from pyir.ops.tensor.shapes import extents
 from pyir.ops.tensor.views import IndexMap, attributes_of, iota
 from pyir.ops.tensor.views import view as view_op
 
@@ -59,7 +59,7 @@ class TensorLevel(Level):
         return self._trace.number(number, type)
 
     def extents(self, x: Value) -> tuple[Expr, ...]:
-        return tuple(map(as_expr, shape_of(x.type)))
+        return tuple(extents(x.type))
 
     def shape(self, x: Value) -> tuple[Any, ...]:
         return tuple(map(self.sizes.number if self._trace.is_reusable else self.sizes.value, self.extents(x)))

@@ -27,7 +27,7 @@ from pyir.index.expr import Expr
 from pyir.index.expr_text import point_in
 from pyir.ir import Constant, Op, ScalarType, Value
 from pyir.ops.tensor import ShapeError, Size, TensorType, shape_of
-from pyir.ops.tensor.shapes import as_expr
+from pyir.ops.tensor.shapes import as_expr, extents
 from pyir.ops.tensor.views import attributes_of, give_sizes_to, view
 from pyir.registry import OpDef
 
@@ -58,7 +58,7 @@ def names_of(holder: Op | Value) -> set[str]:
 def names_in_index(op: Op) -> set[str]:
     if "index" not in op.attrs or not op.results:
         return set()
-    point = tuple(point_in([*map(as_expr, shape_of(op.results[0].type))]))
+    point = tuple(point_in(extents(op.results[0].type)))
     return names_in(as_expr(at, point) for at in op.attrs["index"])
 
 
@@ -157,7 +157,7 @@ class Trace:
         old, new = (old, new) if old.constant is None else (new, old)
 
         def renamed(x: Value) -> Value:
-            shape = [*map(as_expr, shape_of(x.type))]
+            shape = extents(x.type)
             if old not in shape:
                 return x
             return self.emit(view, [x], **attributes_of(views.whole([new if size == old else size for size in shape])))

@@ -89,12 +89,14 @@ class Tracer:
                     if proof.doubt is None:
                         return self._keep(kinds, proof, recording, history)
                     keep(self._doubted, kinds, proof, _TRACES_KEPT)
-                    return Found(
-                        self._graphs.formula(recording), recording.trace.sizes.values, history, (), None, False
-                    )
+                    return self._for_one_call(recording, history)
             keep(self._doubted, kinds, proof, _TRACES_KEPT)
         _, recording = self._record(proof, spelling, arguments)
-        return Found(self._graphs.formula(recording), recording.trace.sizes.values, history, (), None, False)
+        return self._for_one_call(recording, history)
+
+    def _for_one_call(self, recording: Recording, history: History) -> Found:
+        formula, sizes = self._graphs.formula(recording), recording.trace.sizes.values
+        return Found(formula, sizes, history, outside=(), holds=None, is_reusable=False)
 
     def trace_afresh(self, spelling: Spelling, arguments: Sequence[Any]) -> tuple[Found, Diagnostic | None, list[Expr]]:
         """A formula that owes nothing to earlier calls; why every call traces, if it does; and `Sizes.assumed`."""
