@@ -17,8 +17,8 @@ from pyir.ir import F16, Op, ScalarType, Value
 from pyir.ir.literals import untyped
 from pyir.ops.tile.rules import block_of
 from pyir.ops.tile.types import tile_type
-from pyir.passes.tensor.nest import Access, Apply, Axis, Given, Guard, Load, Nest, Node, Scalar, Store
-from pyir.passes.tensor.rows.patch import Patch, needed_for
+from pyir.passes.tensor.nest import Access, Apply, Axis, Given, Guard, Load, Nest, Node, Scalar, Store, in_order
+from pyir.passes.tensor.rows.patch import Patch
 from pyir.passes.tensor.rows.tiling import POSITIONS, ROWS, RUN
 from pyir.passes.tensor.stage import ALIGN
 from pyir.targets.matrix import atoms_for
@@ -103,8 +103,8 @@ class _Evaluation:
                 of_given.add(node)
         windows, others = ([store for store in nest.stores if (store in plain) == wanted] for wanted in (True, False))
         ready = plain & of_given
-        handed = [own for node in needed_for(others, ready) for own in node.inputs if own in ready]
-        for node in needed_for([*handed, *[store.node for store in windows]], ()):
+        handed = [own for node in in_order(others, ready) for own in node.inputs if own in ready]
+        for node in in_order([*handed, *[store.node for store in windows]]):
             self._b.location = getattr(node, "location", None) or location
             self._values[node] = self._computed(node)
         self._b.location = location

@@ -17,7 +17,7 @@ one offset, which no two points share: an element may be written as soon as its 
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -254,13 +254,13 @@ class Given(Result):
         return tuple(axis.index for axis in (*self.rows, self.column))
 
 
-def in_order(roots: Iterable[Node]) -> list[Node]:
-    """`roots` and all that they are computed from, each once, and after its inputs."""
+def in_order(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    """`roots` and all that they are computed from, short of what is `known`: each once, and after its inputs."""
     ordered: dict[Node, None] = {}
     pending: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
     while pending:
         node, inputs = pending[-1]
-        if (unseen := next((own for own in inputs if own not in ordered), None)) is not None:
+        if (unseen := next((own for own in inputs if own not in ordered and own not in known), None)) is not None:
             pending.append((unseen, iter(unseen.inputs)))
             continue
         pending.pop()

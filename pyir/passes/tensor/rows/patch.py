@@ -26,19 +26,6 @@ from pyir.passes.tensor.stage import stored_type
 _COMBINES = {"add": "sum", "max": "maximum", "min": "minimum"}
 
 
-def needed_for(wanted: Iterable[Node], known: Collection[Node]) -> list[Node]:
-    """`wanted` and what they are computed from, short of what is `known`, each after its inputs."""
-    ordered: dict[Node, None] = {}
-    pending = [(node, False) for node in reversed(list(wanted))]
-    while pending:
-        node, is_ready = pending.pop()
-        if is_ready:
-            ordered[node] = None
-        elif node not in known and node not in ordered:
-            pending += [(node, True), *[(own, False) for own in reversed(node.inputs)]]
-    return list(ordered)
-
-
 def guard_of_run(guard: Guard, run: Expr, width: int) -> Guard | None:
     """The guard without `run`, if it holds for all of a run or for none."""
     step, start = guard.at.split(run) or (None, ZERO)
@@ -86,7 +73,7 @@ class Patch:
         """Each is a scalar, or a tile that broadcasts to the patch."""
         b = self.draft.b
         outer = b.location
-        for node in needed_for(wanted, self.known):
+        for node in in_order(wanted, self.known):
             b.location = getattr(node, "location", None) or outer
             self.known[node] = self._value(node)
         b.location = outer

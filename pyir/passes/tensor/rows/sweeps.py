@@ -13,8 +13,8 @@ import attrs
 from pyir.index.expr import ZERO, Expr
 from pyir.ir import I1, Op, Value
 from pyir.ops.combine import State
-from pyir.passes.tensor.nest import Load, Nest, Node, Reduce, Result, Scan, Store
-from pyir.passes.tensor.rows.patch import Patch, needed_for
+from pyir.passes.tensor.nest import Load, Nest, Node, Reduce, Result, Scan, Store, in_order
+from pyir.passes.tensor.rows.patch import Patch
 from pyir.passes.tensor.rows.positions import Position
 from pyir.passes.tensor.rows.reducers import Folded, Reducer, Scanned, Simple, folded
 from pyir.passes.tensor.rows.row import Rows, Stretch, body_runs
@@ -71,7 +71,7 @@ def plan_sweeps(nest: Nest, tiling: Tiling) -> tuple[list[Node], list[Sweep]]:
         reduced, totals = ([own for own in groups if depth[own[0]] == level + 1] for groups in (reductions, ending))
         stored = [store for store in stores if depth[store] == level]
         operands = [operand for group in reduced for operand in group[0].operands]
-        needed = needed_for([*stored, *operands, *[group[0] for group in totals]], shared)
+        needed = in_order([*stored, *operands, *[group[0] for group in totals]], shared)
         scanned = [group for group in scans if not set(group).isdisjoint(needed)]
         reads = [node for node in needed if isinstance(node, Load)]
         sweeps.append(Sweep(reduced, totals, stored, scanned, reads, [n for n in shared if depth[n] == level + 1]))
