@@ -2,56 +2,24 @@
 
 from __future__ import annotations
 
-import fnmatch
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hypothesis import reject
 from hypothesis import strategies as st
 
-from pyir import registry
-from pyir.ir import Kernel, SimulationError, UsageError
-from pyir.ir.errors import unknown_name
+from pyir.ir import Kernel, SimulationError
 from pyir.registry import OpDef
 from pyir.runtime.results import results_of
 from pyir.targets import Target, get_target
-from pyir.testing.candidates import SAMPLE_TYPES
 from pyir.testing.generate import Generator
 from pyir.testing.generate.draft import Program, Step
-from pyir.testing.generate.ops import types_with_parts, value_signatures
-from pyir.testing.generate.vf import changes_registers
+from pyir.testing.generate.vocabulary import Vocabulary
 
 __all__ = ["Program", "kernels", "programs"]
 
 _DICE = st.binary(min_size=16, max_size=16)
 _SHAPES = st.tuples(st.sampled_from((1, 64, 128, 65)), st.integers(1, 2), st.integers(0, 2**16))
-
-
-def _is_usable(definition: OpDef, target: Target | None, exact: bool) -> bool:
-    available = definition.runs_on(target) if target else not definition.targets
-    if not available or (exact and definition.ulp):
-        return False
-    if not definition.effects.pure:
-        return changes_registers(definition)
-    return any(value_signatures(definition, type) for type in SAMPLE_TYPES)
-
-
-def _vocabulary(patterns: Iterable[str] | str | None, target: Target | None, exact: bool) -> list[OpDef]:
-    found: dict[OpDef, None] = {}
-    for pattern in [patterns] if isinstance(patterns, str) else ["*"] if patterns is None else patterns:
-        names = fnmatch.filter(registry.names(), pattern)
-        if not names:
-            raise unknown_name("op", pattern, registry.names())
-        usable = [definition for definition in map(registry.get, names) if _is_usable(definition, target, exact)]
-        if not usable:
-            wanted = "a pure, exact op" if exact else "a pure op"
-            raise UsageError(
-                f"{pattern} is not {wanted} on values, or an op on VF registers, that {target or 'every target'} has"
-            )
-        found |= dict.fromkeys(usable)
-    if not found:
-        raise UsageError("ops must name at least one op")
-    return list(found)
 
 
 def _steps(kinds: Sequence[str], depth: int, most: int, *, scopes: bool) -> st.SearchStrategy[list[Step]]:
@@ -102,18 +70,9 @@ def programs(
     region has at most `max_steps` steps of a few ops each, and regions and calls nest `max_depth` deep.
     """
     chosen = None if target is None else get_target(target)
-    usable = _vocabulary(ops, chosen, exact)
-    on_registers = [definition for definition in usable if not definition.effects.pure]
-    holders = [definition for definition in usable if definition.effects.pure and definition.regions]
-    plain = [definition for definition in usable if definition.effects.pure and not definition.regions]
-    makers = list(filter(types_with_parts, plain))
-    kinds = (
-        ["apply"] * 6 + ["again"] + ["memory", "memory", "exchange", "exchange"] * memory + ["select"] * bool(makers)
-    )
-
-    # A few ops to a kernel, so that the same ones meet often enough to match rules.
-    vocabulary = st.tuples(_few_of(plain, 8), _few_of(makers, 2), _few_of(holders, 3), _few_of(on_registers, 4))
-    steps = _steps(kinds, max_depth, max_steps, scopes=bool(on_registers))
+    usable = Vocabulary(ops, chosen, exact)
+    vocabulary = st.tuples(*[_few_of(group, most) for group, most in usable.groups()])
+    steps = _steps(usable.kinds(memory=memory), max_depth, max_steps, scopes=bool(usable.on_registers))
 
     @st.composite  # with `builds` or `map`, hypothesis would report the ingredients in place of the kernel
     def drawn(draw: st.DrawFn) -> Program:
