@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
 import attrs
 
@@ -37,15 +38,20 @@ def _rdna(name: str, vgprs: int, *features: str) -> Target:
     )
 
 
-def _ptx_option(processor: str) -> str:
-    """The oldest PTX that will do, since a newer one needs a newer driver. By default, the processor's first."""
-    if processor == "sm_89":
-        return "+ptx81"  # the first in which it converts fp8
-    return "+ptx78" if processor in ("sm_80", "sm_86", "sm_87", "sm_90") else ""
+# The oldest PTX that will do, since a newer one needs a newer driver. From 8.1, sm_89 converts fp8.
+_OLDEST_PTX = {"sm_80": 78, "sm_86": 78, "sm_87": 78, "sm_89": 81, "sm_90": 78, "sm_90a": 80}
+
+
+def _ptx_facts(processor: str) -> dict[str, Any]:
+    optional = nvidia.DEFAULTS.backend.optional_features
+    if processor in _OLDEST_PTX:
+        return {"llvm_features": f"+ptx{_OLDEST_PTX[processor]}", "optional_features": optional}
+    # LLVM takes a later processor's first PTX by itself, and refuses the older one that an op would ask for.
+    return {"llvm_features": "", "optional_features": tuple((tag, name, "") for tag, name, _ in optional)}
 
 
 def _sm(name: str, lds_kib: int, *features: str) -> Target:
-    backend = attrs.evolve(nvidia.DEFAULTS.backend, llvm_features=_ptx_option(name))
+    backend = attrs.evolve(nvidia.DEFAULTS.backend, **_ptx_facts(name))
     tuning = nvidia.HOPPER_TUNING if name == "sm_90" else nvidia.DEFAULTS.tuning
     return Target(name, "nvidia", 32, lds_kib << 10, frozenset(features), backend=backend, tuning=tuning)
 
@@ -111,9 +117,9 @@ def register_target(name: str, *, like: str | Target, **facts: object) -> Target
     vendor = next((vendor for vendor, pattern in _PROCESSORS.items() if pattern.fullmatch(name)), None)
     if vendor not in (None, model.vendor):
         raise RegistrationError(f"{name} is a name of {vendor}'s, so it cannot be like {model}")
-    processor = {"llvm_processor": "" if vendor else model.processor}
+    processor: dict[str, Any] = {"llvm_processor": "" if vendor else model.processor}
     if vendor == "nvidia":
-        processor["llvm_features"] = _ptx_option(name)
+        processor |= _ptx_facts(name)
     target = with_facts(attrs.evolve(model, name=name), processor | facts)
     if TARGETS.get(name) == target:
         return TARGETS[name]

@@ -19,6 +19,7 @@ from pyir.helpers import gemm
 from pyir.targets import get_target, target_for_gpu
 from tests.support import hoarder
 from tests.targets import KINDS_OF_TARGET
+from tests.tile.kernels import gemm as tile_gemm
 
 
 @pytest.mark.parametrize("target", pyir.TARGETS)
@@ -37,7 +38,7 @@ def test_every_target_compiles(target, tmp_path):
 def test_the_kinds_that_tests_repeat_for_stand_for_every_target():
     def kind(name):
         target = pyir.TARGETS[name]
-        backend = attrs.evolve(target.backend, llvm_features="")
+        backend = attrs.evolve(target.backend, llvm_features="", optional_features=())
         # sm_90 stands for the later GPUs in these, and sm_89 in all else.
         features = target.features - {"stmatrix", "early-launch"}
         return features, backend, target.intrinsics, target.hardware, target.workarounds, target.tuning
@@ -136,6 +137,14 @@ def test_a_name_of_ones_own_keeps_the_processor(scratch_registry):
 )
 def test_the_ptx_version_follows_the_processor(scratch_registry, name, like, version):
     assert f".version {version}\n.target {name}\n" in pyir.compile(hoarder(), pyir.register_target(name, like=like)).ptx
+
+
+@pytest.mark.parametrize(("name", "version"), [("sm_90a", 8.4), ("sm_100", 8.6), ("sm_120", 8.7), ("sm_103", 8.8)])
+def test_an_op_raises_the_ptx_version_and_never_lowers_it(scratch_registry, name, version):
+    target = pyir.TARGETS.get(name) or pyir.register_target(name, like="sm_90")
+    product = tile_gemm(32, 32, 32, tile=(32, 32, 32), dtype=pyir.F8E4M3, waves=1)
+    ptx = pyir.compile(product, target).ptx
+    assert f".version {version}\n" in ptx and "e4m3.e4m3" in ptx
 
 
 @pytest.mark.parametrize(("name", "like"), [("gfx9999", "gfx942"), ("sm_999", "sm_90")])
