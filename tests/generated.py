@@ -9,6 +9,7 @@ import random
 import numpy as np
 
 import pyir
+from pyir.frontend.kernel.call import Call
 from pyir.frontend.runner import Runner
 from pyir.ir import SimulationError
 from pyir.passes import DEFAULT_PIPELINE, get_pass, pass_names
@@ -129,6 +130,23 @@ class TileCase(Case):
         self.program.check(lambda _, grid, args: pyir.launch(binary, grid, args, self.device))
 
 
+class ProductsCase(Case):
+    """A kernel function with products in loops, against its own source on NumPy."""
+
+    def draw(self):
+        self.function = Function(self.seed)
+        self.source = self.function.kernel
+        call = self.call_with(self.function.copies())
+        return self.source.traced(call, self.target, None).kernel(call)
+
+    def call_with(self, args):
+        return Call(self.source.__wrapped__, args, {})
+
+    def check(self):
+        binary, grid = self.compiled(self.parsed(), None), self.function.grid
+        self.function.check_call(lambda *args: pyir.launch(binary, grid, self.call_with(args).flattened(), self.device))
+
+
 class TensorCase(Case):
     """Against the formula evaluated op by op, on NumPy arrays."""
 
@@ -150,4 +168,4 @@ class TensorCase(Case):
             np.testing.assert_array_equal(found, exact, strict=True)
 
 
-LEVELS = {"thread": ThreadCase, "vf": VFCase, "tile": TileCase, "tensor": TensorCase}
+LEVELS = {"thread": ThreadCase, "vf": VFCase, "tile": TileCase, "products": ProductsCase, "tensor": TensorCase}

@@ -31,7 +31,8 @@ from pyir.runtime.launch import choose_device, choose_target
 from tests.generated import LEVELS, Unsuitable
 
 # The cheap levels come up most. The length shares no factor with the number of targets, so each level meets them all.
-MIX = ("thread", "vf", "thread", "tile", "thread", "tensor", "vf", "thread", "tile", "thread", "tensor")
+MIX = ("thread", "vf", "thread", "tile", "thread", "tensor", "vf", "thread", "tile", "thread", "tensor") * 28
+MIX += ("products",)
 
 
 def drawn(name, options):
@@ -120,7 +121,7 @@ def records_of(names, options):
                 busy[-1].give(name)
             if not busy:
                 return
-            multiprocessing.connection.wait([worker.connection for worker in busy], timeout=1)
+            multiprocessing.connection.wait([worker.connection for worker in busy], timeout=min(1, options.patience))
             for worker in list(busy):
                 if record := worker.take():
                     busy.remove(worker)

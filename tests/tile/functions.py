@@ -245,12 +245,15 @@ class Function:
         return pyir.kernel(waves=self.waves)(self.defined(pyir.tile, _literal))
 
     def check(self, **options):
+        self.check_call(lambda *args: self.kernel(*args, grid=self.grid, **options))
+
+    def check_call(self, call):
         actual, expected = self.copies(), self.copies()
         for block in np.ndindex(self.grid):
             self.defined(NumPyTiles(block), int)(*expected)
         said = f"{self.dtype}, {self.waves} waves, grid {self.grid}, sizes {self.sizes}\n{self.source}"
         try:
-            self.kernel(*actual, grid=self.grid, **options)
+            call(*actual)
             for name, *pair in zip(self.args, actual, expected, strict=True):
                 np.testing.assert_array_equal(*[np.asarray(each, np.float64) for each in pair], name)
         except Exception as error:
