@@ -12,10 +12,8 @@ import numpy as np
 
 from pyir.ir import F64, I1, ScalarType, UsageError
 from pyir.ir.types import COMMON_TYPES, FP8_TYPES, SCALAR_TYPES
+from pyir.passes.tensor.stage import ALIGN as ALIGN
 from pyir.runtime.tensors import address_of, is_torch_tensor, torch_to_numpy
-
-ALIGN = 16
-"""What `dense` and `empty` guarantee about an array's address on the device, in bytes."""
 
 TYPES = (*COMMON_TYPES, F64, *FP8_TYPES)
 _BY_NAME = {type.dtype.name: type for type in TYPES}

@@ -10,6 +10,7 @@ import attrs
 
 from pyir.index.evaluator import evaluator
 from pyir.index.expr import Expr
+from pyir.index.layout import next_power_of_two
 from pyir.ir import LaunchError, ScalarType
 from pyir.ops.tensor.shapes import LARGEST_SIZE
 
@@ -67,7 +68,7 @@ class Counts:
 
 def _with_room(nbytes: int) -> int:
     """A size that changes is rounded up, so that the addresses after it seldom move."""
-    power = 1 << max(nbytes - 1, 0).bit_length()
+    power = next_power_of_two(nbytes)
     step = power if power <= _DOUBLING_BELOW else power // (2 * _STEPS_IN_A_DOUBLING)
     return -(-nbytes // step) * step
 

@@ -41,6 +41,11 @@ def bits_below(size: int) -> list[int]:
     return [1 << position for position in range((size - 1).bit_length())]
 
 
+def next_power_of_two(number: int) -> int:
+    """The least power of two that is not under `number`."""
+    return 1 << max(number - 1, 0).bit_length()
+
+
 def lowest_bit(number: int) -> int:
     """The largest power of two that divides `number`."""
     return number & -number
@@ -122,7 +127,7 @@ class Layout:
 
     def run(self, axis: int, size: int) -> int:
         """How many neighbours along an axis of `size` a thread holds side by side: a power of two."""
-        return lowest_bit(self.thread_bits(axis) | (1 << (size - 1).bit_length()))
+        return lowest_bit(self.thread_bits(axis) | next_power_of_two(size))
 
     def take(self, axes: Sequence[int | None]) -> Layout:
         """The layout whose axis i is this one's `axes[i]`; along None no thread moves.

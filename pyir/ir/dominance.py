@@ -61,6 +61,13 @@ def is_available(value: Value, region: Region, before: Op | None) -> bool:
     return value.op is None or before is None or comes_before(value.op, before)
 
 
+def captured_by(*regions: Region) -> list[Value]:
+    """The values from outside that the ops in `regions` read, each once."""
+    ops = [op for region in regions for op in region.flatten()]
+    inside = {*regions, *[inner for op in ops for inner in op.regions]}
+    return list(dict.fromkeys(value for op in ops for value in op.operands if value.region not in inside))
+
+
 def why_unavailable(value: Value, region: Region) -> str:
     if value.region is None:
         return "comes from an op that was erased"

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from pyir.ir import graph
-from pyir.ir.dominance import ancestor_in, comes_before, is_available, why_unavailable
+from pyir.ir.dominance import ancestor_in, captured_by, comes_before, is_available, why_unavailable
 from pyir.ir.errors import Error, UsageError
 from pyir.ir.interfaces.control import Terminator, Yield, format_types
 
@@ -119,12 +119,6 @@ def _change_of_types(op: Op, types: tuple[Type, ...], absent: tuple[int, ...], a
     return f"its region must yield {format_types(old_types)}" if op.implements(Yield) and types != old_types else None
 
 
-def _captured(ops: Sequence[Op], *regions: Region) -> Iterator[Value]:
-    """The values that `ops` use, but for those defined in `regions` or in the regions of `ops`."""
-    inside = {*regions, *[region for op in ops for region in op.regions]}
-    return (value for op in ops for value in op.operands if value.region not in inside)
-
-
 def _check_point(region: Region, before: Op | None, failure: str) -> None:
     if before is not None and before.region is not region:
         raise UsageError(
@@ -140,7 +134,7 @@ def check_inline(source: Region, args: Sequence[Value], region: Region, before: 
     """That a copy of the ops of `source` can stand in front of `before`, or at the end of `region`."""
     failure = "cannot inline the region here"
     _check_point(region, before, failure)
-    for value in (*args, *_captured(source.flatten(), source)):
+    for value in (*args, *captured_by(source)):
         _require_value(value)
         if not is_available(value, region, before):
             raise UsageError(f"{failure}: {value!r} {why_unavailable(value, region)}")
@@ -161,7 +155,7 @@ def check_place(op: Op, region: Region, before: Op | None, verb: str, mapping: M
         owner, types = region.owner, [value.type for value in op.operands]
         if owner is None or types != owner.definition.yield_types(owner, region):
             _malformed(region, verb, op, f"that region does not yield {format_types(types)}")
-    for original in _captured(list(op.walk())):
+    for original in (*op.operands, *captured_by(*op.regions)):
         value = mapping.get(original, original)
         _require_value(value)
         if value.type != original.type:

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import attrs
 
-from pyir.index.layout import Layout, Point, lowest_bit
+from pyir.index.layout import Layout, Point, lowest_bit, next_power_of_two
 from pyir.index.swizzle import Swizzle
 from pyir.ir import Kernel, Op, SmemType
 from pyir.ops.tile.group import group_dot, panels_of
@@ -70,7 +70,7 @@ def _colour(number: int) -> str:
 
 
 def _spaced(starts: range, pixels: int, needed: int) -> list[tuple[int, int]]:
-    return list(enumerate(starts))[:: 1 << (-(-needed // pixels) - 1).bit_length()]
+    return list(enumerate(starts))[:: next_power_of_two(-(-needed // pixels))]
 
 
 def _pixels(box: Pair) -> Pair:
@@ -90,7 +90,7 @@ def _pictures_of_layout(layout: Layout, shape: Point) -> str:
     lanes = plane.picture("lanes", run, counts, _pixels(run), _number_by(layout.lanes))
     if not any(map(any, layout.waves)):
         return lanes
-    padded = plane.of(lambda axis: 1 << (shape[axis] - 1).bit_length())
+    padded = plane.of(lambda axis: next_power_of_two(shape[axis]))
     wave_bits = plane.of(lambda axis: sum(step[axis] for step in layout.waves))
     box = (lowest_bit(wave_bits[0] * (len(shape) > 1) | padded[0]), lowest_bit(wave_bits[1] | padded[1]))
     height, width = (min(max(_SIDE * size // max(padded), 14), _SIDE) for size in box)

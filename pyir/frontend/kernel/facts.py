@@ -15,6 +15,7 @@ from pyir.frontend.arrays import ALIGN
 from pyir.frontend.kernel.arguments import ArrayKind
 from pyir.frontend.kernel.call import Call
 from pyir.helpers import IRBuilder
+from pyir.index.layout import next_power_of_two
 from pyir.ir import Kernel, Value, unchecked
 from pyir.ops.tile.memory import load, store, window_of
 from pyir.ops.tile.types import tile_type
@@ -68,7 +69,7 @@ class Needs:
             if extent > 1 and id(stride) in positions:
                 self._spanning.add(positions[id(stride)])
             if (i := positions.get(id(size))) is not None:
-                granule = math.gcd(known_multiple(origin), 1 << (extent - 1).bit_length())
+                granule = math.gcd(known_multiple(origin), next_power_of_two(extent))
                 self._granules.setdefault(i, set()).add(granule)
                 if origin.constant is None:
                     sizes_at.setdefault(id(origin), set()).add(i)

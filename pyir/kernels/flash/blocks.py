@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import attrs
 
+from pyir.index.layout import next_power_of_two
 from pyir.ir import F16, F32, ScalarType
 from pyir.ir.types import whole_number
 from pyir.targets import Target
@@ -50,7 +51,7 @@ def default_blocks(
         columns = tuning.attention_deep_keys or columns // 2
     if depth <= 64:  # the softmax takes longer than the products, and several small blocks overlap the two best
         rows = tuning.rows_of_four_waves or rows
-    rows = min(rows, max(tuning.rows_of_four_waves or _LEAST_ROWS, 1 << (queries - 1).bit_length()))
+    rows = min(rows, max(tuning.rows_of_four_waves or _LEAST_ROWS, next_power_of_two(queries)))
     waves = max(_WAVES, rows // tuning.attention_rows_a_wave)
     if is_cramped and depth > 128:  # more waves would hold padding, and fewer would each load too much
         rows = max(rows, 2 * tuning.attention_rows_a_wave)
@@ -62,7 +63,7 @@ def default_blocks(
     if tuning.rows_of_four_waves:  # its queries lie in LDS too
         stages = min(3 if queries < rows else 2, (target.lds_bytes - 2 * depth * rows) // (4 * depth * columns)) or 1
     if dtype is F32:  # twice the bytes, and on most targets a multiply-add for each product
-        rows, columns = min(32, max(_LEAST_ROWS, 1 << (queries - 1).bit_length())), 32 if depth <= 64 else 16
+        rows, columns = min(32, max(_LEAST_ROWS, next_power_of_two(queries))), 32 if depth <= 64 else 16
         waves, stages = _WAVES if depth <= 64 else 2 * _WAVES, 1 if is_cramped else 2
         if target.vgprs_per_simd and not atoms_for(target, F32):  # a thread has room for one query and one key
             rows, columns, stages = 16, 16, 1

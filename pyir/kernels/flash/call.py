@@ -18,6 +18,7 @@ from pyir.frontend.level import LEVEL
 from pyir.frontend.routine import Place
 from pyir.frontend.scalars import fixed
 from pyir.frontend.trusted import joins_formulas
+from pyir.index.layout import next_power_of_two
 from pyir.ir import F32, ScalarType, UsageError
 from pyir.kernels.flash.blocks import MOST_PACKED_QUERIES, Blocks, default_blocks, padded_depth
 from pyir.kernels.flash.program import attend, merge, must_scale_first
@@ -126,7 +127,7 @@ class _Plan:
             is_packed=is_packed and causal,
             **shared,
         )
-        splits = 1 << (blocks.splits - 1).bit_length()
+        splits = next_power_of_two(blocks.splits)
         second = functools.partial(merge, grid=(rows, heads, batch), SPLITS=splits, **shared)
         return _Plan(dtype, shape, (batch, heads, rows), blocks.splits, first, second)
 

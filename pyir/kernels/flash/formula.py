@@ -11,6 +11,7 @@ from pyir.frontend.library.builder import StageBuilder, is_near
 from pyir.frontend.library.epilogue import Epilogue, Writer
 from pyir.frontend.library.strided import Place, Strided, deepest, places_of
 from pyir.index.expr import ZERO, Call, Expr, maximum, minimum
+from pyir.index.layout import next_power_of_two
 from pyir.ir import F32, Op, Value
 from pyir.kernels.flash import program
 from pyir.kernels.flash.blocks import LEAST_KEYS_A_SPLIT, MOST_PACKED_QUERIES, Blocks, default_blocks, padded_depth
@@ -142,7 +143,7 @@ class _Attention(LibraryKernel):
         fixed = {"heads": known(batch * heads), "keys": most_keys, "depth": max(own.depths)}
         blocks_for = functools.partial(default_blocks, target, **fixed, dtype=dtype, has_mask=own.mask is not None)
         blocks = blocks_for(queries=known(rows))
-        most = 1 if blocks.splits == 1 else 1 << (blocks_for(queries=rows.constant or 1).splits - 1).bit_length()
+        most = 1 if blocks.splits == 1 else next_power_of_two(blocks_for(queries=rows.constant or 1).splits)
         return _Form(attrs.evolve(blocks, splits=most), is_near(own.all, sizes))
 
     def stages(self, name: str, nest: Nest, target: Target, choice: _Form) -> list[Stage]:

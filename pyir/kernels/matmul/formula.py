@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from pyir.frontend.library.builder import is_near
 from pyir.index.expr import Expr
+from pyir.index.layout import next_power_of_two
 from pyir.ir import Op, Value
 from pyir.kernels.matmul.stages import Form, in_parts, whole
 from pyir.kernels.matmul.tiles import default_splits, default_tile, for_each_of, rounded_rows
@@ -99,7 +100,8 @@ def _form(walks: Sequence[Walk], target: Target, sizes: Mapping[str, int] | None
 
     (rows, _, depth), count, dtype = walks[0].sizes, len(walks[0].rights), walks[0].dtype
     widths = [max(length(walk.sizes[1]), 1) for walk in walks]
-    batch = rounded(walks[0].batch.extent, _power_of_two) * -(-sum(widths) // min(widths))  # of the narrowest product
+    products = -(-sum(widths) // min(widths))  # counted in the narrowest
+    batch = rounded(walks[0].batch.extent, next_power_of_two) * products
     m, n, k = rounded(rows, rounded_rows), min(widths) * count, length(depth)
     may_split = fast_math and sizes is not None and count == 1 and (depth.constant is not None or k > _LENGTHS[-1])
     chosen = _default_tile(target, m=m, n=n, k=k, dtype=dtype, batch=batch, may_split=may_split)
@@ -110,7 +112,3 @@ def _form(walks: Sequence[Walk], target: Target, sizes: Mapping[str, int] | None
 
 def _length(size: int) -> int:
     return next((length for length in _LENGTHS if size <= length), _LARGE)
-
-
-def _power_of_two(size: int) -> int:
-    return 1 << max(size - 1, 0).bit_length()

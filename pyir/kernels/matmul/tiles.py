@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from pyir.index.layout import Block, Layout
+from pyir.index.layout import Block, Layout, next_power_of_two
 from pyir.ir import BF16, F16, F32, ScalarType, UsageError
 from pyir.ir.limits import MAX_BLOCK_SIZE
 from pyir.ir.types import whole_number
@@ -159,12 +159,12 @@ def _estimate(
 def _fitted(most: int, size: int | None, name: str, least: int) -> int:
     if size is None:
         return most
-    return min(most, max(least, 1 << (whole_number(size, name, 0, 2**63) - 1).bit_length()))
+    return min(most, max(least, next_power_of_two(whole_number(size, name, 0, 2**63))))
 
 
 def rounded_rows(m: int) -> int:
     """The M for which a tile is chosen, so that few kernels serve all. Few rows are rounded little: padding is slow."""
-    power = 1 << max(0, m - 1).bit_length()
+    power = next_power_of_two(m)
     step = power if m > 256 else max(power // 8, _SIZE_STEP)
     return min(power, m + -m % step)
 
@@ -185,7 +185,7 @@ def _default_waves(tile: Tile, target: Target) -> int:
     if tuning.rows_of_four_waves and tile.m >= tuning.rows_of_four_waves:
         wanted = max(wanted, 4 * min(tile.m // tuning.rows_of_four_waves, 2))
     wanted = max(wanted, min(target.simds_per_lds, sums // tuning.fewest_sums_a_wave))
-    return 1 << (wanted - 1).bit_length()
+    return next_power_of_two(wanted)
 
 
 def _default_stages(stage_bytes: int, target: Target) -> int:

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
-from pyir.index.layout import Block, Layout, Point, along, bits_below, xor
+from pyir.index.layout import Block, Layout, Point, along, next_power_of_two, xor
 from pyir.index.swizzle import WIDEST_ACCESS
 from pyir.ir import ScalarType
 from pyir.targets import Target
@@ -46,7 +46,7 @@ def _free_bits(taken: int) -> Iterator[int]:
 def _lanes_after_run(fragment: Fragment, axis: int, size: int, longest: int) -> dict[int, int]:
     """Where the bits that lanes count along `axis` go: behind the longest run for which `size` has room."""
     bits = _bits(fragment.lane_steps, axis)
-    run = max(1, min(longest, (1 << len(bits_below(size))) >> len(bits)))
+    run = max(1, min(longest, next_power_of_two(size) >> len(bits)))
     return {bit: run << position for position, bit in enumerate(bits)}
 
 

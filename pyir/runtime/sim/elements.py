@@ -10,7 +10,8 @@ from typing import NoReturn
 import numpy as np
 
 from pyir.helpers import IRBuilder
-from pyir.ir import Array, Function, Kernel, Op, Region, SimulationError, Value
+from pyir.ir import Array, Function, Kernel, Op, Region, SimulationError
+from pyir.ir.dominance import captured_by
 from pyir.ir.graph import Attributes, copy_op
 from pyir.ops.control import yield_
 from pyir.passes.expand import expand
@@ -29,13 +30,6 @@ def function_of_op(definition: OpDef, attributes: Attributes, mapped: Op) -> Fun
         operands = [b.param(f"x{number}", value.type.element) for number, value in enumerate(mapped.operands)]
         b.create(yield_, b.create(definition, operands, attributes).results)
     return function
-
-
-def captured_by(region: Region) -> list[Value]:
-    """The values from outside it that it reads."""
-    ops = region.flatten()
-    inside = {region, *[inner for op in ops for inner in op.regions]}
-    return list(dict.fromkeys(value for op in ops for value in op.operands if value.region not in inside))
 
 
 def function_of_region(region: Region) -> Function:

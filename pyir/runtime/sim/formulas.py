@@ -11,6 +11,7 @@ import numpy as np
 from pyir.index.expr import Atom, Expr, Like, Symbol
 from pyir.index.expr_text import point_in
 from pyir.ir import Array, Constant, Kernel, LaunchError, Op, Region, SimulationError, Value
+from pyir.ir.dominance import captured_by
 from pyir.ir.graph import Attributes
 from pyir.ir.kernel import require_kernel
 from pyir.ir.types import whole_number
@@ -24,7 +25,7 @@ from pyir.registry import OpDef
 from pyir.registry.definition import as_tuple, users_hook
 from pyir.runtime.arguments import in_order
 from pyir.runtime.launch import launch
-from pyir.runtime.sim.elements import Elements, captured_by, function_of_op, function_of_region
+from pyir.runtime.sim.elements import Elements, function_of_op, function_of_region
 from pyir.targets import DEFAULT_TARGET, Target, get_target
 
 _OPERATORS = {"//": np.floor_divide, "%": np.remainder, "min": np.minimum, "max": np.maximum}

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pyir.index.layout import next_power_of_two
 from pyir.ir import Array
 from pyir.testing.llvm.machine import Machine, model
 from pyir.testing.llvm.values import NoModel, Type, Value, choose, concatenate, reinterpret
@@ -77,7 +78,7 @@ def _shuffle(m: Machine, a: Value, b: Value, mask: Value) -> Value:
 
 @model("getelementptr")
 def _advance(m: Machine, pointer: Value, index: Value) -> Value:
-    flags, stride = m.instruction.flags, 1 << (m.instruction.type.nbytes - 1).bit_length()
+    flags, stride = m.instruction.flags, next_power_of_two(m.instruction.type.nbytes)
     address = pointer.bits + (index.signed.astype(np.int64) * stride).view(np.uint64)
     broken: Array = (index.signed < 0) & ("nuw" in flags)
     if "inbounds" in flags:

@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 
 from pyir import registry
 from pyir.index.expr import ZERO, Expr, alone, index
-from pyir.ir import Op, ScalarType, Value
+from pyir.ir import ScalarType, Value
+from pyir.ir.dominance import captured_by
 from pyir.ops.tensor import TensorType, map_, reduce, rows, scalar_call
 from pyir.passes.tensor.fusion.frames import Frame
 from pyir.passes.tensor.fusion.loops import Loops, loops_for
@@ -67,11 +68,6 @@ def _without_lookups(offset: Expr) -> tuple[Expr, dict[Expr, Expr]]:
         assert line is not None, "fusion inlines into a gather only what has strides"
         strides[symbol], offset = line
     return offset, strides
-
-
-def _captured(op: Op) -> list[Value]:
-    inner = [value for region in op.regions for own in region.walk() for value in own.operands]
-    return [value for value in dict.fromkeys(inner) if value.region is op.region]
 
 
 class _Builder:
@@ -171,7 +167,7 @@ class _Builder:
         operands = []
         for operand in step.operands:
             operands.append((yield operand.at(place)))
-        captured = tuple(Scalar(value) for value in _captured(op))
+        captured = tuple(Scalar(value) for value in captured_by(*op.regions))
         return self._once((op, which), _ALONG_ROWS[op.definition], op, which, column, tuple(operands), captured)
 
     def store(self, step: Step, where: Read, once_a_row: bool) -> Building:

@@ -10,6 +10,7 @@ import attrs
 from pyir.index.evaluator import evaluator
 from pyir.index.expr import Expr
 from pyir.index.expr_text import fits_in_text
+from pyir.index.layout import next_power_of_two
 from pyir.index.swizzle import WIDEST_ACCESS
 from pyir.ir.limits import MAX_BLOCK_SIZE
 from pyir.passes.tensor.nest import Nest
@@ -32,13 +33,9 @@ _AHEAD_BYTES = 11 << 20  # read and written; what is fetched three times as earl
 _WORTH_SPREADING = 256 << 10  # a compute unit reads so many bytes in about the time of another launch
 
 
-def _power_above(number: int) -> int:
-    return 1 << (max(number, 1) - 1).bit_length()
-
-
 def _at_most(limit: int, count: Expr) -> int:
     """A power of two, no larger than `count` needs."""
-    return limit if count.constant is None else min(limit, _power_above(count.constant))
+    return limit if count.constant is None else min(limit, next_power_of_two(count.constant))
 
 
 def _resident_lanes(runs: int, preferred: int) -> int:
@@ -71,7 +68,7 @@ class _Forms:
 
     def _resident(self, tiling: Tiling, runs: int, accesses: int, most_lanes: int = MAX_BLOCK_SIZE) -> Tiling:
         """Few rows take least time with a run to a thread."""
-        count, lanes = tiling.space.count.constant, min(_power_above(runs), MAX_BLOCK_SIZE // 2)
+        count, lanes = tiling.space.count.constant, min(next_power_of_two(runs), MAX_BLOCK_SIZE // 2)
         if count is None or count * lanes > self.target.tuning.blocks_to_fill * _FEW_THREADS:
             lanes = _resident_lanes(runs, self._chunks(tiling, accesses))
         lanes = min(lanes, most_lanes)
@@ -130,7 +127,7 @@ class _Forms:
         is_few = space.count.constant is not None and space.count.constant < self.target.wave_size
         if not is_misaligned or is_few or traffic.may_fault or not any(map(space.is_packed, traffic.moved)):
             return None
-        lanes = max(_power_above(length) * max(traffic.nbytes, 2) // _PACKED_SHARE, 1)
+        lanes = max(next_power_of_two(length) * max(traffic.nbytes, 2) // _PACKED_SHARE, 1)
         apart = 4 // math.gcd(4, length * traffic.nbytes)
         stack = max(_THREADS // 2 // lanes, WIDEST_ACCESS)
         ahead = _AHEAD_BYTES // (stack * length * traffic.nbytes * len(traffic.moved))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from pyir.index.expr import ZERO, Expr, dense_strides, flat, minimum
-from pyir.index.layout import Block
+from pyir.index.layout import Block, next_power_of_two
 from pyir.ir import I32, I64, ScalarType, Value
 from pyir.ir.location import Location
 from pyir.ops.combine import State
@@ -77,7 +77,7 @@ class Sorting:
     def stages(self, name: str, target: Target, choice: SortChoice) -> list[Stage]:
         length = self.space.length
         types = key_and_column_types(self.source.element, length, is_short=choice.is_short)
-        chunk = min(1 << ((length.constant or _LONGEST_CHUNK) - 1).bit_length(), _LONGEST_CHUNK)
+        chunk = min(next_power_of_two(length.constant or _LONGEST_CHUNK), _LONGEST_CHUNK)
         runs = self._shortened(types, length, chunk, is_last=not choice.merges)
         stages = [_Kernel(self, name, target, types).chunks(chunk, runs)]
         for left in reversed(range(choice.merges)):

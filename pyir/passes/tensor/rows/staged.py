@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from pyir.index.expr import ZERO, Expr, Like, minimum
-from pyir.index.layout import Layout
+from pyir.index.layout import Layout, next_power_of_two
 from pyir.index.swizzle import WIDEST_ACCESS
 from pyir.ir import I32, Value
 from pyir.passes.tensor.nest import Access, Load, Store
@@ -120,7 +120,7 @@ class PackedRows(Rows):
         """Rows that lie an odd number of words apart start in different banks, so the lanes take those."""
         tiling, length = self.tiling, self.tiling.space.length.constant or 1
         rows, near = steps_along(ROWS, tiling.stack), (tiling.rows_apart - 1).bit_length()
-        share = (1 << (length - 1).bit_length()) // tiling.lanes
+        share = next_power_of_two(length) // tiling.lanes
         steps = steps_along(POSITIONS, tiling.lanes, share) + rows[near:] + rows[:near]
         return tiling.dealt(steps, self.draft.b.target)
 
