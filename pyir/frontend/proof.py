@@ -95,11 +95,11 @@ class Proof:
     arrays: Sequence[tuple[object, Site]]
     links: Mapping[int, Sequence[tuple[Hashable, object]]]
     containers: Sequence[object]
-    _guards: Sequence[Guard]
+    guards: Sequence[Guard]
 
     def change(self) -> Diagnostic | None:
         """Asked after the function has run: what it has changed of the things that it reads."""
-        broken = () if self.holds() else (guard.site for guard in self._guards if not all_of([guard])())
+        broken = () if self.holds() else (guard.site for guard in self.guards if not all_of([guard])())
         return next((Diagnostic(f"it changes {site.name}", site.location) for site in broken), None)
 
 

@@ -83,6 +83,20 @@ def check_grid(grid: Any, target: Target, threads: int) -> Grid:
     return x, y, z
 
 
+class GridReader:
+    """`check_grid` for one kernel, which takes Python's own integers at little cost."""
+
+    def __init__(self, target: Target, threads: int) -> None:
+        self._target, self._threads, self.limits = target, threads, grid_limits(target, threads)
+
+    def read(self, grid: Any) -> Grid:
+        if type(grid) in (tuple, list) and 1 <= len(grid) <= 3:
+            (x, y, z), (most_x, most_y, most_z) = (*grid, 1, 1)[:3], self.limits
+            if type(x) is type(y) is type(z) is int and 0 <= x <= most_x and 0 <= y <= most_y and 0 <= z <= most_z:
+                return x, y, z
+        return check_grid(grid, self._target, self._threads)
+
+
 def in_order(kernel: Kernel, args: Sequence[Any] | Mapping[str, Any]) -> Sequence[Any]:
     """One argument for each parameter, from a list or from a dict by name."""
     if isinstance(args, (list, tuple)) and len(args) == len(kernel.params):
@@ -139,16 +153,18 @@ class ScalarReader:
         return Constant(self._type, self.bits(value))
 
     def bits(self, value: Any) -> int:
-        # `Constant.of` takes longer than the rest of a launch, so Python's own numbers go round it, as does the last.
+        # `Constant.of` takes longer than the rest of a launch, so the last number goes round it, as do Python's own.
+        if (last := self._last) is not None and value is last[0]:
+            return last[1]
         if type(value) is int and value in self._integers:
             return value % self._count
         if type(value) is float and self._struct is not None:
             try:
-                return int.from_bytes(self._struct.pack(value), "little")
+                self._last = value, (bits := int.from_bytes(self._struct.pack(value), "little"))
             except OverflowError:
                 pass
-        if (last := self._last) is not None and value is last[0]:
-            return last[1]
+            else:
+                return bits
         number: Any = value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
         try:
             constant = Constant.of(number, self._type)

@@ -124,12 +124,12 @@ def launch(
         binary = None
         require_kernel(kernel)
     args = in_order(kernel, args)
-    require_eager(args)
     if binary is not None:
         for launcher in _launchers.get(binary, ()):
             if launcher.launch_again(grid, args, device, stream):
                 return
         target = binary.target
+    require_eager(args)
     gpu, streams = choose_device(device, args)
     if gpu is None:
         target = choose_target(None, target)

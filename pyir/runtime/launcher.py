@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import struct
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,17 +19,16 @@ from pyir.runtime.arguments import (
     Argument,
     DeviceArray,
     Grid,
+    GridReader,
     HostArray,
     HostView,
     Signature,
-    check_grid,
     gpu_of,
-    grid_limits,
 )
 from pyir.runtime.driver import Device
-from pyir.runtime.guard import Guard
 from pyir.runtime.notices import warn
 from pyir.runtime.printing import printing
+from pyir.runtime.repeat import Repeat, RepeatWriter
 from pyir.runtime.tensor_maps import map_encoders
 
 _POINTER_BYTES = 8
@@ -65,9 +65,9 @@ class Launcher:
         if report.spills is None and function.local_bytes:  # the driver allocated the registers, so only it knows
             spills = f"{kernel.name} keeps {function.local_bytes} bytes a thread in local memory on {device.name}"
             warn(SpillWarning, f"{spills}; give each thread less to hold, and index its vectors by constants")
-        self.device, self._target, self._threads = device, binary.target, threads
-        self._signature = Signature(kernel, binary.written)
-        self._guard: Guard | None = None
+        self.device, self.grids = device, GridReader(binary.target, threads)
+        self.signature = Signature(kernel, binary.written)
+        self._repeat: Repeat | None = None
         self._maps = map_encoders(kernel, device.tensor_map, function.address_of)
         self._records = Records.of(kernel)
         codes = [*_codes(kernel), *["Q"] * bool(self._records), *[f"{TensorMap.NBYTES}s"] * len(self._maps)]
@@ -94,32 +94,41 @@ class Launcher:
 
     def launch_again(self, grid: object, args: Sequence[Any], device: object, stream: int | None) -> bool:
         """Queue a call that is like one already checked. Gives False for any other, and has then done nothing."""
-        guard = self._guard
-        if guard is None or (device is not None and device != self.device.kind):
+        if self._repeat is None or (device is not None and device != self.device.kind):
             return False
-        if (sizes := guard.grid(grid)) is None or (words := guard.words(args)) is None:
-            return False
-        current = tensors.stream_on(self.device.ordinal)
-        if stream is not None and stream != current:
-            return False
-        tensors.mark_written([args[i] for i in self._signature.outputs])
-        self.queue(sizes, words, current)
-        return True
+        return (stream is None or stream == tensors.stream_on(self.device.ordinal)) and self._repeat(grid, args)
 
     def launch(
         self, grid: int | Sequence[int], args: Sequence[Any], streams: Sequence[int | None], stream: int | None
     ) -> None:
         """Check a call and queue it. `streams` are those of its arrays, and `stream` is the caller's choice."""
-        sizes = check_grid(grid, self._target, self._threads)
-        arguments = self._signature.bind(args)
+        sizes = self.grids.read(grid)
+        arguments = self.signature.bind(args)
         if 0 in sizes:
             return
-        self._signature.mark_written(args)
+        self.signature.mark_written(args)
         with self.after(args, [each for each in streams if each is not None], stream) as chosen:
             self._run_on(chosen, sizes, arguments)
-        arrays = [args[i] for i in self._signature.pointers]
-        if self._guard is None and arrays and all(tensors.is_torch_tensor(x) and x.is_cuda for x in arrays):
-            self._guard = Guard(self._signature, args, grid_limits(self._target, self._threads))
+        arrays = [args[i] for i in self.signature.pointers]
+        if self._repeat is None and arrays and all(tensors.is_torch_tensor(x) and x.is_cuda for x in arrays):
+            self._repeat = self._repeat_of(args)
+
+    def _repeat_of(self, args: Sequence[Any]) -> Repeat:
+        """For any call on plain tensors that `Signature.bind` would accept, and that lie where these do."""
+        torch, signature, writer = sys.modules["torch"], self.signature, RepeatWriter(len(args))
+        plain, given = writer.name((torch.Tensor, torch.nn.Parameter)), writer.arguments
+        words = {i: writer.bits(i, reader) for i, reader in signature.scalars.items()}
+        for i, reader in signature.pointers.items():
+            writer.require(f"type({given[i]}) in {plain}", f"{given[i]}.dtype is {writer.name(args[i].dtype)}")
+            writer.require(f"{given[i]}.device == {writer.name(args[i].device)}", f"{given[i]}.is_contiguous()")
+            words[i] = writer.address(i)
+            writer.require(f"not {words[i]} % {writer.name(reader.align)}")
+        for i, j in signature.promised_apart:
+            first, second = words[i], words[j]
+            gap, nbytes = f"abs({second} - {first})", f"({given[i]} if {first} < {second} else {given[j]}).nbytes"
+            writer.require(f"{gap} >= {nbytes}")  # the one that starts first does not reach the other
+        ordered = [words[i] for i in range(len(args))]
+        return writer.finish(ordered, signature.outputs, self.grids, self.queue, self.device.ordinal)
 
     @contextlib.contextmanager
     def after(self, args: Sequence[Any], streams: list[int], stream: int | None) -> Iterator[int]:

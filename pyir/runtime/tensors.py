@@ -45,7 +45,7 @@ def kind_of_gpu() -> str:
 
 def stream_on(ordinal: int) -> int:
     """torch's current stream on that GPU, without the object that `torch.cuda.current_stream` builds around it."""
-    stream: int = sys.modules["torch"]._C._cuda_getCurrentRawStream(ordinal)
+    stream: int = sys.modules["torch._C"]._cuda_getCurrentRawStream(ordinal)
     return stream
 
 
@@ -74,14 +74,14 @@ def address_of(tensor: Any, name: str) -> int:
 def mark_written(written: list[Any]) -> None:
     """Tell autograd, which then refuses a backward pass that needs the old values."""
     if written:
-        sys.modules["torch"]._C._increment_version(written)
+        sys.modules["torch._C"]._increment_version(written)
 
 
 def require_eager(values: Iterable[Any]) -> None:
     """Refuse tensors that torch is tracing or transforming: it would not see the kernel, and leave it out."""
-    if (torch := sys.modules.get("torch")) is None:
+    if (forward_ad := sys.modules.get("torch.autograd.forward_ad")) is None:
         return
-    state, forward_ad = torch._C, torch.autograd.forward_ad
+    state = sys.modules["torch._C"]
     is_traced = state._is_tracing() or state._len_torch_dispatch_stack() or state._are_functorch_transforms_active()
     if not is_traced and forward_ad._current_level < 0:
         return
@@ -102,21 +102,26 @@ def _refuse(machinery: str) -> NoReturn:
     raise LaunchError(f"{machinery} cannot look inside a pyir kernel; {_MAKE_AN_OP}")
 
 
-def outside_torch_compile(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
-    """What `torch.compiler.disable` does, without importing torch: a graph ends at the call, which runs as it is."""
+def outside_torch_compile(
+    function: Callable[_Parameters, _Result], first: Callable[[tuple[Any, ...], dict[str, Any]], object] | None = None
+) -> Callable[_Parameters, _Result]:
+    """What `torch.compiler.disable` does, without importing torch: a graph ends at the call, which runs as it is.
+
+    `first` sees the arguments before Python binds them, which is slow. If it gives True, it has done the call's work.
+    """
     reason = f"torch cannot look inside a pyir kernel; to keep one graph, {_MAKE_AN_OP}"
 
     @functools.wraps(function)
-    def call(*args: _Parameters.args, **named: _Parameters.kwargs) -> _Result:
+    def call(*args: _Parameters.args, **named: _Parameters.kwargs) -> Any:
         if "torch._dynamo" not in sys.modules:
-            return function(*args, **named)
+            return None if first and first(args, named) else function(*args, **named)
         torch = sys.modules["torch"]
         if torch.compiler.is_dynamo_compiling():  # it has come to this frame, and will pass over it from now on
             torch._dynamo.skip_frame(reason)
         set_frame_hook = torch._C._dynamo.eval_frame.set_eval_frame
         hook = set_frame_hook(None)
         try:
-            return function(*args, **named)
+            return None if first and first(args, named) else function(*args, **named)
         finally:
             set_frame_hook(hook)
 

@@ -78,13 +78,39 @@ def test_a_repeated_call_is_checked_like_the_first(copy, mock, mock_torch):
     assert out._version > version
     mock.events()
     copy(x, out, grid=0)
-    with pytest.raises(pyir.LaunchError, match="the grid's x size"):
-        copy(x, out, grid=-1)
+    for grid in (-1, 2**32, 1.0, (1.0,)):
+        with pytest.raises(pyir.LaunchError, match="the grid's x size"):
+            copy(x, out, grid=grid)
+    with pytest.raises(pyir.UsageError, match="unknown device"):
+        copy(x, out, grid=1, device=[])
     with pytest.raises(pyir.LaunchError, match="negated view"):
         copy(x._neg_view(), out, grid=1)
     assert mock.events() == []
     with pytest.warns(pyir.GradientWarning):
         copy(x.requires_grad_(), out, grid=1)
+
+
+def test_each_option_and_spelling_has_a_repeat_of_its_own(mock, mock_torch, monkeypatch):
+    @pyir.kernel(block_size=1)
+    def fill(out, k=1.0, *, N=1):
+        out[0] = k / N
+
+    def grid(given):
+        assert set(given) <= {"N", "k", "out"}
+        return given["N"], 2
+
+    def launches():
+        for keywords in ({}, {"N": 3}, {"waves": 2}, {"N": 3, "fast_math": True}, {"pipeline": ["fold"]}, {"k": 5}):
+            fill(out, grid=grid, **keywords)
+            fill(**keywords, device=mock.kind, grid=grid, out=out)
+            yield mock.last_launch(), launched[-2:]
+
+    out, launched, queue = mock_torch.ones(4), [], Launcher.queue
+    monkeypatch.setattr(Launcher, "queue", lambda self, *rest: (launched.append(self), queue(self, *rest)))
+    first = list(launches())
+    assert len(set(launched)) == 6
+    monkeypatch.setattr("pyir.frontend.kernel.function.Call", None)  # a repeated call binds no arguments
+    assert list(launches()) == first
 
 
 def test_a_default_array_counts_as_one_that_is_given(mock, mock_torch):

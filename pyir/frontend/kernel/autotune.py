@@ -108,20 +108,21 @@ class TunedKernel:
     ) -> None:
         """Run the best choice once. `grid` may be a function of a dict of the keyword-only arguments."""
         steps = hashable_steps(pipeline)
-        options = self._users_key(args, named), fast_math, device, target, steps
-        if self._recent and (recent := self._recent.get(self.kernel.quick_key(options, args, named))):
+        options = {"fast_math": fast_math, "device": device, "target": target, "pipeline": steps}
+        repeats, users_key = self.kernel.repeats, self._users_key(args, named)
+        quick, given = repeats.read(args, named | options)
+        if recent := self._recent.get((quick, users_key)):
             choice, key = recent
-            if LEVEL.get() is None and self.kernel.repeated(key, self._grid(grid, named, choice), args, named):
+            if LEVEL.get() is None and repeats.run(key, self._grid(grid, named, choice), given):
                 return
         request = _Request(args, named, grid, fast_math, steps)
         call = self._bound(request, self.choices[0])
         tuning, is_final = self._tuning(request, Place.of(list(call.positional.values()), device, target))
         choice = tuning.best
-        if is_final and is_repeatable(call) and (quick := self.kernel.quick_key(options, args, named)):
-            key = self.kernel.quick_key((choice.get("waves"), *options[1:]), args, named | _keywords(choice))
-            keep(self._recent, quick, (choice, key), _KEPT)
-        rest: Choice = {"fast_math": fast_math, "device": device, "target": target, **named, **choice}
-        self.kernel(*args, grid=self._grid(grid, named, choice), pipeline=steps, max_steps=max_steps, **rest)
+        keywords: dict[str, Any] = {**options, **named, **choice}
+        if is_final and is_repeatable(call) and quick is not None:
+            keep(self._recent, (quick, users_key), (choice, repeats.read(args, keywords)[0]), _KEPT)
+        self.kernel(*args, grid=self._grid(grid, named, choice), max_steps=max_steps, **keywords)
 
     @outside_torch_compile
     def tune(

@@ -20,7 +20,7 @@ OPTIONS = ("grid", "waves", "fast_math", "device", "target", "pipeline", "max_st
 
 
 class Call:
-    """`places` says where each positional argument stands in `(*args, *function.__defaults__, *named.values())`.
+    """`places` says where each positional argument stands in `given`: `args`, the defaults, and those given by name.
 
     Those in `passed` go to the kernel when it runs, from the position in `parameters` on. All others are compiled in.
     """
@@ -28,9 +28,10 @@ class Call:
     def __init__(self, function: types.FunctionType, args: Sequence[Any], named: Mapping[str, Any]) -> None:
         signature = inspect.signature(function, follow_wrapped=False)
         unnamed = (*args, *(function.__defaults__ or ()))
-        given, by_name = (*unnamed, *named.values()), dict(zip(named, itertools.count(len(unnamed))))
-        bound = check_call(function.__name__, signature, range(len(args)), by_name, also=OPTIONS).arguments
         names = [name for name, each in signature.parameters.items() if each.kind is not each.KEYWORD_ONLY]
+        by_name = dict(zip(filter(names.__contains__, named), itertools.count(len(unnamed))))
+        self.given = given = (*unnamed, *[named[name] for name in by_name])
+        bound = check_call(function.__name__, signature, range(len(args)), {**named, **by_name}, also=OPTIONS).arguments
         self.places = {name: bound.get(name, len(unnamed) - len(names) + i) for i, name in enumerate(names)}
         self.positional = {name: given[place] for name, place in self.places.items()}
         self.keywords = {

@@ -15,8 +15,8 @@ from pyir.frontend.caches import keep
 from pyir.frontend.jit import JitFunction
 from pyir.frontend.kernel.builder import TRACED
 from pyir.frontend.kernel.call import OPTIONS, Call
-from pyir.frontend.kernel.keys import call_key, constant_key, hashable_steps
-from pyir.frontend.kernel.repeat import Repeat, is_repeatable
+from pyir.frontend.kernel.keys import hashable_steps
+from pyir.frontend.kernel.repeat import Repeats, is_repeatable
 from pyir.frontend.kernel.tile_level import Tile
 from pyir.frontend.kernel.trace import Trace, trace, with_run_time_control
 from pyir.frontend.level import LEVEL
@@ -27,7 +27,7 @@ from pyir.ir import Kernel, UsageError
 from pyir.ir.errors import Diagnostic
 from pyir.ir.limits import MAX_SIMULATED_STEPS
 from pyir.passes.pipeline import Steps
-from pyir.runtime.launch import launch
+from pyir.runtime.launch import launch, launcher_of
 from pyir.runtime.tensors import outside_torch_compile
 from pyir.targets import Target, get_target
 
@@ -36,7 +36,6 @@ Grid: TypeAlias = int | Sequence[int]
 GridOfChoice: TypeAlias = Grid | Callable[[Choice], Grid]
 
 _KEPT = 1024
-_KEPT_FOR_A_KEY = 8
 
 
 @attrs.frozen(eq=False)
@@ -51,6 +50,19 @@ class LoweredKernel:
 
     def compile(self) -> list[Binary]:
         return [compile(each, self.target, pipeline=self._pipeline, fast_math=self._fast_math) for each in self.kernels]
+
+
+def _is_repeated(args: tuple[Any, ...], named: dict[str, Any]) -> bool:
+    """Whether a launch that is kept could queue this call of a kernel function, which is the first of `args`."""
+    if (grid := named.get("grid")) is None or LEVEL.get() is not None:
+        return False
+    function: KernelFunction = args[0]
+    key, given = function.repeats.read(args[1:], named)
+    if callable(grid):
+        if key not in function.repeats:
+            return False
+        grid = function.grid_for(grid, {name: x for name, x in named.items() if name not in OPTIONS})
+    return function.repeats.run(key, grid, given)
 
 
 class KernelFunction:
@@ -74,9 +86,9 @@ class KernelFunction:
         self._fast_math = bool(fast_math)
         self.compiled_in = {name for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
         self._traces: dict[Hashable, Trace] = {}  # by what they are specialised on
-        self._repeats: dict[Hashable, list[Repeat]] = {}  # those of one key differ in alignment and overlaps
+        self.repeats = Repeats(function, self.compiled_in)
 
-    @outside_torch_compile
+    @functools.partial(outside_torch_compile, first=_is_repeated)
     def __call__(
         self,
         /,
@@ -100,10 +112,7 @@ class KernelFunction:
             raise UsageError("a kernel cannot be launched inside a jit function or a kernel; a helper takes no grid=")
         steps = hashable_steps(pipeline)
         grid = self.grid_for(grid, named) if callable(grid) else grid
-        options = waves, fast_math, device, target, steps
-        if self._repeats and self.repeated(self.quick_key(options, args, named), grid, args, named):
-            return None
-
+        options = {"waves": waves, "fast_math": fast_math, "device": device, "target": target, "pipeline": steps}
         fast_math = self.uses_fast_math(fast_math)
         call = Call(function, args, named)
         place = Place.of(list(call.positional.values()), device, target)
@@ -113,32 +122,9 @@ class KernelFunction:
             return launch(found.kernel(call), grid, call.flattened(), device, place.target, **rest)
         binary = found.binary(call, steps, fast_math)
         launch(binary, grid, call.flattened(), device)
-        if found.doubt is None and is_repeatable(call) and (key := self.quick_key(options, args, named)):
-            repeat = Repeat(call, found, binary, place.gpu)
-            others = [other for other in self._repeats.get(key, ()) if other.holds()]
-            keep(self._repeats, key, [repeat, *others][:_KEPT_FOR_A_KEY], _KEPT)
+        if found.doubt is None and is_repeatable(call) and (key := self.repeats.read(args, named | options)[0]):
+            self.repeats.keep(key, call, found, launcher_of(binary, place.gpu))
         return None
-
-    def repeated(
-        self, key: Hashable, grid: int | Sequence[int], args: Sequence[object], named: dict[str, object]
-    ) -> bool:
-        """Whether a launch that is kept under `key` could queue this call."""
-        given = (*args, *(self.__wrapped__.__defaults__ or ()), *named.values())
-        for repeat in self._repeats.get(key, ()):  # noqa: SIM110  (a generator costs a microsecond)
-            if repeat.run(grid, given):
-                return True
-        return False
-
-    def quick_key(self, options: tuple[Hashable, ...], args: Sequence[object], named: dict[str, object]) -> Hashable:
-        """Equal for two calls on torch's GPU tensors only if just addresses and numbers differ; None if bad."""
-        try:
-            key = [*options, *named, *map(call_key, args), *map(call_key, self.__wrapped__.__defaults__ or ())]
-            for name, argument in named.items():
-                key.append(constant_key(argument) if name in self.compiled_in else call_key(argument))
-            hash(options)
-        except (TypeError, RuntimeError):
-            return None
-        return tuple(key)
 
     def grid_for(self, grid: Callable[[Choice], Grid], named: Choice) -> Grid:
         return grid({**(self.__wrapped__.__kwdefaults__ or {}), **named})

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import sys
 import types
 from collections.abc import Hashable
 from typing import Any
@@ -23,14 +22,8 @@ def hashable_steps(pipeline: Steps | None) -> str | Pipeline | None:
     return pipeline if pipeline is None or isinstance(pipeline, str) else Pipeline(pipeline)
 
 
-def call_key(argument: Any) -> Hashable:
-    """Equal for two positional arguments only if they are passed alike, or would be at the same address."""
-    kind: Any = type(argument)
-    torch = sys.modules["torch"]
-    if kind is torch.Tensor or kind is torch.nn.Parameter:
-        return argument.dtype, argument.shape, argument.stride(), argument.device
-    if kind is float or (kind is int and -(2**31) <= argument < 2**31):
-        return kind
+def passed_key(argument: Any) -> Hashable:
+    """Equal for two positional arguments, which are no plain tensors, only if they are passed alike."""
     if not isinstance(argument, NUMBER_CLASSES):
         return constant_key(argument)
     return argument.dtype if isinstance(argument, np.generic) else natural_type(argument)

@@ -1,22 +1,25 @@
-"""A launch on torch's GPU tensors, which later calls with the same key repeat at little cost."""
+"""A kernel function's launches on torch's GPU tensors, which later calls with the same key repeat at little cost."""
 
 from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Sequence
+import types
+from collections.abc import Container, Hashable
 from typing import Any
 
-from pyir.codegen import Binary
 from pyir.frontend.arrays import ALIGN
-from pyir.frontend.kernel.call import Call
+from pyir.frontend.caches import keep
+from pyir.frontend.kernel.call import OPTIONS, Call
+from pyir.frontend.kernel.keys import constant_key, hashable_steps, passed_key
 from pyir.frontend.kernel.trace import Trace
-from pyir.runtime import tensors
-from pyir.runtime.arguments import Grid, Signature, check_grid
-from pyir.runtime.driver import Device
-from pyir.runtime.launch import launcher_of
+from pyir.runtime.launcher import Launcher
+from pyir.runtime.repeat import Repeat, RepeatWriter
 
-_IMMUTABLE = (int, tuple)
+_KEPT = 1024
+_KEPT_FOR_A_KEY = 8
+_NOT_IN_A_KEY = frozenset({"grid", "max_steps"})
+_NO_OPTIONS = frozenset[Hashable]()
 
 
 def is_repeatable(call: Call) -> bool:
@@ -26,57 +29,77 @@ def is_repeatable(call: Call) -> bool:
     return bool(arrays) and all(type(array) in plain and array.is_cuda for array in arrays)
 
 
-class Repeat:
-    """Made from a call that `launch` has accepted. The key vouches for dtypes, shapes, strides and devices."""
+class Repeats:
+    """The launches that one function keeps. Those of one key differ in alignment and overlaps."""
 
-    def __init__(self, call: Call, trace: Trace, binary: Binary, gpu: Device) -> None:
-        self.holds, self._is_grad_enabled = trace.holds, sys.modules["torch"].is_grad_enabled
-        self._queue, self._ordinal = launcher_of(binary, gpu).queue, gpu.ordinal
-        self._target, self._threads = binary.target, binary.kernel.threads(binary.target)
-        self._last_grid: tuple[object, Grid | None] = None, None
+    def __init__(self, function: types.FunctionType, compiled_in: Container[str]) -> None:
+        self._function, self._compiled_in = function, compiled_in
+        self._kept: dict[Hashable, list[tuple[Repeat, Trace]]] = {}
 
-        self._words, word_of = [word for how in call.passed.values() for word in (0, *how.counts)], call.parameters
-        scalars = Signature(binary.kernel, binary.written).scalars
-        self._numbers = [(i, call.places[name], scalars[i].bits) for name, i in word_of.items() if i in scalars]
-        nbytes = {name: array.end - array.start for name, array in call.arrays.items()}
-        self._tensors = [
-            (word_of[name], call.places[name], array.start % ALIGN == 0)
-            for name, array in call.arrays.items()
-            if nbytes[name]
-        ]
-        self._outputs = [call.places[name] for name in trace.written]
-        self._rivals = [
-            (word_of[x], word_of[y], range(1 - nbytes[y], nbytes[x]), (x, y) in call.overlaps)
-            for x, y in itertools.combinations(call.arrays, 2)
-            if (x in trace.written or y in trace.written) and nbytes[x] and nbytes[y]
-        ]
+    def read(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Hashable, tuple[Any, ...]]:
+        """A call's key, or None, and its `Call.given`. `named` has the options too.
 
-    def run(self, grid: int | Sequence[int], given: Sequence[Any]) -> bool:
-        """Queue the call. Gives False if it must go the long way, and has then done nothing."""
-        words = self._words.copy()
-        for word, place, was_aligned in self._tensors:
-            tensor = given[place]
-            try:
-                words[word] = address = tensor.data_ptr()
-            except RuntimeError:  # it has no storage
-                return False
-            if not address or (address % ALIGN == 0) is not was_aligned:
-                return False
-            if tensor.is_neg() or (tensor.requires_grad and self._is_grad_enabled()):
-                return False
-        for first, second, overlapping_gaps, did_overlap in self._rivals:
-            if (words[second] - words[first] in overlapping_gaps) is not did_overlap:
-                return False
-        if not self.holds():
-            return False
-        tensors.require_eager(given)
-        last, sizes = self._last_grid
-        if sizes is None or type(grid) not in _IMMUTABLE or grid != last:
-            sizes = check_grid(grid, self._target, self._threads)
-            self._last_grid = grid, sizes
-        for word, place, bits in self._numbers:
-            words[word] = bits(given[place])
-        if 0 not in sizes:
-            tensors.mark_written([given[place] for place in self._outputs])
-            self._queue(sizes, words, tensors.stream_on(self._ordinal))
-        return True
+        Keys are equal for two calls on torch's GPU tensors only if just addresses, numbers and grids differ.
+        """
+        key: list[Any] = []
+        given, options = args + (self._function.__defaults__ or ()), _NO_OPTIONS
+        try:
+            tensor, parameter = sys.modules["torch"].Tensor, sys.modules["torch.nn"].Parameter
+            for name in named:
+                if name in _NOT_IN_A_KEY:
+                    continue
+                if name in self._compiled_in:
+                    key += name, constant_key(named[name])
+                elif name not in OPTIONS:
+                    key.append(name)
+                    given += (named[name],)
+                elif named[name] is not None:
+                    options |= {(name, hashable_steps(named[name]) if name == "pipeline" else named[name])}
+            for argument in given:  # this runs at each call, so the common kinds cost no further one
+                kind = type(argument)
+                if kind is tensor or kind is parameter:
+                    key += argument.dtype, argument.shape, argument.stride(), argument.device
+                elif kind is float or (kind is int and -(2**31) <= argument < 2**31):
+                    key.append(kind)
+                else:
+                    key.append(passed_key(argument))
+        except (KeyError, AttributeError, TypeError, RuntimeError):  # no torch, or bad, which the long way will say
+            return None, given
+        return (options, *key), given
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._kept
+
+    def run(self, key: Hashable, grid: object, given: tuple[Any, ...]) -> bool:
+        """Whether a launch that is kept under `key` could queue this call."""
+        for repeat, _ in self._kept.get(key, ()):  # noqa: SIM110  (a generator costs a microsecond)
+            if repeat(grid, given):
+                return True
+        return False
+
+    def keep(self, key: Hashable, call: Call, trace: Trace, launcher: Launcher) -> None:
+        others = [(repeat, of) for repeat, of in self._kept.get(key, ()) if of.holds()]
+        keep(self._kept, key, [(_repeat_of(call, trace, launcher), trace), *others][:_KEPT_FOR_A_KEY], _KEPT)
+
+
+def _repeat_of(call: Call, trace: Trace, launcher: Launcher) -> Repeat:
+    """For a call that `launcher` has accepted. The key vouches for classes, dtypes, shapes, strides and devices."""
+    writer = RepeatWriter(len(call.given))
+    nbytes = {name: array.end - array.start for name, array in call.arrays.items()}
+    addresses = {name: writer.address(call.places[name]) for name in call.arrays if nbytes[name]}
+    for name, address in addresses.items():
+        writer.require(f"{address} % {ALIGN}" if call.arrays[name].start % ALIGN else f"not {address} % {ALIGN}")
+    for x, y in itertools.combinations(addresses, 2):
+        if x in trace.written or y in trace.written:
+            overlap = f"{writer.name(-nbytes[y])} < {addresses[y]} - {addresses[x]} < {writer.name(nbytes[x])}"
+            writer.require(overlap if (x, y) in call.overlaps else f"not {overlap}")
+    writer.require(f"{writer.name(trace.holds)}()")
+
+    words = []
+    for name, how in call.passed.items():
+        if name in call.arrays:
+            words += [addresses.get(name, "0"), *map(writer.name, how.counts)]
+        else:
+            words.append(writer.bits(call.places[name], launcher.signature.scalars[call.parameters[name]]))
+    outputs = [call.places[name] for name in trace.written]
+    return writer.finish(words, outputs, launcher.grids, launcher.queue, launcher.device.ordinal)

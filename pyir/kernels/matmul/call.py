@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, ParamSpec
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
 
 import attrs
 
@@ -28,25 +28,17 @@ from pyir.targets import Target
 
 _OPTIONS = ("epilogue", "preshuffle", "device", "target", "tile", "split_k", "fast_math")
 _POSITIONAL = ("a", "b", "epilogue", "preshuffle")
-_Parameters = ParamSpec("_Parameters")
 _KERNELS_KEPT, _CALLS_KEPT = 128, 4096
 _routines: dict[Hashable, Routine] = {}
 
 
-def _checking_keywords(function: Callable[_Parameters, Any]) -> Callable[_Parameters, Any]:
+def _check_keywords(args: tuple[Any, ...], named: dict[str, Any]) -> None:
     """Python itself refuses `gemm(x, w, [BiasAdd("b")], b=bias)`, before the function could say why."""
-
-    @functools.wraps(function)
-    def call(*args: _Parameters.args, **named: _Parameters.kwargs) -> Any:
-        if named and (clashes := named.keys() & _POSITIONAL[: len(args)]):
-            _check_names(sorted(clashes))
-        return function(*args, **named)
-
-    return call
+    if named and (clashes := named.keys() & _POSITIONAL[: len(args)]):
+        _check_names(sorted(clashes))
 
 
-@outside_torch_compile
-@_checking_keywords
+@functools.partial(outside_torch_compile, first=_check_keywords)
 def gemm(
     a: Any,
     b: Any,
