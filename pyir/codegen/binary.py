@@ -12,6 +12,7 @@ from pyir.codegen.elf import read_metadata
 from pyir.codegen.intrinsics import blamed
 from pyir.codegen.link import link
 from pyir.codegen.module import LLVMModule, emit_module
+from pyir.codegen.negated_integers import negates_integers, with_hidden_bits
 from pyir.codegen.report import Report, code_object_report
 from pyir.ir import CompileError, Kernel, SpillWarning, UsageError
 from pyir.ir.errors import unknown_name
@@ -112,6 +113,14 @@ def build_binary(kernel: Kernel, target: Target, pipeline: Steps | None, fast_ma
         image = job.assembly().encode() if target.backend.code_format == "ptx" else link(job.object_code())
     except CompileError as error:
         raise blamed(error, module.callees) from None
+    if target.workarounds.check_packed_integers and negates_integers(image, job):
+        job = with_hidden_bits(job)
+        image = link(job.object_code())
+        if negates_integers(image, job):
+            raise CompileError(
+                f"LLVM miscompiles {kernel.name} for {target}: it loses the sign of an f16 or bf16 that is also "
+                "loaded as an integer; take its bits with bitcast instead"
+            )
     if target.backend.code_format == "hsaco":
         _check_wave_size(image, target)
     return Binary(lowered, image, module, job, target)

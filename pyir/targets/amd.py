@@ -70,6 +70,7 @@ def defaults(wave_size: int, features: frozenset[str]) -> Defaults:
         matrix_exact_on_integers=not gfx11,
     )
     workarounds = Workarounds(
+        check_packed_integers=True,
         clobber_memory_at_barriers=True,
         diverge_at_traps=gfx11,
         fence_f16_narrowing=True,

@@ -75,6 +75,7 @@ class Hardware:
 class Workarounds:
     """What pyir does about faults of LLVM and of assemblers. Each is explained where it is done."""
 
+    check_packed_integers: bool = False
     clobber_memory_at_barriers: bool = False
     diverge_at_traps: bool = False
     drop_noalias_at_barriers: bool = False

@@ -36,7 +36,6 @@ def order_key(draft: Draft, x: Value, *, largest: bool) -> Value:
         return key if element.is_signed else draft.map("arith.xor", key, lowest)
     sign = draft.map("arith.ashr", bits, word.bits - 1)
     flipped = draft.map("arith.xor", bits, draft.map("arith.lshr", sign, 1))
-    # Flipping the sign bit would also negate it, but LLVM makes that a float's modifier on AMD's packed integer ops.
     key = draft.map("arith.sub", *((flipped, sign) if largest else (sign, flipped)))
     # With the worse infinity moved to the very bottom, the NaNs beyond it wrap round to join those at the top.
     infinity = int(np.array(np.inf, element.dtype).view(word.dtype))
