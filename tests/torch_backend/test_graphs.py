@@ -1,5 +1,6 @@
 """Small functions through `torch.compile`, against eager PyTorch."""
 
+import contextlib
 import importlib.metadata
 import math
 import tomllib
@@ -53,6 +54,68 @@ def test_written_arguments_may_lie_in_each_others_gaps(one_device, cut):
     compiled(function, one_device)(found[:, :cut], found[:, cut:])
     function(expected[:, :cut], expected[:, cut:])
     torch.testing.assert_close(found, expected)
+
+
+def add_then_read(a, b):
+    a.add_(1)
+    return a * b
+
+
+def apart(x):
+    return x[:4].clone(), x[4:8].clone()
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "dynamic"),
+    [
+        (apart, lambda x: (x[:4], x[2:6]), False),
+        (apart, lambda x: (x[:6], x[5:11]), True),
+        (apart, lambda x: (torch.from_numpy(x.numpy()[:4]), torch.from_numpy(x.numpy()[2:6])), False),
+        (lambda x: (x[:4], x[2:6]), lambda x: (x[3:7], x[5:9]), False),
+        (lambda x: (x[:4], x[2:6]), apart, False),
+    ],
+)
+def test_arguments_that_come_to_overlap_otherwise_run_in_torch(first, later, dynamic):
+    def check(arguments):
+        found, expected = randn(12), randn(12)
+        results = own(*arguments(found)), add_then_read(*arguments(expected))
+        torch.testing.assert_close((results[0], found), (results[1], expected))
+
+    own = compiled(add_then_read, strict=False, dynamic=dynamic)
+    check(first)
+    with pytest.warns(pyir.torch.FallbackWarning, match="it writes a"):
+        check(later)
+    check(first)
+
+
+def test_strict_names_the_arguments_that_come_to_overlap():
+    own, x = compiled(add_then_read), randn(8)
+    own(*apart(x))
+    with pytest.raises(pyir.torch.UnsupportedError, match=r"test_graphs.py:\d+: .* a and b overlap"):
+        own(x[:4], x[2:6])
+
+
+@pytest.mark.parametrize(
+    ("changed", "starts"),
+    [
+        (lambda x: x.select_scatter(x[0] * 2, 0, 1), (0, 1)),
+        (lambda x: x.as_strided_scatter(x[0] * 2, (3,), (1,), 4), (1,)),
+        (lambda x: x.add_(1), (0, 1)),
+        (lambda x: torch.cat([x, x * 2])[1:4].diagonal_scatter(x[0]), (1,)),
+    ],
+)
+def test_as_strided_counts_from_the_start_of_eagers_storage(changed, starts):
+    def function(x):
+        return changed(x).as_strided((3,), (2,), 4) + 1
+
+    own = compiled(function, strict=False)
+    for start in starts:
+        with (
+            pytest.warns(pyir.torch.FallbackWarning, match="counts in|reach outside")
+            if start
+            else contextlib.nullcontext()
+        ):
+            assert_agrees(function, randn(5, 3)[start : start + 3], own=own)
 
 
 def test_a_view_in_another_type_shares_its_memory():

@@ -10,13 +10,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import torch
+from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from pyir.frontend.torch.attention import keeping_attention
 from pyir.frontend.torch.lines import users_call
+from pyir.frontend.torch.offsets import Check, offset_check
 from pyir.frontend.torch.options import Options
+from pyir.frontend.torch.overlap import Overlaps
 from pyir.frontend.torch.split import CompiledGraph, Fallback, Splitter
 from pyir.ir import CompileError, Error
 from pyir.ir.errors import unknown_name
@@ -62,22 +65,47 @@ def _failing(error: Error) -> Callable[..., NoReturn]:
     return fail
 
 
-def _compile(kind: str, options: Options, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
+def _compile(kind: str, options: Options, module: fx.GraphModule, inputs: Sequence[Any]) -> Any:
     function, graph = Splitter(f"{kind}{next(_numbers)}", module, options).split()
     if graph.fallbacks and options.strict:
         return make_boxed_func(_failing(UnsupportedError(graph.fallbacks)))
     for graphs in _recordings:
         graphs.append(graph)
-    if lines := list(dict.fromkeys(map(str, graph.fallbacks))):
-        more = [f"... and {len(lines) - _LISTED} more"] * (len(lines) > _LISTED)
-        message = "\n  ".join(["pyir leaves these ops to torch:", *lines[:_LISTED], *more])
-        where = graph.fallbacks[0].location
-        warnings.warn_explicit(message, FallbackWarning, *((where.file, where.line) if where else ("<graph>", 0)))
+    if graph.fallbacks:
+        _warn_of(graph.fallbacks)
     return make_boxed_func(function)
 
 
+def _warn_of(fallbacks: Sequence[Fallback]) -> None:
+    lines = list(dict.fromkeys(map(str, fallbacks)))
+    more = [f"... and {len(lines) - _LISTED} more"] * (len(lines) > _LISTED)
+    message = "\n  ".join(["pyir leaves these ops to torch:", *lines[:_LISTED], *more])
+    where = fallbacks[0].location
+    warnings.warn_explicit(message, FallbackWarning, *((where.file, where.line) if where else ("<graph>", 0)))
+
+
+def _guarded(
+    compiled: Callable[..., Any], module: fx.GraphModule, check: Check, options: Options
+) -> Callable[..., Any]:
+    """A call for which `compiled` would be wrong runs in torch."""
+    told: set[Fallback] = set()
+
+    def call(*arguments: Any) -> Any:
+        if (reason := check(arguments)) is None:
+            return compiled(*arguments)
+        fallback = Fallback("this call of a graph", reason, users_call())
+        if options.strict:
+            raise UnsupportedError([fallback])
+        if fallback not in told:
+            told.add(fallback)
+            _warn_of([fallback])
+        return module(*arguments)
+
+    return call
+
+
 def backend(
-    module: torch.fx.GraphModule,
+    module: fx.GraphModule,
     inputs: Sequence[Any],
     *,
     options: Mapping[str, Any] | None = None,
@@ -99,4 +127,8 @@ def backend(
     )
     with keeping_attention(strict=chosen.strict):
         compiled: Callable[..., Any] = compiler(module, inputs)
+    writes = [info.mutates_data for info in torch._guards.TracingContext.get().fw_metadata.input_info]
+    overlap_check = Overlaps(module, inputs, writes).change_in if any(writes) else None
+    for check in filter(None, (overlap_check, offset_check(module, any(writes)))):
+        compiled = _guarded(compiled, module, check, chosen)
     return compiled

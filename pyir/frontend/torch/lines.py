@@ -33,3 +33,9 @@ def location_of(node: torch.fx.Node) -> Location | None:
 def users_call() -> Location | None:
     """That of the call which is being compiled. It stands for ops in a model that is all torch's."""
     return _first_of_the_users((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None))
+
+
+def argument_name(node: torch.fx.Node) -> str:
+    """What the user calls an argument of a graph from Dynamo."""
+    source = node.meta["grapharg"].source if "grapharg" in node.meta else None
+    return str(getattr(source, "local_name", node.name))
