@@ -47,6 +47,8 @@ def defaults(wave_size: int, features: frozenset[str]) -> Defaults:
         driver="hip",
         code_format="hsaco",
         triple="amdgcn-amd-amdhsa",
+        # With halves of registers as operands, LLVM 22 makes copies between registers of unlike sizes, and aborts.
+        llvm_features="-real-true16" if gfx11 else "",
         calling_convention="amdgpu_kernel",
         kernel_attributes='"amdgpu-flat-work-group-size"="{threads},{threads}" "uniform-work-group-size"="true"',
         optional_inputs=tuple(
