@@ -77,7 +77,7 @@ class ThreadCase(Case):
 
     def draw(self):
         rng = self.rng
-        exact, own_target = rng.random() < 0.5, self.target if rng.random() < 0.25 else None
+        exact, own_target = rng.random() < 0.5, self.target if rng.random() < 0.15 else None
         if self.device != "sim" and not exact:
             raise Unsuitable("may have ops with an error bound")
         vocabulary = _vocabulary(None, own_target, exact)
@@ -89,7 +89,7 @@ class ThreadCase(Case):
         return self.program.kernel
 
     def threads_and_steps(self, kinds):
-        return self.rng.choice((1, 64, 64, 65, 128)), some_steps(self.rng, kinds, some_size(self.rng, 3, 48), 2)
+        return self.rng.choice((1, 64, 64, 65, 128)), some_steps(self.rng, kinds, some_size(self.rng, 2, 48), 2)
 
     def check(self):
         args, grid = self.program.args, self.program.grid
@@ -112,7 +112,7 @@ class VFCase(ThreadCase):
         return kernel
 
     def threads_and_steps(self, kinds):
-        rng, count = self.rng, some_size(self.rng, 2, 24)
+        rng, count = self.rng, some_size(self.rng, 1, 24)
         before = some_steps(rng, kinds, rng.randrange(count) // 2, 1)
         body = some_steps(rng, [*kinds, *["lanes"] * 3 * len(kinds)], count - 1, 2)
         return rng.choice((64, 64, 128)), [*before, Step("scope", rng.randbytes(16), (body,))]

@@ -31,8 +31,7 @@ from pyir.runtime.launch import choose_device, choose_target
 from tests.generated import LEVELS, Unsuitable
 
 # The cheap levels come up most. The length shares no factor with the number of targets, so each level meets them all.
-MIX = ("thread", "vf", "thread", "tile", "thread", "tensor", "vf", "thread", "tile", "thread", "tensor") * 28
-MIX += ("products",)
+MIX = (*("thread", "vf", "thread", "tile", "thread", "thread", "tensor", "thread") * 50, "products")
 
 
 def drawn(name, options):
