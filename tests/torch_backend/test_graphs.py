@@ -280,3 +280,9 @@ def test_random_numbers_follow_torchs_seed():
     assert abs(normal.mean()) < spread and abs(normal.std() - 1) < spread
     assert integers.unique().tolist() == [3, 4, 5, 6]
     assert abs(torch.corrcoef(torch.stack([uniform, dropped]))[0, 1]) < spread
+
+
+@pytest.mark.parametrize(("dtype", "low"), [(torch.bfloat16, 1), (torch.float16, 100), (torch.float32, 2**20)])
+def test_uniform_numbers_stay_below_their_upper_bound(dtype, low):
+    drawn = compiled(lambda x: x.uniform_(low, low + 1))(torch.empty(4096, dtype=dtype))
+    assert drawn.min() == low and drawn.max() == torch.tensor(low + 1, dtype=dtype).nextafter(drawn.min())

@@ -40,7 +40,10 @@ lowers("randn randn_like")(lambda call, like, **options: _normal(call, options))
 
 @lowers("uniform")
 def _(call: Call, like: Array, low: float = 0.0, high: float = 1.0, **options: Any) -> Array:
-    return _fraction(_bits(call, options), call.type) * (high - low) + low
+    """A number that rounds up to `high` becomes `low`, as in torch's kernel for GPUs."""
+    drawn = (_fraction(_bits(call, options), call.type) * (high - low) + low).to(call.type)
+    wide = widened(call.type)
+    return (drawn.to(wide) < drawn.like(high).to(wide)).where(drawn, low)
 
 
 @lowers("normal_functional")
