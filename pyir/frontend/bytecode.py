@@ -203,6 +203,18 @@ def _type_tests(code: types.CodeType) -> frozenset[int]:
     return frozenset(step.offset for step in tests)
 
 
+def is_calling(frame: types.FrameType, attribute: str) -> bool:
+    """Whether the frame reads this attribute just now in order to call it, as in `x.size(0)`."""
+    return _method_loads(frame.f_code).get(frame.f_lasti) == attribute
+
+
+@functools.lru_cache(maxsize=1024)
+def _method_loads(code: types.CodeType) -> dict[int, str]:
+    """By offset. From Python 3.12 on, such a load is a LOAD_ATTR that leaves one more item on the stack."""
+    loads = [step for step in dis.get_instructions(code) if step.opname in ("LOAD_METHOD", "LOAD_ATTR")]
+    return {step.offset: step.argval for step in loads if dis.stack_effect(step.opcode, step.arg)}
+
+
 def _call_of(steps: Sequence[dis.Instruction]) -> list[dis.Instruction]:
     """The instructions that call what the first one loads: those after which only the result is on the stack."""
     depth, resumes_at = 0, 0

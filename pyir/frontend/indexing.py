@@ -23,6 +23,7 @@ from pyir.frontend.traced import (
     common_type,
     is_numpy_scalar,
     public,
+    refuse_write,
     value_of,
 )
 from pyir.index.expr import Expr
@@ -199,6 +200,8 @@ def _get(x: Tensor, index: Any) -> Tensor:
 
 
 def _set(x: Tensor, index: Any, value: Any) -> None:
+    if isinstance(value, Tensor) and value.misfits is not None:  # the end of `x[index] += y`
+        refuse_write(value.dtype, value.misfits)
     value = asarray(value) if isinstance(value, list | tuple) else level().adopted(value)
     if not _is_mask(index):
         write(x, _selection(x, _items(index)), value)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
-from pyir.frontend import arrays
+from pyir.frontend import arrays, bytecode
 from pyir.frontend.level import level
 from pyir.frontend.promotion import narrowed, result_type
 from pyir.frontend.scalars import Scalar
@@ -32,6 +32,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 """`pyir.tensor`'s functions by NumPy's names. Operators, methods and NumPy's own functions look here."""
 SUBSCRIPTS: dict[str, Callable[..., Any]] = {}
+_KINDS = ("bool", "unsigned", "signed", "float")  # NumPy writes a result into its own kind, or a later one
 _SETTINGS = ("axes", "axis", "indices_or_sections", "pad_width", "repeats", "reps", "shape", "shift", "window_shape")
 
 
@@ -55,8 +56,10 @@ def _all_ways(name: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor], 
     def in_place(self: Tensor, other: Any) -> Tensor:
         result = forward(self, other)
         if self.is_updated_in_place:
-            return _into(self, result)
-        if _keeps_dtype(self, other, result):
+            return _into(self, result, [other])
+        if not _fits(result, self, [other]):
+            result.misfits = None if is_numpy_scalar(self) and self.alias is None else self.dtype
+        elif not is_numpy_scalar(self) and self.unrounded is None:
             result = tensor_of(converted(result, self.dtype))
             level().note_update(self, result)
         return result
@@ -64,12 +67,12 @@ def _all_ways(name: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor], 
     return forward, reflected, in_place
 
 
-def _into(x: Tensor, result: Tensor) -> Tensor:
+def _into(x: Tensor, result: Tensor, operands: Sequence[Any]) -> Tensor:
     """NumPy's `out=x`."""
     if not isinstance(x, Tensor):
         raise UsageError("a NumPy array cannot hold a tensor's elements; make it with pyir.tensor, such as zeros")
-    if (result.dtype.is_float and not x.dtype.is_float) or (x.dtype is I1 and result.dtype is not I1):
-        raise UsageError(f"a result of {result.dtype} cannot be written into {x.dtype}; convert it with astype")
+    if not _fits(result, x, operands):
+        refuse_write(result.dtype, x.dtype)
     FUNCTIONS["copyto"](x, result)
     return x
 
@@ -85,10 +88,15 @@ def _spread(name: str) -> Callable[..., Tensor]:
     return method
 
 
-def _keeps_dtype(x: Tensor, other: Any, result: Tensor) -> bool:
-    """Whether NumPy would write `result` into x. Where it would refuse, `x += y` is `x = x + y`."""
-    may_be_u64 = x.dtype.kind == "unsigned" and result.dtype is I64 and common_type(other) is I64
-    return (result.dtype.kind == x.dtype.kind or may_be_u64) and not is_numpy_scalar(x) and x.unrounded is None
+def _fits(result: Tensor, x: Tensor, operands: Sequence[Any]) -> bool:
+    """Whether NumPy would write `result` into x. An i64 may stand for its u64, as the sum of unsigned numbers does."""
+    if x.dtype.kind == "unsigned" and result.dtype is I64 and I64 in map(common_type, operands):
+        return True
+    return _KINDS.index(result.dtype.kind) <= _KINDS.index(x.dtype.kind)
+
+
+def refuse_write(result: ScalarType, into: ScalarType) -> NoReturn:
+    raise UsageError(f"a result of {result} cannot be written into {into}; convert it with astype")
 
 
 def is_numpy_scalar(x: Tensor) -> bool:
@@ -109,13 +117,14 @@ class Tensor:
     A write gives a tensor another `value`. A view has an `alias`, by which it follows its source's.
     """
 
-    __slots__ = ("alias", "is_updated_in_place", "read_only", "unrounded", "value")
+    __slots__ = ("alias", "is_updated_in_place", "misfits", "read_only", "unrounded", "value")
 
     def __init__(self, value: Value, unrounded: Value | None = None) -> None:
         self.value, self.unrounded = value, unrounded
         self.alias: Alias | None = None
         self.read_only: str | None = None  # what it is, if it cannot be written
         self.is_updated_in_place = False  # whether `+=` writes it
+        self.misfits: ScalarType | None = None  # of the result of an `x += y` that NumPy refuses, x's dtype
 
     def become(self, other: Tensor) -> None:
         self.value, self.unrounded = other.value, other.unrounded
@@ -147,6 +156,8 @@ class Tensor:
 
     @property
     def size(self) -> Any:
+        if bytecode.is_calling(sys._getframe(1), "size"):
+            raise UsageError("size counts the elements, as in NumPy; for torch's x.size(0) write x.shape[0]")
         return math.prod(self.shape)
 
     @property
@@ -183,8 +194,10 @@ class Tensor:
     copy, repeat, take = map(_method, ("copy", "repeat", "take"))
     reshape, transpose = _spread("reshape"), _spread("transpose")
 
-    def flatten(self) -> Tensor:
-        return self.ravel().copy()
+    def flatten(self, *args: Any, **options: Any) -> Tensor:
+        if options.keys() & {"start_dim", "end_dim"} or not all(isinstance(order, str) for order in args):
+            raise UsageError("flatten takes no axes; for torch's x.flatten(1) write x.reshape(x.shape[0], -1)")
+        return self.ravel(*args, **options).copy()
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -208,8 +221,8 @@ class Tensor:
         if out is None:
             return result
         if len(out) == 1:
-            return _into(out[0], result)
-        return tuple(part if x is None else _into(x, part) for x, part in zip(out, result, strict=True))
+            return _into(out[0], result, inputs)
+        return tuple(part if x is None else _into(x, part, inputs) for x, part in zip(out, result, strict=True))
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         is_namesake = function.__module__ not in ("numpy", "numpy.linalg")  # np.emath.sqrt is not np.sqrt

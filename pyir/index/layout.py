@@ -27,7 +27,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import attrs
 
@@ -75,7 +75,11 @@ def unflatten(position: int, shape: Point) -> Point:
 
 
 def _steps(steps: Iterable[Iterable[int]]) -> tuple[Point, ...]:
-    return tuple(map(tuple, steps))
+    """What is malformed stays, for the op that takes the layout to refuse at the user's line."""
+    try:
+        return tuple(map(tuple, steps))
+    except TypeError:
+        return cast("tuple[Point, ...]", tuple(steps) if isinstance(steps, list) else steps)
 
 
 @attrs.frozen(cache_hash=True)

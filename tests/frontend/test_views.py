@@ -1,5 +1,7 @@
 """Views, indexing, writes, and work along any axes, against NumPy. Each is traced once and called with other sizes."""
 
+import operator
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -330,3 +332,44 @@ def test_overlapping_arguments_of_two_dtypes_cannot_be_written():
     x = np.zeros(4, np.int32)
     with pytest.raises(pyir.UsageError, match="a is written, and shares memory with b"):
         pyir.jit(lambda a, b: write(a, 0, b[1]))(x, x.view(np.float32))
+
+
+@pytest.mark.parametrize("index", [..., np.s_[:], np.s_[1:], np.s_[None], [0, 2], 1, (1, ...)], ids=str)
+def test_an_update_is_refused_where_numpy_cannot_cast_its_result(index):
+    cases = [
+        *[(np.int32, update, 0.5) for update in "iadd isub imul ifloordiv imod ipow".split()],  # noqa: SIM905
+        (np.int32, "itruediv", 2),
+        (np.bool_, "iadd", 1),
+        (np.bool_, "ior", 2),
+        (np.uint8, "ilshift", np.int8(1)),
+        (np.int8, "iadd", np.uint8(1)),
+        (np.float16, "imul", np.float32(0.5)),
+    ]
+    for dtype, update, other in cases:
+
+        def formula(x, update=update, other=other):
+            x[index] = getattr(operator, update)(x[index], other)
+
+        found, expected = np.array([1, 2, 3], dtype), np.array([1, 2, 3], dtype)
+        try:
+            formula(expected)
+        except TypeError:
+            with pytest.raises(pyir.UsageError, match=r"test_views.py:\d+: a result of \w+ cannot be written into"):
+                pyir.jit(formula).lower(found)
+        else:
+            pyir.jit(formula)(found)
+            assert found.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    ("formula", "advice"),
+    [
+        (lambda x: x / x.size(0), r"x.shape\[0\]"),
+        (lambda x: x.reshape(x.size()), r"x.shape\[0\]"),
+        (lambda x: x.flatten(1), "x.reshape"),
+        (lambda x: x.flatten(start_dim=1), "x.reshape"),
+    ],
+)
+def test_torchs_spellings_say_what_to_write(formula, advice):
+    with pytest.raises(pyir.UsageError, match=rf"test_views.py:\d+: .*torch's .* write {advice}"):
+        pyir.jit(formula)(np.ones((2, 3)))

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import pyir
 from pyir.index import Layout, Swizzle
 from pyir.index.layout import Block
 from pyir.index.swizzle import Banks, conflict_free
@@ -156,3 +157,10 @@ def test_cdna_reads_a_factor_without_conflicts_though_it_pairs_distant_lanes(dep
     assert worst_conflict(swizzle, writer, 2, banks, neighbours(64, banks, 16)) == 1
     unswizzled = Swizzle(shape, (1, 1), ((), ()), axis=1, width=8)
     assert worst_conflict(unswizzled, reader, 2, banks, groups) > 1
+
+
+@pytest.mark.parametrize("steps", [{"lanes": [1, 2]}, {"lanes": None}, {"lanes": [(1,)], "waves": 2}])
+def test_a_malformed_layout_is_refused_where_it_is_used(steps):
+    b = pyir.IRBuilder("malformed", waves=1)
+    with pytest.raises(pyir.DeduceError, match=r"test_layout_algebra.py:\d+: .* layout.\w+ must be of kind tuple"):
+        b.tile.splat(b.const_f32(0), shape=(64,), layout=Layout(**steps))
