@@ -3,24 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-import pyir
 from pyir.cli.export import files_of
 from pyir.cli.options import Defines, FastMath, KernelName, Load, Passes, SourcePath, TargetName
-from pyir.cli.programs import has_kernels
+from pyir.cli.programs import with_compiler
 from pyir.cli.sources import read_source
 from pyir.codegen.cache import Cache
-from pyir.frontend.runner import Runner
-from pyir.helpers import IRBuilder
-from pyir.index.expr import Expr
-from pyir.ir import Kernel, UsageError
-from pyir.ops import host
-from pyir.passes.pipeline import Steps
+from pyir.ir import UsageError
 from pyir.targets import DEFAULT_TARGET, get_target
 from pyir.text.files import refuse_read_only, write_whole
 
@@ -43,14 +36,8 @@ def export(
         raise UsageError(f"-o names the header, such as build/kernel.h, got {output!r}")
     found = read_source(source, define or ())
     entry, chosen = found.entry(kernel_name), found.target(target) or get_target(DEFAULT_TARGET)
-    pyir.verify(entry, chosen)
-    steps: Steps | None = pipeline
-    if has_kernels(entry):
-        runner = Runner(entry, pipeline=pipeline, fast_math=fast_math)
-        entry, steps = runner.program(chosen, None), runner.levels.kernels
-        _require(entry, found.assumed)
-    kernels = entry.launched if entry.is_program else [entry]
-    binaries = {kernel: pyir.compile(kernel, chosen, pipeline=steps, fast_math=fast_math) for kernel in kernels}
+    entry, compiled = with_compiler(entry, chosen, pipeline, fast_math)
+    binaries = {kernel: compiled(kernel) for kernel in (entry.launched if entry.is_program else [entry])}
     files = {header.with_name(name): data for name, data in files_of(header.stem, entry, binaries, chosen).items()}
     with contextlib.suppress(OSError):  # the first write says what is wrong
         header.parent.mkdir(parents=True, exist_ok=True)
@@ -59,13 +46,6 @@ def export(
     for path, data in files.items():
         write_whole(path, data.encode() if isinstance(data, str) else data)
         print(path)
-
-
-def _require(program: Kernel, never_negative: Sequence[Expr]) -> None:
-    with IRBuilder.editing(program) as b:
-        b.at(next(iter(program.body)))
-        for expr in never_negative:
-            b.create(host.require, (), {"value": str(expr), "what": "what the trace assumed of its sizes"})
 
 
 def cache(clear: Annotated[bool, typer.Option("--clear", help="Remove all that it holds.")] = False) -> None:

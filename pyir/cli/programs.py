@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyir
@@ -12,6 +13,7 @@ from pyir.frontend.runner import Runner
 from pyir.ir import Kernel, PtrType, UsageError
 from pyir.ir.errors import unknown_name
 from pyir.passes.analysis import written_params
+from pyir.passes.pipeline import Steps
 from pyir.passes.tensor.lower import is_formula
 from pyir.passes.tensor.signature import assigned_in, result_names, sizes_named_in
 from pyir.runtime.arguments import in_order
@@ -50,6 +52,17 @@ def run_formula(
     return args | dict(zip(result_names(formula), results, strict=True))
 
 
+def with_compiler(
+    entry: Kernel, target: Target, pipeline: Steps | None, fast_math: bool
+) -> tuple[Kernel, Callable[[Kernel], pyir.Binary]]:
+    """A kernel, or a formula's program for any sizes; and what compiles a kernel with the passes that are left."""
+    if has_kernels(entry):
+        pyir.verify(entry, target)
+        runner = Runner(entry, pipeline=pipeline, fast_math=fast_math)
+        entry, pipeline = runner.program(target, None), runner.levels.kernels
+    return entry, functools.partial(pyir.compile, target=target, pipeline=pipeline, fast_math=fast_math)
+
+
 def binaries_of(
     found: Source, name: str | None, target: Target, pipeline: str | None, fast_math: bool
 ) -> list[pyir.Binary]:
@@ -57,12 +70,11 @@ def binaries_of(
     entries = found.module.entries
     is_whole = len(entries) == 1 and has_kernels(entries[0])
     kernel = entries[0] if is_whole else found.entry(name)
-    if not has_kernels(kernel):
-        return [pyir.compile(kernel, target, pipeline=pipeline, fast_math=fast_math)]
-    pyir.verify(kernel, target)
-    runner = Runner(kernel, pipeline=pipeline, fast_math=fast_math)
-    kernels = {own.name: own for own in runner.program(target, None).launched}
+    kernel, compiled = with_compiler(kernel, target, pipeline, fast_math)
+    if not kernel.is_program:
+        return [compiled(kernel)]
+    kernels = {own.name: own for own in kernel.launched}
     if name not in (None, kernel.name, *kernels):
         raise unknown_name("kernel", name, kernels)
     chosen = [kernels[name]] if name in kernels else kernels.values()
-    return [pyir.compile(own, target, pipeline=runner.levels.kernels, fast_math=fast_math) for own in chosen]
+    return [*map(compiled, chosen)]

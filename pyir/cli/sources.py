@@ -16,8 +16,6 @@ import attrs
 from pyir.frontend.jit import JitFunction
 from pyir.frontend.kernel.autotune import TunedKernel
 from pyir.frontend.kernel.function import KernelFunction, LoweredKernel
-from pyir.frontend.lowered import Lowered, assumed_by
-from pyir.index.expr import Expr
 from pyir.ir import Function, Kernel, Location, Module, UsageError
 from pyir.ir.errors import suggestion
 from pyir.ir.limits import MAX_TEXT_BYTES
@@ -40,7 +38,6 @@ class Source:
     module: Module
     text: Section | None = None
     traced_for: Target | None = None
-    assumed: Sequence[Expr] = ()  # a jit function's graph holds only where none is negative
 
     def kernel(self, given: str | None) -> Kernel:
         """The kernel that `--kernel` names, or else the only one."""
@@ -166,7 +163,7 @@ def _from_python(source: str, path: str, name: str | None, defines: Sequence[str
         raise UsageError(f"{name} must give a kernel or a builder, or a module, got {type(thing).__name__}", where)
     module = found if isinstance(found, Module) else Module(found)
     target = thing.target if isinstance(thing, LoweredKernel) else None
-    return Source(source, module.clone(), None, target, assumed_by(thing) if isinstance(thing, Lowered) else ())
+    return Source(source, module.clone(), None, target)
 
 
 def _check_keywords(name: str, function: Any, keywords: dict[str, Any], where: Location) -> None:

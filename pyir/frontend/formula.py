@@ -52,8 +52,8 @@ class Formula:
         """Of arguments for which it holds."""
         return (self.replay(arguments) or [])[: len(self.deciders)]
 
-    def variant(self, sizes: Mapping[str, int], arguments: Sequence[Any], history: History) -> Variant:
-        return self.variants.choose(sizes, self.scalars(arguments), self.deciders, history)
+    def variant(self, sizes: Mapping[str, int], scalars: Sequence[int], history: History) -> Variant:
+        return self.variants.choose(sizes, scalars, self.deciders, history)
 
 
 def _groups(given: Sequence[Any], written: frozenset[int]) -> Hashable:

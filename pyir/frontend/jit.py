@@ -89,16 +89,16 @@ class JitFunction:
         require_eager(arguments)
         found = self._tracer.find(spelling, arguments)
         formula, arguments = found.formula, (*arguments, *found.outside)
+        scalars = formula.scalars(arguments)
         with self._tracer.lock:
-            variant = formula.variant(found.sizes, arguments, found.history)
+            variant = formula.variant(found.sizes, scalars, found.history)
         run = self._prepared(found, variant, arguments, device, target)
-        if found.holds is None:
-            return formula.wrap(run(arguments, variant.passed(formula.scalars(arguments))))
-        spelling = attrs.evolve(spelling, outside=found.outside)
-        call = call_of(formula, variant, found.sizes, run, arguments)
-        entry = _with_kept(found.holds, spelling.defaults + found.outside), spelling.suffix, spelling, call
-        keep(self._proven_calls, (device, target, *keywords, *keys_of(given)), entry, _CALLS_KEPT)
-        return call.wrap(run(arguments, call.scalars(arguments) or []))
+        if found.holds is not None:
+            spelling = attrs.evolve(spelling, outside=found.outside)
+            call = call_of(formula, variant, found.sizes, run, arguments)
+            entry = _with_kept(found.holds, spelling.defaults + found.outside), spelling.suffix, spelling, call
+            keep(self._proven_calls, (device, target, *keywords, *keys_of(given)), entry, _CALLS_KEPT)
+        return formula.wrap(run(arguments, variant.passed(scalars)))
 
     def _prepared(
         self, found: Found, variant: Variant, arguments: Sequence[Any], device: str | None, target: str | Target | None
@@ -125,7 +125,7 @@ class JitFunction:
         arguments = spelling.arrange(given)
         found, doubt, assumed = self._tracer.trace_afresh(spelling, arguments)
         arguments = (*arguments, *found.outside)
-        variant = found.formula.variant(found.sizes, arguments, found.history)
+        variant = found.formula.variant(found.sizes, found.formula.scalars(arguments), found.history)
         inputs = [arguments[position] for position in found.formula.arrays]
         place = Place.of(inputs, device, None) if target is None else Place(None, None, get_target(target))
         return Lowered(variant.runner, place.target, variant.sizes(found.sizes), doubt, assumed)

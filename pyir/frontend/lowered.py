@@ -10,14 +10,17 @@ import attrs
 
 from pyir.codegen import Binary, compile
 from pyir.frontend.runner import Runner, grid_of
-from pyir.index.expr import Expr
+from pyir.index.expr import Expr, is_never_negative
 from pyir.ir import Kernel, Module, Op
 from pyir.ir.errors import Diagnostic
+from pyir.ops import host
+from pyir.ops.tensor.ops import require
 from pyir.passes.tensor.fusion import Group
 from pyir.passes.tensor.fusion.account import bytes_moved_by, refusals, without_fusion
 from pyir.passes.tensor.lower import Lowering
 from pyir.passes.tensor.signature import sizes_named_in
 from pyir.passes.tensor.stage import Stage
+from pyir.registry import Builder, OpDef
 from pyir.targets import Target
 
 
@@ -34,7 +37,10 @@ def _kernels(count: int) -> str:
 
 @attrs.frozen(eq=False, repr=False, slots=False)
 class Lowered:
-    """A formula for one target and one set of sizes. `_doubt` is why its function is traced on every call."""
+    """A formula for one target and one set of sizes.
+
+    `_doubt` is why its function is traced on every call. Its trace holds where no `_assumed` is negative.
+    """
 
     _runner: Runner
     target: Target
@@ -59,13 +65,24 @@ class Lowered:
 
     @functools.cached_property
     def graph(self) -> Kernel:
-        """The formula as `tensor.*` ops, each with its `group`."""
-        return self._lowering.formula.clone()
+        """The formula as `tensor.*` ops, each with its `group`. It refuses sizes that its trace does not hold for."""
+        return self._guarded(self._lowering.formula.clone(), require)
 
     @functools.cached_property
     def module(self) -> Module:
         """The program of buffers and launches, and the kernels that it launches."""
-        return Module(self._runner.program(self.target, self._sizes))
+        return Module(self._guarded(self._runner.program(self.target, self._sizes), host.require))
+
+    def _guarded(self, entry: Kernel, requirement: OpDef) -> Kernel:
+        """A call of the function checks its sizes before it picks a formula. What outlives the function must itself."""
+        named = sizes_named_in(entry)
+        numbers = {name: Expr.of(size) for name, size in self._sizes.items() if name not in named}
+        with Builder.editing(entry) as b:
+            b.at(next(iter(entry.body)))
+            for expr in dict.fromkeys(expr.with_sizes(numbers) for expr in self._assumed):
+                if not is_never_negative(expr):
+                    b.create(requirement, (), {"value": str(expr), "what": f"as the trace assumed, {expr}"})
+        return entry
 
     @functools.cached_property
     def kernels(self) -> list[Kernel]:
@@ -126,11 +143,3 @@ class Lowered:
 
     def __repr__(self) -> str:
         return f"<{self._lowering.formula.name!r} lowered to {_kernels(len(self.kernels))} for {self.target}>"
-
-
-def assumed_by(lowered: Lowered) -> list[Expr]:
-    """Its graph is the function only for sizes that make none of these negative."""
-    named = sizes_named_in(lowered.graph)
-    numbers = {name: Expr.of(size) for name, size in lowered._sizes.items() if name not in named}
-    conditions = dict.fromkeys(expr.with_sizes(numbers) for expr in lowered._assumed)
-    return [expr for expr in conditions if expr.constant is None]

@@ -1560,6 +1560,12 @@ class _TensorOps:
         keepdims: Keep the last axis, with size 1
         group: The kernel that computes it, as the fuse pass decided
         """
+    def require(self, *, value: str, what: str) -> None:
+        """Refuse a call whose sizes make the value negative.
+
+        value: An expression in the formula's named sizes
+        what: What that is, for the error
+        """
     def scan(self, *states: Operand, group: int | None = ..., combine: Callable[..., object]) -> Any:
         """Along the last axis, each state combined with all before it.
 

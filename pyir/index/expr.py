@@ -15,7 +15,7 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 
@@ -128,11 +128,14 @@ class Expr:
 
         return _recombined(Expr.of(sum((math.prod(map(atom, atoms), start=factor) for atoms, factor in self.terms))))
 
-    def evaluate(self, values: Mapping[str, int]) -> int:
+    def evaluate(self, values: Mapping[str, int], operators: Mapping[str, Callable[..., Any]] | None = None) -> int:
+        """With other `operators` for //, %, min and max, the values may be arrays."""
+
         def atom(own: Atom) -> int:
             if isinstance(own, Symbol):
                 return values[own.text]
-            return _ON_NUMBERS[own.operator](own.left.evaluate(values), own.right.evaluate(values))
+            combine = (operators or _ON_NUMBERS)[own.operator]
+            return combine(own.left.evaluate(values, operators), own.right.evaluate(values, operators))
 
         return sum(math.prod(map(atom, atoms), start=factor) for atoms, factor in self.terms)
 

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+import pyir
+from pyir import formulas
 from tests.support import assert_same_bits
 
 X = np.array([[1, -2], [0.5, 3]], np.float32)
@@ -89,3 +91,27 @@ def test_a_mistake_names_its_cause_and_writes_nothing(pyir_command, arguments, m
         Path(name).write_text("1,2,3,4\n" * 4)
     assert message in pyir_command("run", "scale.pyir", *arguments.split(), "-o", "out.npy", status=1).err
     assert not Path("out.npy").exists()
+
+
+@pytest.mark.parametrize("part", ["graph", "module"])
+def test_a_saved_formula_refuses_the_sizes_that_take_another_branch(pyir_command, part):
+    def formula(x):
+        return x[:6] * 2 if x.shape[0] > 4 else x + 1
+
+    pyir.save(getattr(pyir.jit(formula).lower(np.ones(8, np.float32)), part), "branch.pyir")
+    for size in (4, 5, 6, 9):
+        np.save("x.npy", x := np.arange(size, dtype=np.float32))
+        outcome = pyir_command("run", "branch.pyir", "x=x.npy", "-o", "out.npz", status=0 if size >= 6 else 1)
+        if size < 6:
+            assert "as the trace assumed" in outcome.err
+        else:
+            assert np.load("out.npz")["out"].tolist() == formula(x).tolist()
+    pyir_command("export", "branch.pyir", "-o", "branch.h")
+    assert "x_0 - 6" in Path("branch.h").read_text()
+
+
+def test_a_graph_checks_its_sizes_when_it_is_evaluated():
+    graph = pyir.jit(lambda x: x * 2 if x.shape[0] > 4 else x).lower(np.ones(8)).graph
+    assert formulas.evaluate(graph, [np.ones(5)])[0].tolist() == [2] * 5
+    with pytest.raises(pyir.SimulationError, match="x_0 - 5 must be at least 0, got -1"):
+        formulas.evaluate(graph, [np.ones(4)])

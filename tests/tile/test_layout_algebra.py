@@ -163,4 +163,4 @@ def test_cdna_reads_a_factor_without_conflicts_though_it_pairs_distant_lanes(dep
 def test_a_malformed_layout_is_refused_where_it_is_used(steps):
     b = pyir.IRBuilder("malformed", waves=1)
     with pytest.raises(pyir.DeduceError, match=r"test_layout_algebra.py:\d+: .* layout.\w+ must be of kind tuple"):
-        b.tile.splat(b.const_f32(0), shape=(64,), layout=Layout(**steps))
+        b.tile.broadcast(b.const_f32(0), shape=(64,), layout=Layout(**steps))

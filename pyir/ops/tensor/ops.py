@@ -12,7 +12,7 @@ from pyir.ir import I64, DeduceError, Op, ScalarType, Type
 from pyir.ir.constant import Array
 from pyir.ir.graph import Attributes
 from pyir.ops.tensor.machine import TensorMachine
-from pyir.ops.tensor.shapes import TensorType, broadcast, shape_of
+from pyir.ops.tensor.shapes import TensorType, as_expr, broadcast, shape_of
 from pyir.registry import REGISTER_OP, Arg, Attr, Constraint, OpDef
 from pyir.targets import Target
 
@@ -96,6 +96,24 @@ def _(sim: TensorMachine, x: Array, *, kind: str, keepdims: bool, group: int | N
     wide = x.astype(np.float64) if sim.op.operands[0].type.element.is_float else x
     skipping_nan: dict[str, Any] = {"nanmax": np.fmax.reduce, "nanmin": np.fmin.reduce}
     return (skipping_nan.get(kind) or getattr(np, kind))(wide, axis=-1, keepdims=keepdims)
+
+
+@define(
+    "tensor.require",
+    attrs=[
+        Attr("value", str, description="An expression in the formula's named sizes"),
+        Attr("what", str, description="What that is, for the error"),
+    ],
+)
+def require(*, value: str, what: str) -> None:
+    """Refuse a call whose sizes make the value negative."""
+    as_expr(value)
+
+
+@require.evaluate
+def _(sim: TensorMachine, *, value: str, what: str) -> None:
+    (found,) = sim.actual((value,))
+    sim.report(np.asarray(found < 0), f"{what} must be at least 0, got {found}")
 
 
 @define("tensor.return", args=[Arg("values", "The results", TENSOR, variadic=True)])

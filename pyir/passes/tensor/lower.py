@@ -13,7 +13,7 @@ from pyir.ir.graph import clone_region
 from pyir.ir.interfaces import ConstantLike
 from pyir.ir.limits import MAX_NAME_LENGTH
 from pyir.ops import tensor
-from pyir.ops.tensor.ops import WITH_IDENTITY
+from pyir.ops.tensor.ops import WITH_IDENTITY, require
 from pyir.ops.tensor.rows import fold, sort
 from pyir.ops.tensor.shapes import as_expr, extents
 from pyir.passes.definition import REGISTER_PASS
@@ -121,7 +121,9 @@ class Lowering:
         return [stage for group, kind in pairs for stage in _rebound(forms[kind], kind.group, group)]
 
     def program(self, choices: Choices) -> Kernel:
-        requirements = [own for group in self.groups for op in group.ops for own in _requirements_of(op)]
+        ops = [op for op in self.formula.body if op.definition is require]
+        ops += [op for group in self.groups for op in group.ops]
+        requirements = [own for op in ops for own in _requirements_of(op)]
         return program_of(self.formula, self.stages(choices), results_of(self.formula), requirements)
 
 
@@ -143,7 +145,9 @@ def _require_kernels(op: Op) -> None:
 
 
 def _requirements_of(op: Op) -> list[Requirement]:
-    """What its type rule could not check of a row whose length is named."""
+    """What it states, or what its type rule could not check of a row whose length is named."""
+    if op.definition is require:
+        return [Requirement(as_expr(op.attrs["value"]), op.attrs["what"])]
     if op.definition is sort:
         least, what = op.attrs["count"] or 0, f"the first {op.attrs['count']} are taken"
     elif op.definition is fold or (op.definition is tensor.reduce and op.attrs["kind"] not in WITH_IDENTITY):

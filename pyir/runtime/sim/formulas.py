@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from pyir.index.expr import Atom, Expr, Like, Symbol
+from pyir.index.expr import Expr, Like
 from pyir.index.expr_text import point_in
 from pyir.ir import Array, Constant, Kernel, LaunchError, Op, Region, SimulationError, Value
 from pyir.ir.dominance import captured_by
 from pyir.ir.graph import Attributes
 from pyir.ir.kernel import require_kernel
 from pyir.ir.types import whole_number
+from pyir.ops.tensor.ops import require
 from pyir.ops.tensor.shapes import LARGEST_SIZE, Shape, Size, TensorType, as_expr, shape_of
 from pyir.ops.tensor.views import IndexMap
 from pyir.passes.tensor.lower import results_of
@@ -28,7 +28,12 @@ from pyir.runtime.launch import launch
 from pyir.runtime.sim.elements import Elements, function_of_op, function_of_region
 from pyir.targets import DEFAULT_TARGET, Target, get_target
 
-_OPERATORS = {"//": np.floor_divide, "%": np.remainder, "min": np.minimum, "max": np.maximum}
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    "//": np.floor_divide,
+    "%": np.remainder,
+    "min": np.minimum,
+    "max": np.maximum,
+}
 
 
 def sizes_of(formula: Kernel, arguments: Sequence[Any], given: Mapping[str, int] | None = None) -> dict[str, int]:
@@ -77,15 +82,11 @@ class _Evaluation:
         axes = np.indices(self.actual(shape), np.int64, sparse=True)
         return np.asarray(self._at(Expr.of(index), {f"i[{axis}]": own for axis, own in enumerate(axes)}), np.int64)
 
-    def _at(self, expr: Expr, point: Mapping[str, Array]) -> Any:
-        def atom(own: Atom) -> Any:
-            if not isinstance(own, Symbol):
-                return _OPERATORS[own.operator](self._at(own.left, point), self._at(own.right, point))
-            if own.extent is None and own.text not in self._sizes:
-                raise LaunchError(f"no argument's shape shows the size {own.text!r}; give it by name")
-            return self._sizes[own.text] if own.extent is None else point[own.text]
-
-        return sum(math.prod(map(atom, atoms), start=factor) for atoms, factor in expr.terms)
+    def _at(self, expr: Expr, point: Mapping[str, Any]) -> Any:
+        try:
+            return expr.evaluate({**self._sizes, **point}, _OPERATORS)
+        except KeyError as error:
+            raise LaunchError(f"no argument's shape shows the size {error}; give it by name") from None
 
     def apply(self, definition: OpDef, attributes: Attributes, operands: Sequence[Array]) -> Array:
         key = (definition, attributes.key, self.op.location, *[operand.dtype for operand in operands])
@@ -159,7 +160,7 @@ class _Evaluation:
         hook = definition.hooks.get("evaluate")
         if hook is None and (library := LibraryKernel.of(op)) and not library.takes_epilogue:
             return self._by_kernels(library)
-        if hook is None or not is_tensor_op(op):
+        if hook is None or not (is_tensor_op(op) or definition is require):
             raise SimulationError(f"{op.name} has no evaluate hook for whole arrays", op.location)
         regions = dict(zip(definition.regions, op.regions, strict=True))
         bodies = {name: self._as_function(regions[name]) for name in definition.bodies_for(hook)}
