@@ -37,7 +37,7 @@ def _machine(triple: str, cpu: str, features: str) -> Any:
 def _check_callees(module: Any, linked: tuple[str, ...]) -> None:
     """LLVM takes an unknown intrinsic for an outside function. Only to a known one does it give attributes."""
     for function in module.functions:
-        if function.is_declaration and function.name not in linked and not list(function.attributes):
+        if function.is_declaration and function.name not in linked and not any(function.attributes):
             signature = str(function).strip().splitlines()[-1].removeprefix("declare ")
             raise RuntimeError(f"it has no intrinsic of this name and these types: {signature}")
 

@@ -16,6 +16,7 @@ from pyir.passes.tensor.stage import ALIGN as ALIGN
 from pyir.runtime.tensors import address_of, is_torch_tensor, torch_to_numpy
 
 TYPES = (*COMMON_TYPES, F64, *FP8_TYPES)
+_BY_DTYPE = {type.dtype: type for type in TYPES}
 _BY_NAME = {type.dtype.name: type for type in TYPES}
 
 
@@ -37,6 +38,8 @@ def scalar_type(dtype: Any, what: str = "the dtype") -> ScalarType:
     """The IR type for an IR type, a NumPy or torch dtype, or the name of one."""
     if isinstance(dtype, ScalarType) and dtype in TYPES:
         return dtype
+    if isinstance(dtype, np.dtype) and dtype in _BY_DTYPE:  # NumPy is slow to spell a name
+        return _BY_DTYPE[dtype]
     name = str(dtype).removeprefix("torch.")
     name = SCALAR_TYPES[name].dtype.name if name in SCALAR_TYPES else name
     found = _BY_NAME.get(name)

@@ -28,6 +28,7 @@ from pyir.ops.tensor.rows import fold, scan, sort
 from pyir.ops.tensor.shapes import as_expr
 from pyir.ops.tensor.views import give_sizes
 from pyir.passes import Pipeline
+from pyir.passes.pipeline import standard
 
 _LARGEST_MULTIPLE = 16  # of elements: no access is wider
 _VARIANTS_KEPT = 256
@@ -81,7 +82,7 @@ class Variants:
     """Of one graph."""
 
     def __init__(self, graph: Kernel, sources: Sequence[Source], options: Options) -> None:
-        Pipeline("cse,dce").run(graph)
+        standard("cse,dce").run(graph)
         self.graph, self.sources, self._options = graph, sources, options
         self._lengths = sorted({name for op in graph.body for name in _lengths_of(op)})
         self._made: list[Variant] = []

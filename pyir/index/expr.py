@@ -20,6 +20,7 @@ from typing import Any, TypeAlias
 import attrs
 
 _PROOF_ROUNDS = 4
+_text = operator.attrgetter("text")
 
 
 @attrs.frozen(cache_hash=True)
@@ -59,10 +60,13 @@ class Expr:
     def of(value: Like) -> Expr:
         return value if isinstance(value, Expr) else Expr((((), value),) if value else ())
 
-    @functools.cached_property
+    @property
     def constant(self) -> int | None:
         """The number that it is, if it is one."""
-        return sum(factor for _, factor in self.terms) if not any(atoms for atoms, _ in self.terms) else None
+        if not self.terms:
+            return 0
+        atoms, factor = self.terms[0]  # a term with no atoms sorts last
+        return None if atoms else factor
 
     @functools.cached_property
     def symbols(self) -> frozenset[Symbol]:
@@ -75,11 +79,23 @@ class Expr:
         return math.gcd(*[factor for _, factor in self.terms])
 
     def __add__(self, other: Like) -> Expr:
-        return _summed([*self.terms, *Expr.of(other).terms])
+        other = Expr.of(other)
+        if not (self.terms and other.terms):
+            return self if self.terms else other
+        return _summed(self.terms + other.terms)
 
     def __mul__(self, other: Like) -> Expr:
-        pairs = [(a + b, f * g) for a, f in self.terms for b, g in Expr.of(other).terms]
-        return _summed((tuple(sorted(atoms, key=_text)), factor) for atoms, factor in pairs)
+        if not isinstance(other, Expr):
+            return self._scaled(other)
+        for factor, rest in ((other.constant, self), (self.constant, other)):
+            if factor is not None:
+                return rest._scaled(factor)
+        return _summed((tuple(sorted(a + b, key=_text)), f * g) for a, f in self.terms for b, g in other.terms)
+
+    def _scaled(self, scale: int) -> Expr:
+        if scale in (0, 1):
+            return self if scale else ZERO
+        return Expr(tuple([(atoms, factor * scale) for atoms, factor in self.terms]))
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -116,6 +132,9 @@ class Expr:
         return self._substituted({}, sizes)
 
     def _substituted(self, indices: Mapping[str, Like], sizes: Mapping[str, Like]) -> Expr:
+        if self.constant is not None:
+            return self
+
         def inside(expr: Expr) -> Expr:
             return expr._substituted(indices, sizes)
 
@@ -205,10 +224,6 @@ def is_never_negative(value: Like) -> bool:
     return _is_never_negative(Expr.of(value))
 
 
-def _text(atom: Atom) -> str:
-    return atom.text
-
-
 def _enclosed(expr: Expr) -> str:
     is_plain = len(expr.terms) == 1 and (expr.constant is not None or expr.terms[0] == (expr.terms[0][0][:1], 1))
     return str(expr) if is_plain else f"({expr})"
@@ -224,7 +239,9 @@ def _summed(terms: Iterable[tuple[Monomial, int]]) -> Expr:
     for atoms, factor in terms:
         factors[atoms] = factors.get(atoms, 0) + factor
     kept = [term for term in factors.items() if term[1]]
-    return Expr(tuple(sorted(kept, key=lambda term: (not term[0], [*map(_text, term[0])]))))
+    if len(kept) > 1:
+        kept.sort(key=lambda term: (not term[0], [*map(_text, term[0])]))
+    return Expr(tuple(kept))
 
 
 def _bounds(atom: Atom) -> tuple[Expr, Expr] | None:
@@ -276,11 +293,21 @@ def _multiples(expr: Expr, divisor: Expr) -> tuple[Expr, Expr]:
         return (quotient, rest) if len(rest.terms) < len(expr.terms) else (ZERO, expr)
     whole, others = [], []
     for atoms, factor in expr.terms:
-        if factor % scale or Counter(wanted) - Counter(atoms):
+        if factor % scale or (left := _without(atoms, wanted)) is None:
             others.append((atoms, factor))
         else:
-            whole.append((tuple((Counter(atoms) - Counter(wanted)).elements()), factor // scale))
-    return _summed(whole), _summed(others)
+            whole.append((left, factor // scale))
+    return _summed(whole), Expr(tuple(others))
+
+
+def _without(atoms: Monomial, divisor: Monomial) -> Monomial | None:
+    """The quotient, if there is no remainder."""
+    left = list(atoms)
+    for atom in divisor:
+        if atom not in left:
+            return None
+        left.remove(atom)
+    return tuple(left)
 
 
 def _only_call(expr: Expr, operator: str) -> Call | None:

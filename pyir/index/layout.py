@@ -123,7 +123,7 @@ class Layout:
 
     def registers(self, shape: Point) -> tuple[Point, ...]:
         """The elements that thread 0 holds, in row-major order."""
-        return _registers(tuple(map(self.thread_bits, range(len(shape)))), shape)
+        return _registers(self, shape)
 
     def runs(self, shape: Point, longest: int) -> tuple[tuple[Point, ...], ...]:
         """The registers in equal runs of neighbours, along the axis where those are longest."""
@@ -182,8 +182,8 @@ def _reshaped(layout: Layout, shape: Point, result: Point) -> Layout | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _registers(thread_bits: Point, shape: Point) -> tuple[Point, ...]:
-    return tuple(itertools.product(*map(_without_bits, thread_bits, shape)))
+def _registers(layout: Layout, shape: Point) -> tuple[Point, ...]:
+    return tuple(itertools.product(*[_without_bits(layout.thread_bits(i), size) for i, size in enumerate(shape)]))
 
 
 @functools.lru_cache(maxsize=1024)

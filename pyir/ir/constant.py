@@ -58,7 +58,8 @@ class Constant(Token):
         """`value` in `type`: floats round to nearest, integers must fit signed or unsigned."""
         if not isinstance(type, DataType):
             raise UsageError(f"a constant needs a scalar or vector type, got {type}")
-        return _of_int(value, type) if value.__class__ is int else Constant._of(value, type)
+        is_key = value.__class__ is int or (value.__class__ is float and value != 0)  # -0.0 would find 0.0
+        return (_of_number if is_key else Constant._of)(value, type)
 
     @staticmethod
     def _of(value: Number, type: DataType) -> Constant:
@@ -106,7 +107,7 @@ class Constant(Token):
         return f"Constant({self})"
 
 
-_of_int = functools.lru_cache(maxsize=4096)(Constant._of)  # most are the same few offsets and masks
+_of_number = functools.lru_cache(maxsize=4096, typed=True)(Constant._of)  # most are the same few offsets and factors
 
 
 def _float_bits(value: Any, type: ScalarType) -> int:

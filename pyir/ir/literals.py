@@ -34,6 +34,7 @@ _PLAIN = (*_ATOMS, tuple, Token)
 _FIELD_KINDS: dict[type[Any], dict[str, Any]] = {}
 _OWN_KEYS = (int, str, Token)
 _ONLY_INTS = frozenset({int})
+_INTS = tuple[int, ...]
 _UNIONS = (typing.Union, types.UnionType)
 
 
@@ -148,6 +149,8 @@ def _sequence(value: Any, kind: Any, what: str, depth: int) -> tuple[Any, ...]:
     kinds = typing.get_args(kind) or (Any, Ellipsis)
     if kinds[-1] is Ellipsis:
         if kinds[0] in (int, Any) and are_ints(value):
+            return tuple(value)
+        if kinds[0] == _INTS and all(type(item) is tuple and are_ints(item) for item in value):
             return tuple(value)
         kinds = kinds[:1] * len(value)
     if len(kinds) != len(value):

@@ -65,6 +65,12 @@ class VariableType(Type):
     __slots__ = ()
 
 
+@functools.lru_cache(maxsize=4096)
+def shared(type: Type) -> Type:
+    """The same object for equal types, so that keys and tuples of them compare without a look at their fields."""
+    return type
+
+
 def is_composite(type: Type) -> bool:
     """Whether a value of `type` is the tuple of its parts, and no more."""
     return type.has_parts and not isinstance(type, VariableType)
@@ -87,7 +93,7 @@ def part_types(type: Type, target: Target, depth: int = 0) -> tuple[Type, ...]:
         raise DeduceError(f"the parts of {type} must be a tuple of types that are no variables, got {parts!r:.200}")
     for part in filter(is_composite, parts):
         part_types(part, target, depth + 1)
-    return tuple(parts)
+    return tuple(map(shared, parts))
 
 
 Registered = TypeVar("Registered", bound=Type)

@@ -36,7 +36,8 @@ def _(sim: Machine, *, value: Constant) -> Array:
 
 @constant.lower
 def _(llvm: Emitter, *, value: Constant) -> LLVMValue:
-    return llvm.constant(value.array().flat[0], value.type)
+    number = value.array().flat[0] if value.type.element.is_float else value.value  # Python's float may change a NaN
+    return llvm.constant(number, value.type)
 
 
 @REGISTER_OP(

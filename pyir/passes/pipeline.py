@@ -148,6 +148,12 @@ def _flatten(items: Iterable[Steps]) -> tuple[Step, ...]:
     return tuple(steps)
 
 
+@functools.cache
+def standard(script: str) -> Pipeline:
+    """A pipeline of pyir's own passes. Those never change, so it is read once."""
+    return Pipeline(script)
+
+
 @attrs.define
 class _Run:
     kernel: Kernel

@@ -11,7 +11,7 @@ from pyir.passes.analysis.lds import WORTH_SHARING
 from pyir.passes.expand import check_declared_effects, expand
 from pyir.passes.inline import inline
 from pyir.passes.lockstep import make_order_explicit
-from pyir.passes.pipeline import Pipeline, Repeat, Step, Steps
+from pyir.passes.pipeline import Pipeline, Repeat, Step, Steps, standard
 from pyir.passes.share_lds import share_lds
 from pyir.passes.verifier import verify
 from pyir.targets import Target
@@ -50,14 +50,14 @@ def prepare(
     if checked:
         verify(kernel, target)
     copy = _with_implied_order(kernel, target)
-    expansion = expand(until=until, fast_math=fast_math)
+    plain, expansion = expand(), expand(until=until, fast_math=fast_math)
 
     def configured(step: Step) -> Step:
         if isinstance(step, Repeat):
             return Repeat(*map(configured, step.steps))
-        return expansion if step == expand() else step
+        return expansion if step == plain else step
 
-    steps = Pipeline(DEFAULT_PIPELINE if pipeline is None else pipeline).steps
+    steps = (standard(DEFAULT_PIPELINE) if pipeline is None else Pipeline(pipeline)).steps
     if checked and steps:
         check_declared_effects(kernel, target)
     # The simulator sees more faults in buffers that are kept apart.

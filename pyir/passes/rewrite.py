@@ -92,7 +92,10 @@ def rule(text: str, *, where: Callable[..., Any] | None = None) -> Any:
 class _Engine:
     def __init__(self, b: RuleBuilder, rules: Iterable[Rewrite]) -> None:
         self.b = b
-        self.rules = list(rules)
+        # Each with its place in the order; under None are those that have no pattern, and may want any op.
+        self.rules: dict[Any, list[tuple[int, Rewrite]]] = {}
+        for place, rewrite in enumerate(rules):
+            self.rules.setdefault(rewrite.pattern and rewrite.pattern.definition, []).append((place, rewrite))
         self.by_definition: dict[Any, list[Rewrite]] = {}
         # The rules that led to each new op: a line of descent that never ends is a loop.
         self.ancestry: dict[Op, tuple[str, ...]] = {}
@@ -116,9 +119,8 @@ class _Engine:
         return self.changes
 
     def _rules_for(self, definition: Any) -> list[Rewrite]:
-        return [
-            r for r in self.rules if (r.wants(definition) if r.pattern is None else r.pattern.definition is definition)
-        ]
+        general = [entry for entry in self.rules.get(None, ()) if entry[1].wants(definition)]
+        return [rewrite for _, rewrite in sorted([*self.rules.get(definition, ()), *general])]
 
     def _try(self, rewrite: Rewrite, op: Op) -> bool:
         b, previous = self.b.at(op), op.prev

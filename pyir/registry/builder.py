@@ -150,7 +150,7 @@ class Builder:
             if named or attributes is None or len(operands) != definition.plain_arity:
                 operands, attributes = definition.bind(operands, named)
             for operand in operands:
-                if operand.__class__ is not Value or operand.region is not region or before is not None:
+                if operand.__class__ is not Value or not is_available(operand, region, before):
                     absent = tuple([i for i, given in enumerate(operands) if given is None])
                     operands = self._as_values(definition, operands)
                     break

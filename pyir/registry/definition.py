@@ -20,7 +20,7 @@ from pyir.ir.graph import Attributes, Op, Region, with_gaps
 from pyir.ir.interfaces import Interface
 from pyir.ir.literals import are_ints
 from pyir.ir.location import raised_at
-from pyir.ir.records import Type
+from pyir.ir.records import Type, shared
 from pyir.registry.implementations import checked_interfaces
 from pyir.registry.schema import REQUIRED, Arg, Attr, Body, TypesOf
 from pyir.targets import Target
@@ -192,6 +192,8 @@ class OpDef:
     def bind(self, given: Sequence[Any], named: Mapping[str, Any]) -> tuple[list[Any], Attributes]:
         """A call's operands in schema order, with None for the absent, and its attributes."""
         operands = self.padded(given)
+        if self.positions.keys().isdisjoint(named):
+            return operands, self.bind_attrs(named)
         attributes = {}
         for name, value in named.items():
             position = self.positions.get(name)
@@ -208,14 +210,15 @@ class OpDef:
     def bind_attrs(self, given: Mapping[str, Any]) -> Attributes:
         if not given and self.default_attrs is not None:
             return self.default_attrs
-        if not all(map(_is_safe_as_key, given.values())):
+        try:
+            key = (*given, *map(_key_of, given.values()))
+        except _NoKey:
             return self._bind_attrs(given)
-        key = tuple([(name, value.__class__, value) for name, value in given.items()])
-        if key not in self._bound:
+        if (bound := self._bound.get(key)) is None:
             if len(self._bound) >= _DEDUCED_KEPT:
                 self._bound.clear()
-            self._bound[key] = self._bind_attrs(given)
-        return self._bound[key]
+            bound = self._bound[key] = self._bind_attrs(given)
+        return bound
 
     def _bind_attrs(self, given: Mapping[str, Any]) -> Attributes:
         known = [attr.name for attr in self.attrs]
@@ -255,19 +258,32 @@ class OpDef:
                 raise DeduceError(f"operand {arg.name} must be {arg.constraint}, got {type}")
 
 
-def _is_safe_as_key(value: object) -> bool:
-    return isinstance(value, _SAFE_AS_KEYS) or (type(value) is tuple and are_ints(value))
+class _NoKey(Exception):
+    pass
 
 
-@contextlib.contextmanager
-def users_hook(what: str, kind: type[Error] = DeduceError) -> Iterator[None]:
+def _key_of(value: object, levels: int = 2) -> tuple[type, object]:
+    """What stands for an attribute as it was given, before it is checked."""
+    if isinstance(value, _SAFE_AS_KEYS):
+        return value.__class__, value
+    if type(value) is not tuple or not levels:
+        raise _NoKey
+    return tuple, value if are_ints(value) else tuple([_key_of(item, levels - 1) for item in value])
+
+
+@attrs.define
+class users_hook:
     """Turn a stray exception from a user's function into one of pyir's, which names the line that raised it."""
-    try:
-        yield
-    except (Error, MemoryError):
-        raise
-    except Exception as error:
-        raise kind(hook_failure(what, error)) from error
+
+    what: str
+    kind: type[Error] = DeduceError
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, Error | MemoryError):
+            raise self.kind(hook_failure(self.what, error)) from error
 
 
 def hook_failure(what: str, error: BaseException) -> str:
@@ -281,7 +297,7 @@ def _deduced_by(what: str, function: Callable[..., Any], types: Sequence[Any], n
     results = as_tuple(deduced)
     if not all(isinstance(result, Type) for result in results):
         raise DeduceError(f"{what} must give a type, a tuple of types or None, got {deduced!r}")
-    return results
+    return tuple(map(shared, results))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -85,6 +85,14 @@ def test_float_attributes_compare_by_bits(softplus):
     assert [repr(op.attrs["beta"]) for op in pyir.parse(str(b.kernel)).walk()] == ["0.0", "-0.0", "nan"]
 
 
+def test_an_attribute_is_not_taken_for_an_earlier_one_that_python_finds_equal():
+    REGISTER_OP("my.note", attrs=[Attr("pairs", tuple)])(lambda *, pairs: None)
+    b, given = IRBuilder("k"), [(("on", 1),), (("on", True),), (("on", 1.0),), ((1, 0),), ((True, False),)]
+    for pairs in given:
+        b.my.note(pairs=pairs)
+    assert [repr(op.attrs["pairs"]) for op in b.kernel.walk()] == [*map(repr, given)]
+
+
 @pytest.mark.parametrize(
     ("register", "message"),
     [

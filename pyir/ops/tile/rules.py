@@ -9,7 +9,7 @@ from typing import ClassVar
 from pyir.index.layout import Block, Layout
 from pyir.ir import Kernel, Value
 from pyir.ir.interfaces import Interface
-from pyir.ops.tile.types import TileType, is_tile, tile_type
+from pyir.ops.tile.types import TileType, tile_type
 from pyir.targets import Target
 
 
@@ -44,7 +44,7 @@ class LayoutRule(Interface):
     @property
     def tiles(self) -> list[Value]:
         """The operands and then the results that are tiles."""
-        return [value for value in (*self.op.operands, *self.op.results) if is_tile(value)]
+        return [value for value in self.op.operands + self.op.results if isinstance(value.type, TileType)]
 
     @property
     def type(self) -> TileType:
@@ -56,7 +56,8 @@ class LayoutRule(Interface):
 
     def layouts(self, own: Layout, target: Target) -> Sequence[Layout | None]:
         """The layout of each of `tiles`; None for an operand that may have any."""
-        return [own.before_broadcast(tile_type(tile).shape, self.type.shape) for tile in self.tiles]
+        shape = self.type.shape
+        return [own.before_broadcast(tile_type(tile).shape, shape) for tile in self.tiles]
 
     def implied(self, position: int, layout: Layout, target: Target) -> Layout | None:
         """Its own layout, given that of one of `tiles`; None if that does not decide it, or does not suit the op."""

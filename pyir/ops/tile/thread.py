@@ -33,7 +33,8 @@ def _shifted(bits: Value, left: int) -> Value:
 
 def thread_xor(b: IRBuilder, bases: Sequence[int]) -> Value:
     """The xor of the bases that the set bits of the thread's number choose."""
-    return bits_xor(b, b.thread_id_x(), bases)
+    built_once: Callable[..., Value] = b.built_once  # type: ignore[attr-defined]
+    return built_once((thread_xor, *bases), lambda: bits_xor(b, b.thread_id_x(), bases))
 
 
 def bits_xor(b: IRBuilder, number: Value, bases: Sequence[int]) -> Value:

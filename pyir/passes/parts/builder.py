@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, Self
 
@@ -58,7 +59,6 @@ class ExpansionBuilder(IRBuilder):
     def _open(self) -> None:
         super()._open()
         self.content, self.borrowed = {}, set()
-        self._constants: dict[Constant, Value] = {}
         self._computed: dict[Hashable, Value] = {}
 
     def begin(self, op: Op) -> Self:
@@ -67,12 +67,15 @@ class ExpansionBuilder(IRBuilder):
         self._changeable: Collection[Value] | None = None
         return self.at(op)
 
-    def constant(self, constant: Constant) -> Value:
-        """An earlier expansion's, if it can be seen from here, which leaves later passes fewer ops to visit."""
-        earlier = self._constants.get(constant)
+    def built_once(self, key: Hashable, build: Callable[[], Value]) -> Value:
+        """What was built for `key`, if it can be seen from here, which leaves later passes fewer ops to visit."""
+        earlier = self._computed.get(key)
         if earlier is None or not is_available(earlier, self.region, self.before):
-            earlier = self._constants[constant] = super().constant(constant)
+            earlier = self._computed[key] = build()
         return earlier
+
+    def constant(self, constant: Constant) -> Value:
+        return self.built_once(constant, functools.partial(super().constant, constant))
 
     def changeable(self) -> Collection[Value]:
         """The variables that `expanded` has declared that it may assign."""
@@ -166,7 +169,7 @@ class ExpansionBuilder(IRBuilder):
                 return self.shown(results) if results.type.has_parts else results
             return results and tuple(map(self.shown, results))
 
-        def once(*operands: Any, **named: Any) -> Any:
+        def merging(*operands: Any, **named: Any) -> Any:
             """Like constants, the same arithmetic is built once, such as that on the thread's number."""
             given = (*operands, *named.values())
             if not _EXACT_AS_KEYS.issuperset(map(type, given)):
@@ -179,7 +182,7 @@ class ExpansionBuilder(IRBuilder):
                 self._computed[key] = result
             return result
 
-        return once if merges_anywhere(definition) and Trait.ALLOCATES not in definition.traits else method
+        return merging if merges_anywhere(definition) and Trait.ALLOCATES not in definition.traits else method
 
     def as_function(self, name: str, region: Region) -> Callable[..., Any]:
         """A function that writes a copy of `region` where the builder stands, and gives what that yields."""

@@ -17,7 +17,7 @@ from pyir.ops.tensor.ops import WITH_IDENTITY, require
 from pyir.ops.tensor.rows import fold, sort
 from pyir.ops.tensor.shapes import as_expr, extents
 from pyir.passes.definition import REGISTER_PASS
-from pyir.passes.pipeline import Pipeline
+from pyir.passes.pipeline import standard
 from pyir.passes.tensor import rows
 from pyir.passes.tensor.fusion import Group, fused_groups, groups_of
 from pyir.passes.tensor.open import expand_tensors, is_tensor_op
@@ -110,7 +110,7 @@ class Lowering:
             if group.libraries and not group.nests:
                 check_stages(group.libraries[0], stages)
             for kernel in dict.fromkeys(stage.kernel for stage in stages) if self._tidy else ():
-                Pipeline(_TIDY).run(kernel, self._target)
+                standard(_TIDY).run(kernel, self._target)
             kind.forms[choice] = stages
         return kind.forms[choice]
 

@@ -7,7 +7,7 @@ import attrs
 from pyir.ir import UsageError
 from pyir.passes.definition import PassDef
 from pyir.passes.expand import expand
-from pyir.passes.pipeline import Pipeline, Step, Steps
+from pyir.passes.pipeline import Pipeline, Step, Steps, standard
 from pyir.passes.prepare import DEFAULT_PIPELINE as KERNEL_PIPELINE
 from pyir.passes.tensor.fuse import fuse
 from pyir.passes.tensor.lower import lower_tensors, outline_kernels
@@ -43,8 +43,8 @@ class Levels:
             if any(_holds(step, outline_kernels) for step in after):
                 raise UsageError("outline-kernels must come before expand and lower-tensors, and in no repeat")
             is_fused = any(_holds(step, fuse) for step in before)
-            before += Pipeline(() if is_fused else [_UNFUSED, *[fuse] * fuses]).steps
-            after = [outline_kernels(), *Pipeline(ON_PROGRAM).steps, *after]
+            before += () if is_fused else (*standard(_UNFUSED).steps, *[fuse()] * fuses)
+            after = [outline_kernels(), *standard(ON_PROGRAM).steps, *after]
         if early := [own for own in Pipeline(before).passes() if own.definition.host]:
             raise UsageError(f"{early[0]} is a pass on programs, so it must follow outline-kernels")
         fuses_last = before[-1:] == [fuse()]
