@@ -55,6 +55,8 @@ class Choice:
         anchors = [rule for op in kernel.walk() if touches_tiles(op) for rule in self._enter(op)]
         self.chosen = {rule: layout for rule in anchors if (layout := rule.fixed(target))}
         fixed = list(self.chosen)
+        if len(fixed) == len(anchors):  # as in the kernels that pyir writes for formulas
+            return
         for rule in fixed:
             self._spread(rule, rule.wished)
         anchors.sort(key=lambda rule: (-rule.priority, -rule.type.size, rule.type.elem.bits))
