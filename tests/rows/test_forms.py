@@ -141,6 +141,7 @@ def affine(b, scale, shift, next_scale, next_shift):
         ((2, ("n", 700)), [0, 1], {"chunks": 2}),
         ((1, 1500), [0, 1], {"parts": "spread", "chunks": 1}),
         ((12, 30), [1, 0], {}),
+        ((64, ("n", 560)), [1, 0], {"parts": "spread", "chunks": 1}),  # in batches
     ],
 )
 def test_scans_and_folds(one_device, extents, axes, changes):
@@ -320,3 +321,8 @@ def test_indices_have_64_bits_if_their_bound_is_too_large_to_state():
     s.store(Index(s.point[1] * total * total * total), np.zeros(1, np.int64))
     (stage,) = s.stages(pyir.TARGETS["gfx942"])
     assert not s.choice.is_narrow and not stage.requirements
+
+
+def test_a_long_thin_scan_merges_its_parts_in_batches():
+    lowered = pyir.jit(lambda x: x.cumsum(0)).lower(np.empty((1 << 20, 64), np.float32), target="gfx942")
+    assert [blocks for blocks, _, _ in lowered.grids] == [8192, 8192 // 64 - 1, 8192]
