@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pyir.ir import F16, F32, DeduceError, ScalarType, Type, Value
+from pyir.ir import F16, F32, DeduceError, ScalarType, Trait, Type, Value
 from pyir.ops.vf.define import check_choice, same_width, vf_op
 from pyir.ops.vf.lowering import lowering
 from pyir.ops.vf.rounding import NEAREST, TO_WHOLE, convert
@@ -98,7 +98,11 @@ def _(wave: Wave, src: Variable, dst: Variable, mask: Variable, scalar: Value, *
     _write_narrowed(wave, dst, convert(wave.b, product, F16, "CAST_ROUND", saturate=False), active, layout)
 
 
-@vf_op("BitCast", [Arg("src", "The bits", REGISTER), Arg("dst", "Takes them; its lanes are as wide", REGISTER)])
+@vf_op(
+    "BitCast",
+    [Arg("src", "The bits", REGISTER), Arg("dst", "Takes them; its lanes are as wide", REGISTER)],
+    traits=[Trait.RAW_BITS],
+)
 def bit_cast(src: Type, dst: Type) -> Type:
     """The same bits as another dtype."""
     same_width(src=src, dst=dst)

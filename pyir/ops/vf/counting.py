@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pyir.ir import I32, I64, U8, U16, Type, Value
+from pyir.ir import I32, I64, U8, U16, Trait, Type, Value
 from pyir.ops.combine import fold_pairs
 from pyir.ops.vf.define import vf_op
 from pyir.ops.vf.lowering import lowering
@@ -55,6 +55,7 @@ def _(wave: Wave, dst: Variable, mask: Variable) -> None:
         Attr("hist_type", str, "ACCUMULATE", "Whether a bin counts smaller samples too", ("ACCUMULATE", "FREQUENCY")),
     ],
     accumulates=True,
+    traits=[Trait.RAW_BITS],
 )
 def histograms(src: Type, dst: Type, mask: Type, *, bin_type: str, hist_type: str) -> Type:
     """Add to each lane of dst the number of active bytes that equal its bin or, by default, are at most that."""

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from pyir.ir import I64, DeduceError, ScalarType, Type, Value
+from pyir.ir import I64, DeduceError, ScalarType, Trait, Type, Value
 from pyir.ops.vf.define import ACTIVE, MODE, same_dtype, same_width, vf_op
 from pyir.ops.vf.lowering import lowering
 from pyir.ops.vf.shares import Condition, Conditions, both, differ, either, negated
@@ -38,7 +38,13 @@ def _bitwise(
         Arg("dst", "The result", REGISTER_OR_MASK),
     ]
 
-    @vf_op(name, [*args, ACTIVE], [MODE], description=f"{text}: of active lanes, or for masks of active bits.")
+    @vf_op(
+        name,
+        [*args, ACTIVE],
+        [MODE],
+        description=f"{text}: of active lanes, or for masks of active bits.",
+        traits=[Trait.RAW_BITS],
+    )
     def definition(*types: Type, mode: str) -> Type:
         same_dtype(**dict(zip([*names, "dst"], types, strict=False)))
         return types[-2]
@@ -69,6 +75,7 @@ _bitwise("Not", "The complement", ["src"], operator.invert, negated)
         Arg("dst", "The result", REGISTER_OR_MASK),
         ACTIVE,
     ],
+    traits=[Trait.RAW_BITS],
 )
 def select(src_true: Type, src_false: Type, dst: Type, mask: Type) -> Type:
     """Copy the bits of each lane from one of two sources of dst's width. Masks are selected bit by bit."""
@@ -161,7 +168,7 @@ def _comparison(name: str, relation: str, float_predicate: str) -> None:
     attrs = [Attr("cmp_dtype", ScalarType, None, "Reinterpret the registers' bytes as this dtype")]
     description = f"A mask of the active lanes in which the left operand {relation} the right."
 
-    @vf_op(name, args, attrs, description=description, reorder=_place_scalar)
+    @vf_op(name, args, attrs, description=description, reorder=_place_scalar, traits=[Trait.RAW_BITS])
     def definition(src0: Type, src1: Any, dst: Type, mask: Type, scalar: Any, *, cmp_dtype: ScalarType | None) -> Type:
         _check_one_right_operand(src1, scalar)
         if cmp_dtype is None:

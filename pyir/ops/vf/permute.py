@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from pyir.ir import I32, U8, U16, DeduceError, ScalarType, Type, Value
+from pyir.ir import I32, U8, U16, DeduceError, ScalarType, Trait, Type, Value
 from pyir.ops.vf.counting import count_all, count_before
 from pyir.ops.vf.define import ACTIVE, distinct, same_dtype, same_width, vf_op
 from pyir.ops.vf.lowering import lowering
@@ -52,7 +52,7 @@ def _two_by_two(name: str, description: str, permute: Callable[[Shares, Value, V
     args = [Arg(operand, text, REGISTER_OR_MASK) for operand, text in texts.items()]
     attrs = [Attr("dtype", ScalarType, None, "For masks, sets the lane width; by default as dst0 was declared")]
 
-    @vf_op(name, args, attrs, description=description, writes=("dst0", "dst1"))
+    @vf_op(name, args, attrs, description=description, writes=("dst0", "dst1"), traits=[Trait.RAW_BITS])
     def definition(src0: Type, src1: Type, dst0: Type, dst1: Type, *, dtype: ScalarType | None) -> Type:
         same_width(dst0=dst0, dst1=dst1, src0=src0, src1=src1)
         if dtype is not None and not isinstance(dst0, MaskType):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 
-from pyir.ir import F16, F32, I32, U8, U16, ScalarType, Type, Value
+from pyir.ir import F16, F32, I32, U8, U16, ScalarType, Trait, Type, Value
 from pyir.ir.variables import is_variable
 from pyir.ops.vf.types import BLOCK_BYTES, DTYPES, UNSIGNED, MaskType, RegisterType, lane_count
 from pyir.registry import OpDef
@@ -78,10 +79,21 @@ class VFSteps(OpSteps):
             taken = [value for at, value in enumerate(operands) if definition.arg_at(at).name in writes]
             is_written = definition.arg_at(position).name in writes
             operands.append(None if type is None else self._wave_operand(type, dice, taken if is_written else ()))
+        if Trait.RAW_BITS in definition.traits:
+            for at, operand in enumerate(operands):
+                if operand is not None and definition.arg_at(at).name in definition.effects.reads:
+                    self._settle_nans(operand)
         results = self.b.create(definition, operands, signature.attributes).results
         self._keep([result for result in results if not is_variable(result)], dice)
         if dice.below(6) == 5:
             self._show_variable(dice.among(self.variables[::-1]))
+
+    def _settle_nans(self, operand: Value) -> None:
+        """The bits of a computed NaN differ between devices."""
+        if isinstance(operand.type, RegisterType) and (dtype := operand.type.dtype).is_float:
+            vf = self.b.vf
+            is_number = vf.Eq(operand, operand, vf.MaskReg(dtype=dtype), vf.CreateMask(dtype=dtype))
+            vf.Select(operand, vf.Duplicate(vf.RegTensor(dtype=dtype), math.nan), operand, is_number)
 
     def _wave_operand(self, type: Type, dice: Dice, taken: Sequence[Value | None]) -> Value:
         b, roll = self.b, dice.below(256)
