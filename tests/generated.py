@@ -52,8 +52,9 @@ def some_steps(rng, kinds, count, depth):
 class Case:
     """A subclass draws `kernel`, and says in `check` what its parsed copy must compute."""
 
-    def __init__(self, seed, target, device):
-        self.rng, self.seed, self.target, self.device = random.Random(seed), seed, target, device
+    def __init__(self, seed, target, device, exact):
+        self.seed, self.target, self.device, self.exact = seed, target, device, exact
+        self.rng = random.Random(seed)
         self.kernel = self.draw()
         self.text = str(self.kernel)
 
@@ -77,9 +78,8 @@ class ThreadCase(Case):
 
     def draw(self):
         rng = self.rng
-        exact, own_target = rng.random() < 0.5, self.target if rng.random() < 0.15 else None
-        if self.device != "sim" and not exact:
-            raise Unsuitable("may have ops with an error bound")
+        exact = rng.random() < 0.5 or self.exact
+        own_target = self.target if rng.random() < 0.15 else None
         vocabulary = _vocabulary(None, own_target, exact)
         ops = [op for group, most in vocabulary.groups() if group for op in rng.choices(group, k=rng.randint(1, most))]
         threads, steps = self.threads_and_steps(vocabulary.kinds(memory=True))

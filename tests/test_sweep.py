@@ -14,10 +14,10 @@ def sweep(log, *options):
 
 
 def test_it_outlives_a_program_that_takes_too_long_and_tries_it_again(tmp_path):
-    done, records = sweep(tmp_path / "log", "--levels", "products", "--count", "2", "--first", "3", "--patience", "0")
-    assert done.returncode == 1 and "FAILED products:4 " in done.stdout, done.stderr
+    done, records = sweep(tmp_path / "log", "--levels", "tensor", "--count", "2", "--first", "3", "--patience", "0")
+    assert done.returncode == 1 and "FAILED tensor:4 " in done.stdout, done.stderr
 
     done, records = sweep(tmp_path / "log", "--levels", "thread", "vf", "tile", "tensor", "--count", "4")
     assert done.returncode == 0, done.stdout + done.stderr
     passed = [record["name"] for record in records if "hash" in record and "skipped" not in record]
-    assert passed == ["products:3", "products:4", "vf:5", "tile:6", "tensor:7", "thread:8"]
+    assert passed == ["tensor:3", "tensor:4", "vf:5", "tile:6", "tensor:7", "thread:8"]

@@ -38,7 +38,7 @@ def drawn(name, options):
     level, seed = name.split(":")
     in_turn = list(pyir.TARGETS)[int(seed) % len(pyir.TARGETS)] if options.device == "sim" else None
     target = choose_target(choose_device(options.device, [])[0], options.target or in_turn)
-    return LEVELS[level](int(seed), target, options.device)
+    return LEVELS[level](int(seed), target, options.device, options.exact or options.device != "sim")
 
 
 def outcome(name, options):
@@ -168,6 +168,7 @@ def main():
     parser.add_argument("program", nargs="?", help="LEVEL:SEED, to check that one in this process")
     parser.add_argument("--device", default="sim", choices=("sim", "hip", "cuda"))
     parser.add_argument("--target", choices=pyir.TARGETS, help="by default the GPU's, or each in turn")
+    parser.add_argument("--exact", action="store_true", help="draw as for a GPU: no op with an error bound")
     parser.add_argument("--levels", nargs="+", choices=LEVELS, default=MIX, help="the seeds go to these in turn")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1_000_000, help="the most seeds to try")

@@ -1,13 +1,10 @@
-"""Generated kernels against every pass, the text form, every target and the device.
-
-`PYIR_KERNELS=10000 pytest tests/testing/test_generated_kernels.py` draws that many fresh ones for each test.
-"""
+"""Generated kernels against every pass, the text form, every target and the device. tools/sweep.py runs more."""
 
 import pickle
 import warnings
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import pyir
@@ -16,7 +13,7 @@ from pyir.runtime.results import difference, results_of
 from pyir.testing import assert_agrees, assert_preserves, assert_round_trips, assert_verifies
 from pyir.testing.strategies import programs
 from tests.targets import KINDS_OF_TARGET
-from tests.testing.effort import MANY, examples
+from tests.testing.effort import examples
 
 EXACT_PASSES = [name for name in pass_names() if get_pass(name).exact]
 INEXACT_PASSES = ["expand{fast_math}", *[name for name in pass_names() if not get_pass(name).exact]]
@@ -45,7 +42,7 @@ def test_text_and_pickle_keep_the_bits(program):
 
 
 @pytest.mark.parametrize("target", KINDS_OF_TARGET)
-@settings(examples(3), max_examples=MANY // len(KINDS_OF_TARGET) or 3)
+@examples(3)
 @given(data=st.data())
 def test_compiles(target, data):
     program = data.draw(programs(target=target))

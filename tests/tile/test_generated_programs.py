@@ -1,4 +1,4 @@
-"""Random programs of all the tile ops. `PYIR_KERNELS=500` runs more."""
+"""Random programs of all the tile ops. tools/sweep.py runs more."""
 
 import warnings
 import zlib
@@ -8,7 +8,6 @@ import pytest
 import pyir
 from pyir.testing import assert_round_trips
 from tests.targets import KINDS_OF_TARGET
-from tests.testing.effort import MANY
 from tests.tile.functions import Function
 from tests.tile.programs import Program
 
@@ -22,16 +21,15 @@ PASSES = [
 ]
 
 
-@pytest.mark.parametrize("number", range(MANY // len(KINDS_OF_TARGET) or 2))
+@pytest.mark.parametrize("number", range(2))
 def test_agrees_with_numpy(each_target, number):
     seed = zlib.crc32(f"{each_target.target} {number}".encode())
     Program(seed, each_target.target, steps=4).check(each_target.launch)
 
 
 @pytest.mark.filterwarnings("ignore::pyir.SpillWarning")
-@pytest.mark.parametrize("number", range(MANY // len(KINDS_OF_TARGET) or 1))
-def test_products_in_loops_agree_with_numpy(each_target, number):
-    seed = zlib.crc32(f"{each_target.target} {number}".encode())
+def test_products_in_loops_agree_with_numpy(each_target):
+    seed = zlib.crc32(f"{each_target.target} 0".encode())
     Function(seed).check(**each_target.options, pipeline=each_target.pipeline)
 
 
@@ -40,7 +38,7 @@ def test_each_kind_of_step_agrees_with_numpy(one_device, step):
     Program(zlib.crc32(step.encode()), one_device.target, steps=2, only=step).check(one_device.launch)
 
 
-@pytest.mark.parametrize(("seed", "target"), list(enumerate(KINDS_OF_TARGET * (MANY // len(KINDS_OF_TARGET) or 1))))
+@pytest.mark.parametrize(("seed", "target"), list(enumerate(KINDS_OF_TARGET)))
 def test_prints_parses_and_verifies_after_each_pass_and_compiles(seed, target):
     program = Program(seed, pyir.TARGETS[target], steps=2)
     for name in PASSES:
