@@ -1661,6 +1661,15 @@ class _TileOps:
         axes: For each axis of the swizzle, that of the window's tile
         known: As in tile.load
         """
+    def copy_runs(self, buffer: Operand, places: Operand, ptr: Operand, indices: Operand, *, run: int) -> None:
+        """Each thread starts to copy the runs whose indices it holds. They are aligned to their size, or to 16 bytes.
+
+        buffer: Where the runs go
+        places: Where each begins in the buffer
+        ptr: The array's first element
+        indices: Where each begins in the array
+        run: How many elements each has
+        """
     def dot(self, a: Operand, b: Operand, c: Operand | None = ...) -> Value:
         """a · b + c, of any sizes. Products of f16, bf16, f32 or fp8 are summed in f32, and those of i8 in i32.
 
@@ -1680,7 +1689,7 @@ class _TileOps:
         tiles: Of one shape; their elements at one place are a state
         axis: The axis to reduce
         keepdims: Keep that axis, with size 1
-        symmetric: A promise that swapping the states changes no bit, which saves selects
+        symmetric: A promise that swapping the states changes no bit, which saves a shuffle
         by_wave: The axis stays, with the result of each wave that holds some of it
         """
     def full(self, value: Operand, *, shape: Sequence[int], layout: Layout | None = ...) -> Value:

@@ -11,6 +11,7 @@ from pyir.tensor import Tensor
 
 _for_each_width = jit(dynamic=False)  # a model has a few, and they never change
 _LONGEST_IN_TWO_PASSES = 1 << 16  # a longer row may not stay on the chip, so its statistics are found in one pass
+_fma = functools.partial(tensor.map, "arith.fma")
 
 
 def _widened(x: Tensor) -> Tensor:
@@ -38,8 +39,8 @@ def _merge_moments(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Chan's update of the sum of squared distances from the mean, in which nothing cancels."""
     total, gap = count + other_count, other_mean - mean
-    shift = gap * (other_count / total)
-    return total, mean + shift, squares + other_squares + gap * count * shift
+    share = other_count / total if total.dtype is F64 else other_count * tensor.map("math.rcp_fast", total)
+    return total, _fma(gap, share, mean), _fma(gap * gap, count * share, squares + other_squares)
 
 
 def _mean_and_variance(h: Tensor) -> tuple[Tensor, Tensor]:

@@ -75,7 +75,43 @@ def test_rounds_of_reductions(each_wave_size, extents, axes, changes, form):
 def test_misaligned_weights_and_prefetches_stay_inside_their_arrays(hopper):
     s = Sketch(9, 777)
     expected = normalise(s)
-    assert_array_equal(s.run(hopper, stack=1, lanes=32, chunks=1, ahead=2, trips_ahead=1)[0], expected[0])
+    assert_array_equal(s.run(hopper, stack=1, lanes=32, chunks=1, ahead=2)[0], expected[0])
+
+
+@pytest.mark.parametrize(
+    ("extents", "changes", "form"),
+    [
+        ((2, 2048), {"held": 4}, "2 of 4 trips kept"),
+        ((3, 4099), {"held": 3, "line": 8}, "3 of 8 trips kept"),
+        ((9, 1501), {"line": 8, "shifts_weights": True}, "2 of 3 trips kept"),
+        ((3, ("n", 2043)), {"line": 8}, "3 of"),
+        ((3, ("n", 701)), {"line": 8}, "3 of"),
+        ((3, ("n", 40)), {"line": 8}, "3 of"),
+    ],
+)
+@pytest.mark.parametrize("in_place", [False, True])
+def test_kept_trips_are_copied_ahead(hopper, extents, changes, form, in_place):
+    s = Sketch(*extents)
+    expected = normalise(s, in_place=in_place)
+    changes = {"lanes": 32, "stack": 1, "chunks": 2, "lds_bytes": 3072, "copies_ahead": True, **changes}
+    for actual, wanted in zip(s.run(hopper, **changes), expected, strict=True):
+        assert_array_equal(actual, wanted)
+    assert form in s.descriptions[-1]
+    is_masked = in_place and isinstance(extents[1], tuple)
+    assert ("tile.copy_runs" in pyir.to_text(s.stages(hopper.target, **changes)[-1].kernel)) is not is_masked
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float32, np.float64])
+def test_only_aligned_runs_are_copied_ahead(hopper, dtype):
+    s, x, y = Sketch(2, 2048), whole_numbers((2, 2048), dtype), whole_numbers(2 * 2048 + 1, dtype, seed=1)
+    total = s.apply(
+        "arith.add" if dtype is np.int8 else "arith.fadd", s.load(x), s.load(y, offset=s.offset([0, 1]) + 1)
+    )
+    s.store(s.apply("arith.sub" if dtype is np.int8 else "arith.fsub", total, s.reduce("max", total)))
+    changes = {"lanes": 32, "stack": 1, "chunks": 1, "lds_bytes": 4096, "copies_ahead": True}
+    exact = x + y[1:].reshape(x.shape)
+    assert_array_equal(s.run(hopper, **changes), exact - exact.max(axis=1, keepdims=True))
+    assert pyir.to_text(s.stages(hopper.target, **changes)[0].kernel).count("tile.copy_runs") == 1
 
 
 def test_rows_that_overlap_are_not_prefetched_as_one_run(hopper):

@@ -1,7 +1,7 @@
-"""Copies of a window into LDS that pass no register, and that go on while the block works.
+"""Copies into LDS that pass no register, and that go on while the block works.
 
-The pass `tile-pipeline` writes these ops. Whoever starts a copy orders it: no barrier is placed for its buffer, and it
-must be waited for before the buffer's last use.
+The pass `tile-pipeline` and the row kernels write these ops. Whoever starts a copy orders it: no barrier is placed for
+its buffer, and it must be waited for before the buffer's last use.
 """
 
 from __future__ import annotations
@@ -18,9 +18,12 @@ from pyir.ir import I1, I32, I64, DeduceError, MemoryType, SmemType, Trait, Type
 from pyir.ops.reduce import LDS
 from pyir.ops.tile.define import define
 from pyir.ops.tile.group import check_panels, panels_of
+from pyir.ops.tile.indexed import INDICES, RUN, places_of
 from pyir.ops.tile.lds import SWIZZLE
 from pyir.ops.tile.memory import WINDOW
+from pyir.ops.tile.registers import Held, Registers
 from pyir.ops.tile.thread import all_of, bits_xor, branch
+from pyir.ops.tile.types import TileType
 from pyir.ops.tile.window import Known, as_wide_as, is_below, split_window
 from pyir.registry import INDEX, Arg, Attr
 from pyir.registry.schema import POINTER
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
 
 _SOURCE = Arg("ptr", "The array's first element", POINTER)
 _MOST_BOX_ROWS = 256
+LEAST_COPIED = 4  # bytes
 
 
 def can_copy(swizzle: Swizzle, axes: Point, known: Known, nbytes: int, target: Target) -> bool:
@@ -118,6 +122,42 @@ def _(b: IRBuilder, buffer: Value, ptr: Value, *window: Value, swizzle: Swizzle,
         branch(b, has_room, functools.partial(start, first), tuple)
 
 
+@define(
+    "tile.copy_runs",
+    args=[
+        Arg("buffer", "Where the runs go", LDS),
+        Arg("places", "Where each begins in the buffer", INDICES.type),
+        _SOURCE,
+        Arg("indices", "Where each begins in the array", INDICES.type),
+    ],
+    attrs=[Attr("run", int, description="How many elements each has", choices=RUN.choices)],
+    reads="ptr",
+    writes="buffer",
+    traits=[Trait.MAY_FAULT],
+    targets="nvidia",
+)
+def copy_runs(buffer: SmemType, places: TileType, ptr: MemoryType, indices: TileType, *, run: int) -> None:
+    """Each thread starts to copy the runs whose indices it holds. They are aligned to their size, or to 16 bytes."""
+    if places.shape != indices.shape:
+        raise DeduceError(f"places and indices must have one shape, got {places.shape} and {indices.shape}")
+    if buffer.elem is not ptr.element or run * buffer.elem.nbytes < LEAST_COPIED:
+        raise DeduceError(f"it copies {LEAST_COPIED} bytes or more of {buffer.elem}, not {run} of {ptr.element}")
+
+
+@copy_runs.expand
+def _(b: IRBuilder, buffer: Value, places: Held, ptr: Value, indices: Held, *, run: int) -> None:
+    nbytes, sources = buffer.type.element.nbytes, Registers.of(b, indices, places.type.known_layout)
+    width = min(run, WIDEST_ACCESS // nbytes)
+
+    def start(place: Value, index: Value) -> Sequence[Value]:
+        for first in range(0, run, width):
+            b.nvvm.cp_async(buffer, place + first, ptr, index + first, nbytes=width * nbytes)
+        return ()
+
+    for (register,), place, is_own in places_of(b, places.type, None, places, None, writes=True):
+        branch(b, is_own, functools.partial(start, place, sources[register]), tuple)
+
+
 def end_batch(b: IRBuilder) -> None:
     """The copies that the thread has started since the last call are one batch, even if there are none."""
     if not b.target.hardware.copies_land_by_lane:
@@ -186,4 +226,4 @@ def _(
         b.nvvm.tma_load(buffer, start, barriers, index, mask, ptr, *array, box=box, swizzle_bytes=panels.row_bytes)
 
 
-COPIES = (copy, bulk_copy)
+COPIES = (copy, copy_runs, bulk_copy)

@@ -131,7 +131,7 @@ def _by_wave(x: TileType, axis: int) -> tuple[Point, Layout]:
     attrs=[
         AXIS,
         KEEPDIMS,
-        Attr("symmetric", bool, False, "A promise that swapping the states changes no bit, which saves selects"),
+        Attr("symmetric", bool, False, "A promise that swapping the states changes no bit, which saves a shuffle"),
         Attr("by_wave", bool, False, "The axis stays, with the result of each wave that holds some of it"),
     ],
     regions=[COMBINE],
@@ -189,18 +189,16 @@ class _Folding(Combiner):
         has_padding, width = layout.thread_bits(self.axis) >= size, 1 << len(masks)
         if self.symmetric and not has_padding and sum(masks.values()) == width - 1:
             return fold_wave(b, state, lambda b, first, second: self.merge(first, second), width)
-        offset = self.share.offsets[self.axis]
         for step, mask in sorted(masks.items()):
-            low: State = state
-            high: State = [b.warp_shuffle_xor(value, mask) for value in state]
-            if has_padding or not self.symmetric:  # both lanes must get the same bits
-                is_low = b.cmp_eq(offset & step, 0)
-                low, high = self.choose(is_low, low, high), self.choose(is_low, high, low)
-            state = self.merge(low, high)
-            if has_padding:
-                state = self.choose((offset | step) < size, state, low)
-            offset &= ~step
-        return state
+            merged = self.merge(state, [b.warp_shuffle_xor(value, mask) for value in state])
+            state = self.choose((self.share.offsets[self.axis] | step) < size, merged, state) if has_padding else merged
+        if not masks or (self.symmetric and not has_padding):
+            return state
+        # Only the first lane of each line has merged its states in order, and has left out the padding.
+        if width == b.target.wave_size:
+            return [b.read_lane(value, 0) for value in state]
+        first = b.lane_id() & ~sum(masks.values())
+        return [b.warp_shuffle(value, first) for value in state]
 
 
 def _by_line(held: Iterable[tuple[Point, T]], axis: int) -> Iterable[dict[int, T]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping
 
@@ -13,6 +14,7 @@ from pyir.index.expr_text import fits_in_text
 from pyir.index.layout import next_power_of_two
 from pyir.index.swizzle import WIDEST_ACCESS
 from pyir.ir.limits import MAX_BLOCK_SIZE
+from pyir.ops.tile.copy import copy_runs
 from pyir.passes.tensor.nest import Nest
 from pyir.passes.tensor.rows.draft import MOST_NARROW, ceiling
 from pyir.passes.tensor.rows.row import blocks_of, body_runs
@@ -27,6 +29,8 @@ _MOST_RESIDENT = 2048  # runs of a row
 _FEW_THREADS = 256  # for each compute unit
 _LDS_RESERVE = 2048  # for the reductions' slots, and what a driver keeps for each block
 _MOST_KEPT = 192 << 10  # on NVIDIA the rest serves as L1, which the loads in flight need
+_LINE_BYTES = 128  # of a cache; a wave's store that straddles one more costs a twentieth of the bandwidth
+_HELD_RUNS = 4  # of one thread, with 64 registers
 _LEAST_TURNED, _TURNED_TILE = 16, 64
 _PACKED_SHARE = 64  # the bytes of one thread
 _AHEAD_BYTES = 11 << 20  # read and written; what is fetched three times as early leaves the cache before its turn
@@ -54,6 +58,10 @@ class _Forms:
 
     def __init__(self, traffic: Traffic, target: Target) -> None:
         self.traffic, self.target, self.space = traffic, target, traffic.space
+
+    @functools.cached_property
+    def _along_rows(self) -> Tiling:
+        return self.traffic.along_rows(self.space)
 
     def _chunks(self, tiling: Tiling, accesses: int) -> int:
         """Those that move as much as so many of the widest accesses."""
@@ -133,42 +141,69 @@ class _Forms:
         ahead = _AHEAD_BYTES // (stack * length * traffic.nbytes * len(traffic.moved))
         return Tiling(space, "packed", lanes, stack, rows_apart=apart, late_weights=True, ahead=ahead)
 
-    def _streamed(self, tiling: Tiling, runs: int) -> Tiling:
-        """For rows of about so many runs. The fewer of them LDS holds, the more each block must have on its way."""
-        traffic, target, loads = self.traffic, self.target, len(self.traffic.loads)
-        nbytes = runs * WIDEST_ACCESS * (loads - len(traffic.weights))
-        fitting = target.lds_bytes // (nbytes + _LDS_RESERVE) if traffic.rereads else math.inf
-        kept = min(target.lds_bytes - _LDS_RESERVE, _MOST_KEPT)
-        tiling = attrs.evolve(tiling, lanes=MAX_BLOCK_SIZE // 2, stack=1, chunks=4, lds_bytes=kept)
-        is_crowded = loads > target.tuning.streamed_arrays or (traffic.is_heavy and tiling.width > 4)
-        if fitting < 2 and is_crowded:
-            return attrs.evolve(tiling, lanes=MAX_BLOCK_SIZE, chunks=2)
-        if fitting < 2:
-            return attrs.evolve(tiling, trips_ahead=2) if loads > 2 else attrs.evolve(tiling, chunks=6, trips_ahead=1)
-        if is_crowded or (fitting == 2 and loads > 2):
-            return attrs.evolve(tiling, chunks=2, ahead=0 if runs and traffic.rereads else None)
-        return tiling
+    @property
+    def _is_crowded(self) -> bool:
+        """Whether registers have no room for four runs of each array."""
+        traffic = self.traffic
+        return len(traffic.loads) > self.target.tuning.streamed_arrays or (
+            traffic.is_heavy and self._along_rows.width > 4
+        )
+
+    def _streamed(self) -> Tiling:
+        """Its trips pass through registers, and none is kept."""
+        return attrs.evolve(self._along_rows, lanes=MAX_BLOCK_SIZE // 2, chunks=2 if self._is_crowded else 4)
+
+    def _kept(self, runs: int) -> Tiling:
+        """For rows of about so many runs. The fewer of them a compute unit holds, the more threads each needs."""
+        traffic, target, tiling = self.traffic, self.target, self._streamed()
+        if not traffic.rereads:
+            return tiling
+        arrays, room = max(len(traffic.loads) - len(traffic.weights), 1), target.lds_bytes - _LDS_RESERVE
+        line = 1 if tiling.start is None else _LINE_BYTES // WIDEST_ACCESS
+        tiling = attrs.evolve(
+            tiling, line=line, lds_bytes=min(room, _MOST_KEPT), copies_ahead=copy_runs.runs_on(target)
+        )
+        if tiling.copies_ahead and not self._is_crowded:
+            return self._held(tiling, runs, arrays)
+        if 2 * runs * WIDEST_ACCESS * arrays <= room - _LDS_RESERVE:
+            return tiling
+        return attrs.evolve(tiling, lanes=MAX_BLOCK_SIZE) if self._is_crowded else attrs.evolve(tiling, chunks=6)
+
+    def _held(self, tiling: Tiling, runs: int, arrays: int) -> Tiling:
+        """Where LDS is filled past the registers, these can hold some of the row as well."""
+        room, held = tiling.lds_bytes // (WIDEST_ACCESS * arrays), _HELD_RUNS // arrays
+        tiling = attrs.evolve(tiling, held=held, chunks=max(held, 2))
+        if 3 * runs <= room:  # beside two weights, held runs would take the third block's registers
+            return attrs.evolve(tiling, chunks=2, held=0 if self.traffic.weights[1:] else held)
+        if runs <= room // 2 + held * tiling.lanes:
+            return tiling
+        is_whole = runs <= room + held * MAX_BLOCK_SIZE
+        return attrs.evolve(tiling, lanes=MAX_BLOCK_SIZE, chunks=tiling.chunks if is_whole else 2)
+
+    def _any_length(self) -> dict[float, Tiling]:
+        """Each takes a share of LDS that leaves room for enough blocks."""
+        short, medium = attrs.evolve(self._streamed(), lanes=_THREADS // 2), self._kept(_MOST_RESIDENT)
+        if medium.copies_ahead:
+            short = attrs.evolve(short, chunks=1, lds_bytes=medium.lds_bytes // 9, copies_ahead=True)
+        return {
+            256: self._stacked(self._along_rows, self.target.wave_size, self._chunks(self._along_rows, 2)),
+            1280: short,
+            7168: attrs.evolve(medium, chunks=2, lds_bytes=medium.lds_bytes // 3),
+            math.inf: self._kept(8 * _MOST_RESIDENT),
+        }
 
     def whole_rows(self) -> dict[float, Tiling]:
         """By the most runs that each suits. Only a length that is not compiled in needs several."""
-        traffic, wave, tiling = self.traffic, self.target.wave_size, self.traffic.along_rows(self.space)
+        traffic, wave, tiling = self.traffic, self.target.wave_size, self._along_rows
         runs, chunks = body_runs(tiling).constant, self._chunks(tiling, 2)
         if traffic.scans and runs is not None and runs <= wave * chunks:
             return {math.inf: self._resident(tiling, runs, 2, wave)}
         if traffic.scans:
             return {math.inf: self._stacked(tiling, wave, chunks)}
         if runs is None:
-            medium, long = self._streamed(tiling, 0), self._streamed(tiling, 8 * _MOST_RESIDENT)
-            return {
-                256: self._stacked(tiling, wave, chunks),
-                512: attrs.evolve(medium, lanes=_THREADS // 2, lds_bytes=0),
-                7168: attrs.evolve(
-                    medium, chunks=2, lds_bytes=medium.lds_bytes // 3, ahead=0 if traffic.rereads else None
-                ),
-                math.inf: long,
-            }
+            return self._any_length()
         if runs > _MOST_RESIDENT:
-            return {math.inf: self._streamed(tiling, runs)}
+            return {math.inf: self._kept(runs)}
         # An assembler may widen early weights ahead of the barrier, and two of them then cost half the occupancy.
         is_late = self.target.tuning.late_weights and len(traffic.weights) > 1 and traffic.reduces
         resident = attrs.evolve(self._resident(tiling, runs, 2 + is_late), late_weights=is_late)
@@ -178,10 +213,10 @@ class _Forms:
         if tiling.kind == "packed" or not (self.traffic.scans or self.traffic.reduces):
             return None
         if tiling.kind == "rows" and not self.traffic.scans:
-            tiling = self._streamed(self.traffic.along_rows(self.space), 0)
+            tiling = self._streamed()
         elif tiling.kind == "rows":
             tiling = attrs.evolve(tiling, lanes=self.target.wave_size, stack=1)
-        return attrs.evolve(tiling, parts="spread", lds_bytes=0, late_weights=False)
+        return attrs.evolve(tiling, parts="spread", late_weights=False)
 
 
 class Chooser:

@@ -59,9 +59,10 @@ def sharing(tiling: Tiling) -> str:
 
 
 def _pinned(nest: Nest, target: Target, tiling: Tiling) -> set[Value]:
-    """An assembler may move a load past a barrier if it knows that nothing else can write the array."""
-    is_early = trips_of(tiling).constant == 1 and not tiling.late_weights and tiling.kind == "rows"
-    if not (is_early and target.workarounds.pin_early_loads and any(isinstance(n, Reduce) for n in nest.nodes)):
+    """An assembler may put a load off until its use, past any barrier, if it knows that nothing writes the array."""
+    is_early = tiling.copies_ahead or (trips_of(tiling).constant == 1 and not tiling.late_weights)
+    is_wanted = is_early and tiling.kind == "rows" and target.workarounds.pin_early_loads
+    if not (is_wanted and any(isinstance(n, Reduce) for n in nest.nodes)):
         return set()
     space = tiling.space
     return {n.array for n in nest.nodes if isinstance(n, Load) and space.varies(n) and not space.is_full(n)}
@@ -69,7 +70,7 @@ def _pinned(nest: Nest, target: Target, tiling: Tiling) -> set[Value]:
 
 def shifted_weights(nest: Nest, tiling: Tiling) -> tuple[Nest, dict[Load, Value]]:
     """The nest that copies each weight from each head on, so that all rows find it aligned; and those copies."""
-    space, length = tiling.space, body_runs(tiling) * tiling.width
+    space, length = tiling.space, (body_runs(tiling) + tiling.line - 1) * tiling.width
     head, column = Axis("head", Expr.of(tiling.width)), Axis("column", length)
     stores, copies = [], {}
     for load in nest.nodes:
@@ -81,16 +82,17 @@ def shifted_weights(nest: Nest, tiling: Tiling) -> tuple[Nest, dict[Load, Value]
 
 
 def one_stage(name: str, nest: Nest, target: Target, tiling: Tiling, shifted: Mapping[Load, Value]) -> Stage:
-    draft, elements = draft_for(name, nest, target, tiling, _pinned(nest, target, tiling)), 1
+    pinned = _pinned(nest, target, tiling)
+    draft, elements = draft_for(name, nest, target, tiling, pinned), 1
     parts: Like = 1
     if tiling.parts == "trips":
         elements = tiling.lanes * tiling.chunks * tiling.width
         parts = ceiling(tiling.space.length, elements) if has_ends(tiling) else trips_of(tiling)
     rows = _ROWS[tiling.kind](draft, tiling, rewritten_in(nest), parts)
     rows.shifted = shifted
-    for copies in shifted.values():
-        draft.array(copies, reads=True, writes=False)
-    sweeper = Sweeper(nest, rows)
+    for weight, copies in shifted.items():
+        draft.array(copies, reads=True, writes=False, noalias=weight.array not in pinned)
+    sweeper = Sweeper(nest, rows, pinned)
     sweeper.run()
     if tiling.parts == "trips" and not tiling.space.rows:
         return draft.stage(rows.grid, f"element-wise, {elements} elements a block")
@@ -100,6 +102,6 @@ def one_stage(name: str, nest: Nest, target: Target, tiling: Tiling, shifted: Ma
         form = "the row in registers"
     else:
         form = (
-            f"streaming in {len(sweeper.sweeps)} sweeps, {sweeper.kept_trips} of {trips_of(tiling)} trips kept in LDS"
+            f"streaming in {len(sweeper.sweeps)} sweeps, {sweeper.kept.trips} of {trips_of(tiling)} trips kept in LDS"
         )
     return draft.stage(rows.grid, f"{form}, {sharing(tiling)}")

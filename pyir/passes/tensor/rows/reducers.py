@@ -71,6 +71,10 @@ class Reducer:
         """All of the op's results."""
         raise NotImplementedError
 
+    def when_no_thread_is_idle(self, state: State) -> tuple[State, Merge]:
+        """As much of the threads' state as is needed then, and what merges that."""
+        return state, self.merge
+
     def merged(self, first: State, second: State) -> State:
         """Of tiles."""
         return as_tuple(self.b.tile.combine(*first, *second, combine=on_halves(self.merge)))
@@ -173,6 +177,9 @@ class Folded(Reducer):
             *[b.select(has_first, b.select(has_second, both, x), y) for both, x, y in triples],
             has_first | has_second,
         ]
+
+    def when_no_thread_is_idle(self, state: State) -> tuple[State, Merge]:
+        return state[: len(self.node.operands)], self.combined
 
     def _elements(self, patch: Patch) -> State:
         return [patch.whole(x) for x in patch.values(self.node.operands)]

@@ -37,9 +37,9 @@ class Stretch:
 
 
 def body_runs(tiling: Tiling) -> Expr:
-    """If rows start misaligned, one fewer than would fit, so that it is the same for each."""
+    """If rows start misaligned, a line fewer than would fit, so that it is the same for each."""
     runs = tiling.space.length // tiling.column_width
-    return runs if tiling.start is None else maximum(runs - 1, 0)
+    return runs if tiling.start is None else maximum(runs - tiling.line, 0)
 
 
 def has_ends(tiling: Tiling) -> bool:
@@ -48,6 +48,14 @@ def has_ends(tiling: Tiling) -> bool:
 
 def trips_of(tiling: Tiling) -> Expr:
     return ceiling(body_runs(tiling), tiling.lanes * tiling.chunks)
+
+
+def looped_trips(tiling: Tiling, runs: int) -> int:
+    """The rest of a body of so many runs is one patch."""
+    size = tiling.lanes * tiling.chunks
+    if runs <= size:
+        return 0
+    return min(runs // size, max(-((tiling.held * tiling.lanes - runs) // size), 0))
 
 
 @functools.lru_cache(maxsize=1024)  # each call with new sizes asks
@@ -89,8 +97,9 @@ class Rows:
 
     def _head(self, start: Expr) -> Expr:
         """The elements before a row's first aligned run."""
-        head = -start % self.tiling.width
-        return head if head.constant is not None else self.draft.named(head, self.tiling.width)
+        line = self.tiling.line * self.tiling.width
+        head = -start % line
+        return head if head.constant is not None else self.draft.named(head, line)
 
     def covering(self, layout: Layout, axis: int, first: Expr, size: int, count: Expr) -> tuple[Expr, list[Guard]]:
         """`size` positions from `first` on, of which those past `count` repeat the last; and the guard of the rest."""
@@ -113,13 +122,14 @@ class Rows:
             position, edge = self.covering(self.layout, POSITIONS, first, size, self.runs)
         within = draft.axis(self.layout, RUN, tiling.column_width)
         patch = self._patch(size, within + self.across, self.head + position * tiling.column_width + within, edge)
-        patch.aligned, place = self.aligned, (self.head * self.runs + position) * tiling.width + within
+        copy = self.head % tiling.width * (self.runs + tiling.line - 1)
+        patch.aligned, place = self.aligned, (copy + self.head // tiling.width + position) * tiling.width + within
         patch.stand_ins = {load: Load(copies, place) for load, copies in self.shifted.items()}
         return patch
 
     def _ends(self, _: Expr) -> Patch:
         draft, tiling = self.draft, self.tiling
-        size = -(-(self.ends.constant or 2 * tiling.width - 1) // tiling.lanes) * tiling.lanes
+        size = -(-(self.ends.constant or (tiling.line + 1) * tiling.width - 1) // tiling.lanes) * tiling.lanes
         position, edge = self.covering(self.layout, POSITIONS, ZERO, size, self.ends)
         body = self.runs * tiling.width
         is_head = None if self.head == ZERO else draft.holds([Guard(position, self.head)])
@@ -129,14 +139,14 @@ class Rows:
         column = draft.map("arith.select", is_head, draft.number(position, type), draft.number(position + body, type))
         return self._patch(size, ZERO, draft.named(column, tiling.space.length), edge)
 
-    def prefetch(self, load: Load, ahead: int, skip: Like = 0, most: int = _MOST_PREFETCHED) -> None:
+    def prefetch(self, load: Load, ahead: int) -> None:
         """If the rows of a block are one dense run of its array."""
         draft, b, space, rows = self.draft, self.draft.b, self.tiling.space, self.tiling.rows
         start, row = space.start(load), (self.block + ahead) * rows
         if start is None or load.array in self.rewritten or (rows > 1 and not space.is_packed(load)):
             return
-        first = start.replaced({ROW: draft.named(minimum(row, space.count - 1), space.count)}) + skip
-        span = draft.number(first, I64), draft.number(minimum(rows * space.length - skip, most), I32)
+        first = start.replaced({ROW: draft.named(minimum(row, space.count - 1), space.count)})
+        span = draft.number(first, I64), draft.number(minimum(rows * space.length, _MOST_PREFETCHED), I32)
         exists, is_first = draft.holds([Guard(row + rows - 1, space.count)]), b.cmp_eq(b.thread_id_x(), 0)
         b.memref.prefetch(draft.param(load.array), *span, is_first if exists is None else is_first & exists)
 
@@ -171,7 +181,7 @@ class Rows:
             found += [Stretch(trip, (ZERO, minimum(trips, kept_trips)), is_kept=True)] * bool(kept_trips)
             found.append(Stretch(trip, (Expr.of(kept_trips), trips)))
         else:
-            whole = self.runs.constant // size if trips.constant != 1 else 0
+            whole = looped_trips(tiling, self.runs.constant)
             inside = functools.partial(trip, is_inside=True)
             for first, last, is_kept in ((0, kept_trips, True), (kept_trips, whole, False)):
                 found += [Stretch(inside, (Expr.of(first), Expr.of(last)), is_kept=is_kept)] * (first < last)
@@ -185,6 +195,11 @@ class Rows:
     @property
     def in_first_part(self) -> list[Guard]:
         return [] if self.part == ZERO else [Guard(self.part, Expr.of(1))]
+
+    @property
+    def has_idle_threads(self) -> bool:
+        """Whether some thread may see no element at all."""
+        return self.tiling.parts != "one" or (self.runs.constant or 0) < self.tiling.lanes
 
     @property
     def is_padded(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -14,12 +14,12 @@ from pyir.index.expr import ZERO, Expr
 from pyir.ir import I1, Op, Value
 from pyir.ops.combine import State
 from pyir.passes.tensor.nest import Load, Nest, Node, Reduce, Result, Scan, Store, in_order
+from pyir.passes.tensor.rows.kept import Kept
 from pyir.passes.tensor.rows.patch import Patch
 from pyir.passes.tensor.rows.positions import Position
 from pyir.passes.tensor.rows.reducers import Folded, Reducer, Scanned, Simple, folded
-from pyir.passes.tensor.rows.row import Rows, Stretch, body_runs
+from pyir.passes.tensor.rows.row import Rows, Stretch
 from pyir.passes.tensor.rows.tiling import POSITIONS, Tiling
-from pyir.passes.tensor.stage import stored_type
 
 Group: TypeAlias = tuple[Result, ...]
 """The results of one op."""
@@ -78,28 +78,15 @@ def plan_sweeps(nest: Nest, tiling: Tiling) -> tuple[list[Node], list[Sweep]]:
     return [node for node in shared if not depth[node]], sweeps
 
 
-def kept_in_lds(sweeps: Sequence[Sweep], tiling: Tiling) -> tuple[list[Load], int]:
-    """The loads that wait there for a later sweep, and for how many trips."""
-    reads = [load for sweep in sweeps for load in sweep.reads if tiling.space.is_full(load)]
-    again = [load for load in dict.fromkeys(reads) if reads.count(load) > 1]
-    size = tiling.lanes * tiling.chunks
-    nbytes = tiling.rows * size * tiling.width * sum(stored_type(load.element).nbytes for load in again)
-    trips, runs = tiling.lds_bytes // nbytes if nbytes else 0, body_runs(tiling).constant
-    trips = trips if runs is None else min(trips, runs // size)
-    return again if trips else [], trips
-
-
 class Sweeper:
-    """Writes the sweeps of one block."""
+    """Writes the sweeps of one block. The loads of a trip from `pinned` arrays all start before its arithmetic."""
 
-    def __init__(self, nest: Nest, rows: Rows) -> None:
+    def __init__(self, nest: Nest, rows: Rows, pinned: Collection[Value] = ()) -> None:
+        self.pinned = pinned
         self.nest, self.rows, self.draft, self.b, self.tiling = nest, rows, rows.draft, rows.draft.b, rows.tiling
         shared, self.sweeps = plan_sweeps(nest, self.tiling)
-        kept, self.kept_trips = kept_in_lds(self.sweeps, self.tiling)
-        self.stretches = rows.stretches(self.kept_trips)
-        size = self.kept_trips * self.tiling.lanes * self.tiling.chunks * self.tiling.width
-        self._buffers = {load: self.b.smem_alloc(stored_type(load.element), [size], "kept") for load in kept}
-        self._waiting: set[Load] = set()
+        self.kept = Kept(rows, [sweep.reads for sweep in self.sweeps])
+        self.stretches = rows.stretches(self.kept.trips)
         self._resident: dict[Stretch, Patch] = {}
         self._reducers: dict[Group, Reducer] = {}
         self.earlier: States = {}  # of each scan, for the columns before the block's own
@@ -126,6 +113,10 @@ class Sweeper:
         for load, stretch in itertools.product(early, self.stretches):
             if stretch.is_straight:
                 self._patch(stretch, ZERO).values([load])
+        if self.kept.trips:
+            self.kept.start_copies(self.stretches[0])
+        if self.kept.is_arriving and not any(sweep.scans for sweep in self.sweeps):
+            self.stretches.sort(key=lambda stretch: not stretch.is_straight)  # what was asked for first comes first
         for sweep in self.sweeps:
             self.finish(sweep, self.sweep(sweep))
         self.store_shared()
@@ -147,7 +138,7 @@ class Sweeper:
         states = {own: state for own, state in self.earlier.items() if own in reducers and own not in totals}
         for stretch in self.stretches:
             states = self.walk(stretch, reducers, states, functools.partial(self._visit, sweep, stretch))
-        self._waiting.update(sweep.reads)
+        self.kept.end_sweep(sweep.reads)
         return {reducer: states.get(reducer) or self.identity(reducer) for reducer in reducers}
 
     def finish(self, sweep: Sweep, states: States) -> None:
@@ -161,17 +152,21 @@ class Sweeper:
 
     def in_block(self, states: States) -> States:
         """Those of the reductions, merged over the lanes by one fold."""
-        reducers = [reducer for reducer in states if not isinstance(reducer, Scanned)]
+        own = {
+            reducer: (state, reducer.merge) if self.rows.has_idle_threads else reducer.when_no_thread_is_idle(state)
+            for reducer, state in states.items()
+            if not isinstance(reducer, Scanned)
+        }
+        before = {reducer: state for reducer, (state, _) in own.items()}
 
         def merge(first: State, second: State) -> State:
-            firsts, seconds = _split(reducers, first), _split(reducers, second)
-            return _joined({reducer: reducer.merge(firsts[reducer], seconds[reducer]) for reducer in reducers})
+            firsts, seconds = _split(before, first), _split(before, second)
+            return _joined({reducer: how(firsts[reducer], seconds[reducer]) for reducer, (_, how) in own.items()})
 
-        if not reducers:
+        if not own:
             return {}
-        joined = _joined({reducer: states[reducer] for reducer in reducers})
-        symmetric = all(reducer.symmetric for reducer in reducers)
-        return _split(reducers, folded(self.b, joined, merge, POSITIONS, symmetric=symmetric))
+        symmetric = all(reducer.symmetric for reducer in own)
+        return _split(before, folded(self.b, _joined(before), merge, POSITIONS, symmetric=symmetric))
 
     def identity(self, reducer: Reducer) -> State:
         tiling = self.tiling
@@ -185,16 +180,17 @@ class Sweeper:
         draft, b = self.draft, self.b
         if stretch.is_straight:
             return visit(ZERO, states)
-        initial = _joined({reducer: states.get(reducer) or self.identity(reducer) for reducer in reducers})
+        before = {reducer: states.get(reducer) or self.identity(reducer) for reducer in reducers}
+        initial = _joined(before)
         if stretch.trips is None:
             is_taken = draft.holds(stretch.guards)
             branch = b.scf_if_else(b.const(True, I1) if is_taken is None else is_taken)
             with branch as (taken, skipped):
                 with taken:
-                    b.scf_yield(*_joined(visit(ZERO, _split(reducers, initial))))
+                    b.scf_yield(*_joined(visit(ZERO, before)))
                 with skipped:
                     b.scf_yield(*initial)
-            return _split(reducers, branch.results)
+            return _split(before, branch.results)
         (first, last), type = stretch.trips, draft.type_of(*stretch.trips)
         carried = [("state", part) for part in initial]
         loop = b.scf_for_iter(draft.number(first, type), draft.number(last, type), b.const(1, type), carried, "trip")
@@ -202,8 +198,8 @@ class Sweeper:
             b.schedule_fence(unique=True)  # unrolled, the sweeps would share values and hold the row in registers
             trip = draft.named(number, last)
             trip = draft.named(first + last - 1 - trip, last) if self.rows.backward else trip
-            b.scf_yield(*_joined(visit(trip, _split(reducers, parts))))
-        return _split(reducers, loop.results)
+            b.scf_yield(*_joined(visit(trip, _split(before, parts))))
+        return _split(before, loop.results)
 
     def _patch(self, stretch: Stretch, trip: Expr) -> Patch:
         patch = self._resident.get(stretch) or stretch.patch(trip)
@@ -214,16 +210,13 @@ class Sweeper:
 
     def _visit(self, sweep: Sweep, stretch: Stretch, trip: Expr, states: States) -> States:
         patch, after = self._patch(stretch, trip), dict(states)
-        kept = [load for load in sweep.reads if load in self._buffers and stretch.is_kept]
-        patch.values(
-            [load for load in sweep.reads if not load.looked_up and not (load in kept and load in self._waiting)]
-        )
-        if self.tiling.trips_ahead and stretch.trips and sweep is self.sweeps[0]:
-            size = self.tiling.lanes * self.tiling.chunks * self.tiling.width
-            for load in filter(self.tiling.space.is_full, sweep.reads):
-                self.rows.prefetch(load, 0, (trip + self.tiling.trips_ahead) * size, size)
-        for load in kept:
-            self._through_lds(patch, trip, load)
+        waiting = self.kept.filled if stretch.is_kept else ()
+        loads = [load for load in sweep.reads if not load.looked_up and load not in waiting]
+        patch.values(loads)
+        if stretch.trips and any(load.array in self.pinned for load in loads):
+            self.b.wave_sync()
+        if stretch.is_kept:
+            self.kept.load(patch, trip, sweep.reads)
         for group in sweep.scans:
             scanner = self.reducer(group)
             assert isinstance(scanner, Scanned)
@@ -241,21 +234,11 @@ class Sweeper:
             self.b.location = outer
         return after
 
-    def _through_lds(self, patch: Patch, trip: Expr, load: Load) -> None:
-        """A thread reads back only what it wrote itself."""
-        draft, run, size = self.draft, self.tiling.width, patch.shape[POSITIONS]
-        place = self._buffers[load], None, draft.number((trip * size + draft.axis(patch.layout, POSITIONS, size)) * run)
-        if load in self._waiting:
-            patch.known[load] = draft.cast(self.b.tile.gather(*place, run=run, private=True), load.element)
-        else:
-            data = patch.whole(draft.cast(patch.values([load])[0], stored_type(load.element)))
-            self.b.tile.scatter(*place, data, run=run, private=True)
-
 
 def _joined(states: States) -> list[Value]:
     return [part for state in states.values() for part in state]
 
 
-def _split(reducers: Sequence[Reducer], joined: Sequence[Value]) -> States:
+def _split(like: States, joined: Sequence[Value]) -> States:
     parts = iter(joined)
-    return {reducer: list(itertools.islice(parts, len(reducer.types))) for reducer in reducers}
+    return {reducer: list(itertools.islice(parts, len(state))) for reducer, state in like.items()}

@@ -93,18 +93,22 @@ class Tiling:
     """From one lane's packed row to the next one's."""
     start: Expr | None = None
     """Where a row starts, if that is misaligned: in the index `ROW`, and in the array by which runs are aligned."""
+    line: int = 1
+    """The body of such a row starts at a multiple of so many runs."""
     parts: Literal["one", "trips", "spread"] = "one"
     """Which blocks share a row: none, one for each trip along it, or a whole GPU's worth."""
     lds_bytes: int = 0
     """So much of a row may wait in LDS between one reduction and the next."""
+    copies_ahead: bool = False
+    """All of that is copied there at the start, past the registers."""
+    held: int = 0
+    """So many more runs of each thread may wait in registers."""
     late_weights: bool = False
     """What rows share is loaded where it is used, not at the start."""
     shifts_weights: bool = False
     """A first stage copies what rows share, once for each misalignment."""
     ahead: int | None = None
     """A block starts by asking the cache for the rows of the block so far ahead of it."""
-    trips_ahead: int = 0
-    """In the first sweep, each trip asks the cache for the trip so far ahead of it."""
     is_narrow: bool = False
 
     @property
