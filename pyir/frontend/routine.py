@@ -158,7 +158,7 @@ class Routine:
             ]
         )
         self._ordinal, self._torch = gpu.ordinal, torch
-        plain = (torch.Tensor, torch.nn.Parameter)  # the classes whose address is all that a kernel needs
+        plain = tensors.plain_classes()
         self._checks = [(own.position, () if own.lead else plain, own.span is not None, own) for own in self._inputs]
 
     def _bind(self, sizes: Mapping[str, int]) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import struct
-import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -115,8 +114,8 @@ class Launcher:
 
     def _repeat_of(self, args: Sequence[Any]) -> Repeat:
         """For any call on plain tensors that `Signature.bind` would accept, and that lie where these do."""
-        torch, signature, writer = sys.modules["torch"], self.signature, RepeatWriter(len(args))
-        plain, given = writer.name((torch.Tensor, torch.nn.Parameter)), writer.arguments
+        signature, writer = self.signature, RepeatWriter(len(args))
+        plain, given = writer.name(tensors.plain_classes()), writer.arguments
         words = {i: writer.bits(i, reader) for i, reader in signature.scalars.items()}
         for i, reader in signature.pointers.items():
             writer.require(f"type({given[i]}) in {plain}", f"{given[i]}.dtype is {writer.name(args[i].dtype)}")

@@ -26,6 +26,12 @@ def is_torch_tensor(value: object) -> bool:
 
 
 @functools.cache
+def plain_classes() -> tuple[type, ...]:
+    """The classes of tensor whose address is all that a kernel needs. A `KeyError` until torch is imported."""
+    return sys.modules["torch"].Tensor, sys.modules["torch.nn"].Parameter
+
+
+@functools.cache
 def dtype_name(dtype: object) -> str:
     """NumPy's name for a torch dtype. torch and ml_dtypes agree on the names of those that NumPy lacks."""
     return str(dtype).removeprefix("torch.")

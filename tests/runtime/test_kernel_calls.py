@@ -113,6 +113,17 @@ def test_each_option_and_spelling_has_a_repeat_of_its_own(mock, mock_torch, monk
     assert list(launches()) == first
 
 
+def test_an_empty_array_passes_its_own_strides(mock, mock_torch):
+    @pyir.kernel(block_size=1)
+    def step(x, out):
+        out[0] = x.strides[0]
+
+    out = mock_torch.ones(1)
+    for stride in (8, 8, 12):
+        step(mock_torch.empty_strided((2, 0), (stride, 1)), out, grid=1)
+        assert mock.last_launch()[1] == struct.pack("PiiiPi", 0, 2, 0, stride, out.data_ptr(), 1)
+
+
 def test_a_default_array_counts_as_one_that_is_given(mock, mock_torch):
     table = mock_torch.ones(4)
 

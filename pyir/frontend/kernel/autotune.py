@@ -111,10 +111,11 @@ class TunedKernel:
         options = {"fast_math": fast_math, "device": device, "target": target, "pipeline": steps}
         repeats, users_key = self.kernel.repeats, self._users_key(args, named)
         quick, given = repeats.read(args, named | options)
-        if recent := self._recent.get((quick, users_key)):
+        if LEVEL.get() is None and (recent := self._recent.get((quick, users_key))):
             choice, key = recent
-            if LEVEL.get() is None and repeats.run(key, self._grid(grid, named, choice), given):
-                return
+            for repeat, _ in repeats.under(key, ()):
+                if repeat(self._grid(grid, named, choice), given):
+                    return
         request = _Request(args, named, grid, fast_math, steps)
         call = self._bound(request, self.choices[0])
         tuning, is_final = self._tuning(request, Place.of(list(call.positional.values()), device, target))

@@ -58,11 +58,12 @@ def _is_repeated(args: tuple[Any, ...], named: dict[str, Any]) -> bool:
         return False
     function: KernelFunction = args[0]
     key, given = function.repeats.read(args[1:], named)
-    if callable(grid):
-        if key not in function.repeats:
-            return False
-        grid = function.grid_for(grid, {name: x for name, x in named.items() if name not in OPTIONS})
-    return function.repeats.run(key, grid, given)
+    for repeat, _ in function.repeats.under(key, ()):
+        if callable(grid):
+            grid = function.grid_for(grid, {name: x for name, x in named.items() if name not in OPTIONS})
+        if repeat(grid, given):
+            return True
+    return False
 
 
 class KernelFunction:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import sys
 import types
 from collections.abc import Container, Hashable
 from typing import Any
@@ -15,6 +14,7 @@ from pyir.frontend.kernel.keys import constant_key, hashable_steps, passed_key
 from pyir.frontend.kernel.trace import Trace
 from pyir.runtime.launcher import Launcher
 from pyir.runtime.repeat import Repeat, RepeatWriter
+from pyir.runtime.tensors import is_torch_tensor, plain_classes
 
 _KEPT = 1024
 _KEPT_FOR_A_KEY = 8
@@ -23,10 +23,8 @@ _NO_OPTIONS = frozenset[Hashable]()
 
 
 def is_repeatable(call: Call) -> bool:
-    torch = sys.modules.get("torch")
     arrays = [call.positional[name] for name in call.arrays]
-    plain = (torch.Tensor, torch.nn.Parameter) if torch else ()
-    return bool(arrays) and all(type(array) in plain and array.is_cuda for array in arrays)
+    return bool(arrays) and all(is_torch_tensor(x) and type(x) in plain_classes() and x.is_cuda for x in arrays)
 
 
 class Repeats:
@@ -35,47 +33,39 @@ class Repeats:
     def __init__(self, function: types.FunctionType, compiled_in: Container[str]) -> None:
         self._function, self._compiled_in = function, compiled_in
         self._kept: dict[Hashable, list[tuple[Repeat, Trace]]] = {}
+        self.under = self._kept.get
 
     def read(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Hashable, tuple[Any, ...]]:
         """A call's key, or None, and its `Call.given`. `named` has the options too.
 
         Keys are equal for two calls on torch's GPU tensors only if just addresses, numbers and grids differ.
         """
-        key: list[Any] = []
-        given, options = args + (self._function.__defaults__ or ()), _NO_OPTIONS
+        key: list[Any] = [_NO_OPTIONS]
+        given = args + defaults if (defaults := self._function.__defaults__) else args
         try:
-            tensor, parameter = sys.modules["torch"].Tensor, sys.modules["torch.nn"].Parameter
-            for name in named:
+            plain = plain_classes()
+            for name in named:  # this runs at each call, so the common kinds of argument cost no further one
                 if name in _NOT_IN_A_KEY:
                     continue
+                argument = named[name]
                 if name in self._compiled_in:
-                    key += name, constant_key(named[name])
+                    key += name, argument if type(argument) is int else constant_key(argument)
                 elif name not in OPTIONS:
                     key.append(name)
-                    given += (named[name],)
-                elif named[name] is not None:
-                    options |= {(name, hashable_steps(named[name]) if name == "pipeline" else named[name])}
-            for argument in given:  # this runs at each call, so the common kinds cost no further one
-                kind = type(argument)
-                if kind is tensor or kind is parameter:
-                    key += argument.dtype, argument.shape, argument.stride(), argument.device
+                    given += (argument,)
+                elif argument is not None:
+                    key[0] |= {(name, hashable_steps(argument) if name == "pipeline" else argument)}
+            for argument in given:
+                if (kind := type(argument)) in plain:
+                    order = argument.is_contiguous() or argument.stride()
+                    key += argument.dtype, argument.shape, order, argument.device
                 elif kind is float or (kind is int and -(2**31) <= argument < 2**31):
                     key.append(kind)
                 else:
                     key.append(passed_key(argument))
-        except (KeyError, AttributeError, TypeError, RuntimeError):  # no torch, or bad, which the long way will say
+        except (KeyError, TypeError, RuntimeError):  # no torch, or bad, which the long way will say
             return None, given
-        return (options, *key), given
-
-    def __contains__(self, key: Hashable) -> bool:
-        return key in self._kept
-
-    def run(self, key: Hashable, grid: object, given: tuple[Any, ...]) -> bool:
-        """Whether a launch that is kept under `key` could queue this call."""
-        for repeat, _ in self._kept.get(key, ()):  # noqa: SIM110  (a generator costs a microsecond)
-            if repeat(grid, given):
-                return True
-        return False
+        return tuple(key), given
 
     def keep(self, key: Hashable, call: Call, trace: Trace, launcher: Launcher) -> None:
         others = [(repeat, of) for repeat, of in self._kept.get(key, ()) if of.holds()]
@@ -87,6 +77,8 @@ def _repeat_of(call: Call, trace: Trace, launcher: Launcher) -> Repeat:
     writer = RepeatWriter(len(call.given))
     nbytes = {name: array.end - array.start for name, array in call.arrays.items()}
     addresses = {name: writer.address(call.places[name]) for name in call.arrays if nbytes[name]}
+    for place in (call.places[name] for name in call.arrays if not nbytes[name]):  # contiguous with any strides
+        writer.require(f"{writer.arguments[place]}.stride() == {writer.name(call.given[place].stride())}")
     for name, address in addresses.items():
         writer.require(f"{address} % {ALIGN}" if call.arrays[name].start % ALIGN else f"not {address} % {ALIGN}")
     for x, y in itertools.combinations(addresses, 2):
