@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import functools
+
 import attrs
 
 from pyir.helpers.builder import IRBuilder
 from pyir.helpers.presets import Index
 from pyir.helpers.spellings.catalog import SPELLINGS
-from pyir.ir import I8, I32, UsageError, Value
+from pyir.ir import I8, I32, UsageError, Value, VectorType
 from pyir.ir.errors import UnknownNameError
 from pyir.ir.limits import MAX_BLOCK_SIZE
 from pyir.ir.types import whole_number
 from pyir.targets import Target, get_target
-from pyir.targets.matrix import ATOMS, Atom, Fragment
+from pyir.targets.matrix import ATOMS, Atom, Fragment, get_atom
 
 _DTYPE_NAMES = {
     **dict.fromkeys(("f16", "half", "float16"), "fp16"),
@@ -103,6 +105,23 @@ class MmaOp:
     acc_layout = c_layout
 
 
+def product_by_rockes_name(b: IRBuilder, op_id: str, x: Value, y: Value, total: Value) -> Value:
+    """`b.mma` of an instruction that rocke names otherwise than pyir does, and whose factors it packs in words."""
+    atom = _atoms_by_op_id().get(op_id) or get_atom(op_id)
+    if op_id in SPELLINGS:
+        product: Value = SPELLINGS[op_id](b, x, y, total)
+        return product
+    return b.mma(atom, *[b.bitcast(words, VectorType(atom.dtype, atom.a.slots)) for words in (x, y)], total)
+
+
+@functools.cache
+def _atoms_by_op_id() -> dict[str, Atom]:
+    """The instructions that rocke knows."""
+    ops = [(MmaOp.of(atom), atom) for atom in ATOMS.values()]
+    known = {*ATOMS, *SPELLINGS}
+    return {op.op_id: atom for op, atom in ops if op.op_id in known or op.a_dtype == _PACKED_BYTES}
+
+
 @attrs.frozen
 class MmaCatalog:
     """The matrix instructions of one target."""
@@ -143,7 +162,7 @@ class ArchTarget:
         except UnknownNameError as error:
             raise UnknownTargetError(error.message) from None
         found = [MmaOp.of(atom) for atom in ATOMS.values() if target.has(atom.feature)]
-        ops = tuple(op for op in found if op.op_id in ATOMS or op.op_id in SPELLINGS or op.a_dtype == _PACKED_BYTES)
+        ops = tuple(op for op in found if op.op_id in _atoms_by_op_id())
         return ArchTarget(target.name, target.wave_size, target.lds_bytes, MmaCatalog(ops))
 
     def fits_lds(self, bytes_in_use: int) -> bool:

@@ -16,13 +16,13 @@ from pyir.helpers.presets import Operand, also_named
 from pyir.helpers.spellings.methods import SpelledMethods
 from pyir.helpers.spellings.refused import REFUSED
 from pyir.helpers.vf import VFDialect
-from pyir.ir import Kernel, Param, Type, UsageError, Value, VectorType
+from pyir.ir import Kernel, Param, Type, UsageError, Value
 from pyir.ir.constant import NUMBER_CLASSES
 from pyir.ir.errors import UnknownNameError, unknown_name
 from pyir.ir.hooks import hooks
 from pyir.ir.location import caller_location
 from pyir.registry import OpDef
-from pyir.targets.matrix import Atom, get_atom
+from pyir.targets.matrix import ATOMS, Atom, get_atom
 
 _WAVE_COMBINES = {"add": "sum", "fadd": "sum", "fmax": "max"}  # rocke's names
 
@@ -139,11 +139,11 @@ class IRBuilder(SpelledMethods, ControlCalls, MemoryCalls):
         if scales or attrs:
             raise UsageError("scales and attrs belong to rocke's scaled matrix instructions, which pyir lacks")
         named: Any = getattr(atom, "op_id", atom)
-        if isinstance(named, str) and named.endswith("_iu8"):  # rocke's name for signed bytes, which it packs in words
-            named = get_atom(named.removesuffix("iu8") + "i8")
-            a, b = (self.bitcast(factor, VectorType(named.dtype, named.a.slots)) for factor in (a, b))
-        is_native_fp8 = isinstance(named, str) and named.startswith("mfma") and named.endswith(("_fp8", "_bf8"))
-        total: Value = getattr(self, named)(a, b, c) if is_native_fp8 else self.op(get_atom(named).op, a, b, c)
+        if isinstance(named, str) and named not in ATOMS:
+            from pyir.helpers.arch import product_by_rockes_name  # most programs use none
+
+            return product_by_rockes_name(self, named, a, b, c)
+        total: Value = self.op(get_atom(named).op, a, b, c)
         return total
 
     def operate(self, name: str, *operands: Any) -> Any:
