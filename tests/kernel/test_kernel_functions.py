@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import importlib
 import inspect
+import math
 import runpy
 import types
 
@@ -138,6 +139,21 @@ def test_powers_and_numpys_functions_of_scalars(one_device):
     pyir.kernel(block_size=1)(f)(4, -3.0, ours, grid=1, **one_device.options)
     f(4, -3.0, pythons)
     np.testing.assert_allclose(ours, pythons, rtol=2**-22)
+
+
+@pytest.mark.parametrize("x", [2.5, -3.5, -1.37])
+def test_rounding_and_numpys_types_and_math(x, one_device):
+    def f(n, x, out):
+        wholes = round(x) // 3, round(n), round(n, -1), math.floor(x) % 4, math.ceil(x), math.trunc(x), math.floor(n)
+        converted = np.int16(x), np.float16(x), np.float32(n) / 8, np.bool_(x), np.float64(n) + 2**30 - 2**30
+        floats = round(x, 1), math.sqrt(n), math.pow(n, -1), math.fabs(x), math.atan2(x, n), math.isnan(x)
+        for i, result in enumerate((*wholes, *converted, *floats, round(0.5), round(0.25, 1), np.ndim(out))):
+            out[i] = result
+
+    ours, pythons = np.zeros((2, 21), np.float32)
+    pyir.kernel(block_size=1)(f)(25, x, ours, grid=1, **one_device.options)
+    f(25, x, pythons)
+    np.testing.assert_allclose(ours, pythons, rtol=2**-21)
 
 
 def test_python_values_stay_python():
@@ -518,7 +534,48 @@ def positive(n):  # result has no one type
         return n
 
 
+def masks_a_load(out, n):
+    tile.load(out, 0, 4, mask=tile.arange(4) < n)  # takes no mask
+
+
+def leaves_out_an_argument(out, n):
+    tile.zeros(4)  # missing a required argument: 'dtype'
+
+
+def gives_a_method_too_much(out, n):
+    tile.arange(4).astype(F32, copy=False)  # unknown argument of astype 'copy'
+
+
+def takes_a_value_for_a_tile(out, n):
+    if n > 0:
+        n.astype(np.float16)  # as in tile.astype(x, np.float16)
+
+
+def formats_a_value(out, n):
+    print(f"{n:4d}")  # printf prints it
+
+
+def computes_with_an_array(out, n):
+    out * n.type.bits  # read it with a[i], tile.load
+
+
+def gives_numpy_an_array(out, n):
+    np.sum(out)  # got <array of i32
+
+
+def calls_a_dtype(out, n):
+    out.dtype(n)  # tile.astype(x, dtype)
+
+
 MISTAKES = [
+    (masks_a_load,),
+    (leaves_out_an_argument,),
+    (gives_a_method_too_much,),
+    (takes_a_value_for_a_tile,),
+    (formats_a_value,),
+    (computes_with_an_array,),
+    (gives_numpy_an_array,),
+    (calls_a_dtype,),
     (changes_type,),
     (assigned_on_one_side,),
     (two_types_after_a_branch,),

@@ -77,6 +77,9 @@ class Array:
 
     __iter__ = __len__ = _refuse
 
+    def __array__(self, *args: object, **options: object) -> NoReturn:
+        raise SymbolicValueError("NumPy cannot read a kernel's array; read it with a[i], tile.load or tile.gather")
+
     def __add__(self, offset: object) -> NoReturn:
         raise UsageError("an array is no pointer; tile.load takes an origin, and tile.gather an index for each axis")
 

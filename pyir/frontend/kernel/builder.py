@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, Self
 
+from pyir.frontend.kernel.mistakes import checked, explained
 from pyir.frontend.powers import power
 from pyir.frontend.promotion import narrowed, result_type
 from pyir.helpers import IRBuilder
@@ -23,6 +24,7 @@ _RELATIONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _BITWISE = ("and", "or", "xor")
 
 
+@checked
 def builder() -> IRBuilder:
     """The builder of the `@pyir.kernel` function that is running. It stands where that function has got to."""
     return traced()
@@ -84,6 +86,10 @@ class KernelBuilder(IRBuilder):
             if name not in self.why_unbound:
                 raise
             raise UsageError(f"{name} has no value here: {self.why_unbound[name]}", raised_at(error)) from None
+        except Exception as error:
+            if (ours := explained(error)) is None:
+                raise
+            raise ours from error
         finally:
             TRACED.reset(token)
         if self._failure is not None:
@@ -104,7 +110,7 @@ class KernelBuilder(IRBuilder):
             what = (
                 f"{type(error).__name__} is raised under a run-time condition, which is traced whether or not it holds"
             )
-            self._failure = UsageError(f"{what}: {error}", raised_at(error))
+            self._failure = explained(error) or UsageError(f"{what}: {error}", raised_at(error))
             raise self._failure from error
 
     def note_copy(self, listed: list[object]) -> None:

@@ -14,12 +14,13 @@ from pyir.frontend.caches import keep
 from pyir.frontend.kernel import regions, rewrite
 from pyir.frontend.kernel.array import Array
 from pyir.frontend.kernel.builder import Wrapper, is_scalar, traced
+from pyir.frontend.kernel.conversions import STAND_INS, as_numpy_scalar, conversion
 from pyir.frontend.kernel.regions import Truth
 from pyir.frontend.kernel.source import NoSource, compile_like, definition_of
 from pyir.frontend.kernel.state import State, Unbound, Variable, is_library
 from pyir.frontend.kernel.statements import Frame, Range, negated
 from pyir.frontend.traced import FUNCTIONS
-from pyir.ir import F32, I1, I32, I64, U32, U64, ScalarType, UsageError, Value
+from pyir.ir import I1, ScalarType, UsageError, Value
 from pyir.ir.constant import NUMBER_CLASSES
 from pyir.ir.errors import SymbolicValueError
 
@@ -176,20 +177,6 @@ def _extreme(pythons: Callable[..., Any], beats: str, of_integers: str) -> Calla
     return extreme
 
 
-def _conversion(pythons: Callable[..., Any], convert: Callable[[Value], object]) -> Callable[..., Any]:
-    return lambda *args, **named: convert(*args) if args and isinstance(args[0], Value) else pythons(*args, **named)
-
-
-def _as_int(x: Value) -> Value:
-    """Python's ints do not wrap, so that `int` is the usual way to widen a byte."""
-    type = x.type.element
-    return x if type is U64 else traced().cast(x, I64 if type is U32 or type.bits > 32 else I32)
-
-
-def _as_float(x: Value) -> Value:
-    return x if x.type.element.is_float and x.type.element.bits > 32 else traced().cast(x, F32)
-
-
 def _isinstance(tested: object, classes: Any) -> bool:
     """Code that asks whether a run-time value is a number may mean either answer, so it gets none."""
     if isinstance(tested, classes):
@@ -215,9 +202,10 @@ def _has_namesake(called: Any) -> bool:
 
 
 def _of_numpy(numpys: Callable[..., Any], *args: Any, **named: Any) -> Any:
-    """NumPy hands its functions over to a tile, but not to a run-time scalar."""
-    has_scalars = any(isinstance(given, Value) for given in (*args, *named.values()))
-    return (FUNCTIONS[numpys.__name__] if has_scalars else numpys)(*args, **named)
+    """NumPy hands its functions over to a tile, but not to a run-time scalar or an array."""
+    kinds = Value if numpys in (np.shape, np.ndim) else (Value, Array)  # those two only ask for the attribute
+    is_ours = any(isinstance(given, kinds) for given in (*args, *named.values()))
+    return (FUNCTIONS[numpys.__name__] if is_ours else numpys)(*args, **named)
 
 
 def _looking_up(method: types.BuiltinMethodType) -> Callable[..., Any]:
@@ -239,9 +227,8 @@ _BUILT_IN: dict[int, Callable[..., Any]] = {
     id(all): _all,
     id(min): _extreme(min, "lt", "arith.smin"),
     id(max): _extreme(max, "gt", "arith.smax"),
-    id(bool): _conversion(bool, truth),
-    id(int): _conversion(int, _as_int),
-    id(float): _conversion(float, _as_float),
+    id(bool): conversion(bool, truth),
+    **{id(pythons): ours for pythons, ours in STAND_INS.items()},
     id(divmod): lambda x, y: (x // y, x % y) if _holds_values((x, y)) else divmod(x, y),
 }
 
@@ -251,6 +238,8 @@ def callee(called: Any) -> Any:
     kind = type(called)
     if _has_namesake(called):
         return functools.partial(_of_numpy, called)
+    if kind is type and issubclass(called, np.generic):
+        return functools.partial(as_numpy_scalar, called)
     if kind is types.FunctionType:
         if called is np.isscalar or called is getattr(sys.modules.get("torch"), "is_tensor", None):
             return functools.partial(_tested_by, called)

@@ -15,6 +15,7 @@ from pyir.frontend.elementwise import where
 from pyir.frontend.kernel.array import Array, is_index
 from pyir.frontend.kernel.builder import traced
 from pyir.frontend.kernel.expressions import callee
+from pyir.frontend.kernel.mistakes import checked
 from pyir.frontend.kernel.tile_level import Tile, as_tile_value, broadcasts_to, tile_of, tile_value
 from pyir.frontend.level import level
 from pyir.frontend.precision import function_type, in_type
@@ -32,11 +33,13 @@ Shape: TypeAlias = Sequence[int] | int
 Indices: TypeAlias = Tile | Index | Sequence[Tile | Index]
 
 
+@checked
 def block_id(axis: int) -> Value:
     """This block's index along axis 0, 1 or 2 of the grid. It is an i32, or an i64 if an array's sizes are."""
     return _of_grid("gpu.block_id", axis)
 
 
+@checked
 def grid_size(axis: int) -> Value:
     """How many blocks the grid has along axis 0, 1 or 2."""
     return _of_grid("gpu.grid_size", axis)
@@ -47,6 +50,7 @@ def _of_grid(op: str, axis: int) -> Value:
     return b.cast(b.op(op, axis="xyz"[whole_number(axis, "the grid's axis", 0, 2)]), b.index_type)
 
 
+@checked
 def full(
     shape: Shape, value: Scalar, dtype: ScalarType | DTypeLike | None = None, *, layout: Layout | None = None
 ) -> Tile:
@@ -56,25 +60,30 @@ def full(
     return Tile(as_tile_value(_in_type(value, named_type(dtype)), _sizes(shape), layout))
 
 
+@checked
 def zeros(shape: Shape, dtype: ScalarType | DTypeLike, *, layout: Layout | None = None) -> Tile:
     return full(shape, 0, dtype, layout=layout)
 
 
+@checked
 def arange(size: int, *, layout: Layout | None = None) -> Tile:
     """The i32 numbers from 0 up to `size`."""
     (size,) = _sizes(size)
     return Tile(traced().op("tile.arange", size=size, layout=layout))
 
 
+@checked
 def broadcast_to(x: Tile, shape: Shape, *, layout: Layout | None = None) -> Tile:
     return Tile(as_tile_value(tile_value(x, "x"), _sizes(shape), layout))
 
 
+@checked
 def convert(x: Tile, layout: Layout | None) -> Tile:
     """The same tile in another layout. None hands the choice back to the compiler."""
     return Tile(traced().op("tile.convert", tile_value(x, "x"), layout=layout))
 
 
+@checked
 def exp2_fast(x: Tile | Scalar) -> Tile | Value:
     """2^x in the hardware's one instruction, as f32. A result under 2^-126 is zero."""
     result: Tile | Value = level().call(_exp2_fast, [x], {})
@@ -85,6 +94,7 @@ def _exp2_fast(x: Tensor | float) -> Tensor:
     return in_type(F32, "math.exp2_fast", x)
 
 
+@checked
 def fma(x: Tile | Scalar, y: Tile | Scalar, z: Tile | Scalar) -> Tile | Value:
     """x * y + z of floats, rounded once."""
     result: Tile | Value = level().call(_fma, [x, y, z], {})
@@ -95,12 +105,14 @@ def _fma(*operands: Tensor | float) -> Tensor:
     return in_type(function_type(*operands), "arith.fma", *operands)
 
 
+@checked
 def dot(a: Tile, b: Tile, total: Tile | None = None) -> Tile:
     """a · b + total. Products of f16, bf16, f32 or fp8 are summed and given in f32, and those of i8 in i32."""
     added = None if total is None else tile_value(total, "total")
     return Tile(traced().op("tile.dot", tile_value(a, "a"), tile_value(b, "b"), added))
 
 
+@checked
 def fold(combine: Callable[..., object], *tiles: Tile, axis: int, keepdims: bool = False) -> Tile | tuple[Tile, ...]:
     """Reduce an axis of tiles of one shape, whose elements at one place are a state.
 
@@ -109,6 +121,7 @@ def fold(combine: Callable[..., object], *tiles: Tile, axis: int, keepdims: bool
     return _combined("tile.fold", combine, tiles, axis=axis, keepdims=keepdims)
 
 
+@checked
 def scan(combine: Callable[..., object], *tiles: Tile, axis: int) -> Tile | tuple[Tile, ...]:
     """At each place, the `fold` of the states up to and including it. `combine` takes the earlier state first."""
     return _combined("tile.scan", combine, tiles, axis=axis)
@@ -122,6 +135,7 @@ def _combined(op: str, combine: Callable[..., object], tiles: Sequence[Tile], **
     return Tile(results) if isinstance(results, Value) else tuple(map(Tile, results))
 
 
+@checked
 def load(
     array: Array,
     origin: Sequence[Index] | Index,
@@ -145,6 +159,7 @@ def _has_set_bits(other: Scalar) -> bool:
     return not (isinstance(other, NUMBER_CLASSES) and other == 0 and math.copysign(1, other) > 0)
 
 
+@checked
 def store(array: Array, origin: Sequence[Index] | Index, value: Tile) -> None:
     """Write a tile from `origin` on, converted to the array's dtype. What falls outside the array is dropped."""
     window = _window(array, origin)
@@ -152,12 +167,14 @@ def store(array: Array, origin: Sequence[Index] | Index, value: Tile) -> None:
     traced().op("tile.store", array.pointer, as_tile_value(_stored(value, array)), **window)
 
 
+@checked
 def gather(array: Array, indices: Indices, other: Scalar = 0) -> Tile:
     """`array[indices]`, with an index for each axis; they broadcast. A negative or too large one gives `other`."""
     size, offsets = _offsets(array, indices)
     return _loaded(traced().op("tile.gather", array.pointer, size, offsets.value, _stored(other, array)), array)
 
 
+@checked
 def scatter(array: Array, indices: Indices, values: Tile | Scalar) -> None:
     """`array[indices] = values`, where the indices lie inside. Of values for one element, any one wins."""
     _write_at("tile.scatter", array, indices, values)
@@ -169,7 +186,7 @@ def _atomic(kind: str, change: str) -> Callable[[Array, Indices, Tile | Scalar],
 
     atomic.__name__ = atomic.__qualname__ = f"atomic_{kind}"
     atomic.__doc__ = f"{change}, atomically and in any order. It gives the old elements, and zero outside the array."
-    return atomic
+    return checked(atomic)
 
 
 atomic_add = _atomic("add", "`array[indices] += values`")

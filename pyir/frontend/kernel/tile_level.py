@@ -11,6 +11,7 @@ from typing import Any, NoReturn, cast
 from pyir.frontend.axes import one_axis
 from pyir.frontend.kernel.array import is_index
 from pyir.frontend.kernel.builder import Wrapper, traced
+from pyir.frontend.kernel.mistakes import checked
 from pyir.frontend.level import Combiner, Level
 from pyir.frontend.promotion import bits_in
 from pyir.frontend.traced import Tensor, precise_value, tensor_of, value_of
@@ -43,11 +44,13 @@ class Tile(Tensor, Wrapper):
     def T(self) -> Tile:
         return self.transpose()
 
+    @checked
     def transpose(self, *axes: int | Sequence[int]) -> Tile:
         """With its axes in this order, by default reversed."""
         order = [one_axis(self.ndim, axis) for axis in _spread(axes)] or reversed(range(self.ndim))
         return self._through("tile.transpose", axes=tuple(order))
 
+    @checked
     def reshape(self, *shape: int | Sequence[int], layout: Layout | None = None) -> Tile:
         """The same elements in row-major order. One size may be -1."""
         sizes = _spread(shape)
@@ -58,10 +61,12 @@ class Tile(Tensor, Wrapper):
     def _through(self, op: str, **attributes: object) -> Tile:
         return tile_of(traced().op(op, as_tile_value(precise_value(self)), **attributes))
 
+    @checked
     def astype(self, dtype: Any) -> Tile:
         """See `pyir.tensor.astype`."""
         return cast(Tile, super().astype(dtype))
 
+    @checked
     def item(self) -> Value:
         """The one element, as a scalar that every thread has."""
         value = value_of(self)
