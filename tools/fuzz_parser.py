@@ -3,7 +3,7 @@
     python tools/fuzz_parser.py formula --seconds 60     # keeps its corpus and findings in build/fuzz/formula/
     python tools/fuzz_parser.py formula FILE...          # checks these inputs again, with tracebacks
 
-Any input may be refused, but only with pyir's own error. Another exception, a warning of Python's, or five seconds
+Any input may be refused, but only with pyir's own error. Another exception, a warning, or five seconds
 on one input is a finding. The first for each line of code is kept, and the run goes on.
 """
 
@@ -141,6 +141,8 @@ def main():
     resource.setrlimit(resource.RLIMIT_AS, (MOST_MEMORY, MOST_MEMORY))
     signal.signal(signal.SIGVTALRM, lambda *_: stop("it takes too long"))
     warnings.simplefilter("always")
+    for category in (SyntaxWarning, DeprecationWarning):  # Python's parser and NumPy add these to some refusals
+        warnings.simplefilter("ignore", category)
     warnings.showwarning = lambda message, *_: stop(repr(message))
     if not inputs:
         fuzz(subject, watched, options.seconds)

@@ -75,12 +75,12 @@ def _made(param: Param, kind: str, shape: tuple[int, ...], rng: np.random.Genera
     element = param.type.element
     try:
         array = np.zeros(shape, element.dtype)
+        if kind == "random":
+            array[...] = rng.standard_normal(shape, np.float32) if element.is_float else rng.integers(0, 100, shape)
+        elif kind != "zeros":
+            array[...] = 1 if kind == "ones" else np.arange(array.size).reshape(shape)
     except (MemoryError, ValueError):
         raise UsageError(f"parameter {param.name!r}: an array of shape {shape} is too large") from None
-    if kind == "random":
-        array[...] = rng.standard_normal(shape, np.float32) if element.is_float else rng.integers(0, 100, shape)
-    elif kind != "zeros":
-        array[...] = 1 if kind == "ones" else np.arange(array.size).reshape(shape)
     return array
 
 

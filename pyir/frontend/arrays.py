@@ -46,7 +46,7 @@ def scalar_type(dtype: Any, what: str = "the dtype") -> ScalarType:
     if found is None and dtype is not None and not isinstance(dtype, ScalarType):
         try:
             name = np.dtype(dtype).name
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, SyntaxError):  # NumPy reads a shape in the text with Python's parser
             name = repr(dtype)
         found = _BY_NAME.get(name)
     if found is None:

@@ -13,6 +13,7 @@ from pyir.frontend.jit import trace_of
 from pyir.index import expr_text
 from pyir.ops.printing import text_of as printed
 from pyir.passes import DEFAULT_PIPELINE, get_pass, pass_names, rule
+from pyir.passes.rewrite import Rewrite, apply_rules
 from pyir.runtime.sim.formulas import evaluate
 from pyir.targets import TARGETS, get_target, target_for_gpu
 
@@ -38,6 +39,16 @@ PATTERNS = [
         "add(scf.for(*xs)[1], 0)",
     ],
 ]
+TO_REWRITE = """pyir 1
+kernel "k" {
+  param %n : i32
+  param %x : f32
+  %a = arith.add(%n, 1)
+  %b = arith.add(%a, 2)
+  %c = arith.cmp(%b, %b, pred="eq")
+  %y = arith.fmul(%x, -1.0)
+  %z = arith.select(true, %y, %x)
+}"""
 SUBSCRIPTS = ["ij,jk->ik", "ii", "...i,i...->...", "bij,bjk", "ij->", "i,i,i", "iji->j", "aB, Bc -> ca", ",i", "i...j"]
 FORMATS = ["%d and %5.2f%%\n", "%-08llx %+.3e", "%#hhX % g", "%zu %E"]
 
@@ -56,6 +67,11 @@ def expression(data):
             assert expr.evaluate({"n": 6, "m": 11, "i[0]": 3, "i[1]": 7, "min": min, "max": max}) == exact
 
 
+@pyir.REGISTER_PASS("options")
+def _(kernel, *, flag: bool = False, count: int = 1, share: float = 0.5, word: str = "a"):
+    """No pass of pyir's has every kind of option."""
+
+
 def pipeline_seeds():
     steps = {name: ",".join(f"{own.name}={own.default}" for own in get_pass(name).options) for name in pass_names()}
     return [str(DEFAULT_PIPELINE), 'repeat(cse,repeat()),fold{a="b",c}', *[f"{n}{{{own}}}" for n, own in steps.items()]]
@@ -67,6 +83,12 @@ def pipeline(data):
         assert str(pyir.Pipeline(text)) == text, "it prints another text"
     except pyir.Error as error:
         raise AssertionError(f"its text is refused: {error}") from None
+
+
+def pattern(data):
+    """A rule that is accepted can be tried on a kernel."""
+    if isinstance(made := rule(text_of(data)), Rewrite):
+        apply_rules(pyir.parse(TO_REWRITE), [made])
 
 
 def einsum(data):
@@ -119,7 +141,7 @@ def dtype(data):
 SUBJECTS = {
     "expression": Subject(lambda: EXPRESSIONS, expression),
     "pipeline": Subject(pipeline_seeds, pipeline),
-    "pattern": Subject(lambda: PATTERNS, lambda data: rule(text_of(data))),
+    "pattern": Subject(lambda: PATTERNS, pattern),
     "einsum": Subject(lambda: SUBSCRIPTS, einsum, most_bytes=24),
     "target": Subject(lambda: [*TARGETS, "sm_90a", "gfx942:xnack-", "my-gpu"], target),
     "printf": Subject(lambda: FORMATS, printf),

@@ -18,7 +18,7 @@ from pyir.frontend.rocke.types import read_type
 from pyir.helpers import IRBuilder
 from pyir.helpers.spellings.refused import REFUSED
 from pyir.ir import Diagnostic, Error, Kernel, ParseError, Type, UsageError, Value
-from pyir.ir.errors import suggestion
+from pyir.ir.errors import is_slip, suggestion
 from pyir.text.printer import PARAM_FLAGS
 
 _REGIONS = {"scf.for": ["body"], "scf.if": ["then"], "scf.if_else": ["then", "else"]}
@@ -83,7 +83,10 @@ class _Reader:
             kernel.is_draft = False
 
     def _param(self, param: ParamItem) -> None:
-        """A promise that pyir has no word for is left out, which can change no result."""
+        """A promise that pyir has no word for is left out, which can change no result. A slip is refused."""
+        for key, given in param.attributes.items():
+            if key not in _PROMISES and any(is_slip(key, known) for known in _PROMISES):
+                param.line.fail(f"a parameter has no attribute {key!r:.80}{suggestion(key, _PROMISES)}", given.position)
         promises = {key: given.value for key, given in param.attributes.items() if key in _PROMISES}
         for key, promised in promises.items():
             if type(promised) is not _PROMISES[key]:
