@@ -7,10 +7,11 @@ from typing import Any
 from pyir import registry
 from pyir.frontend.elementwise import fixed_attribute
 from pyir.frontend.level import level
+from pyir.frontend.operands import common_type, converted
 from pyir.frontend.sizes import names_in
 from pyir.frontend.tensor_level import TensorLevel
 from pyir.frontend.trace import ACTIVE
-from pyir.frontend.traced import Tensor, common_type, converted, value_of
+from pyir.frontend.traced import Tensor, value_of
 from pyir.ir import ScalarType, UsageError, Value
 from pyir.ops.tensor.shapes import TensorType, extents
 

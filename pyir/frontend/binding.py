@@ -13,8 +13,8 @@ import attrs
 import numpy as np
 
 from pyir.frontend import arrays, bytecode, memory
+from pyir.frontend.catalog import check_call
 from pyir.frontend.nesting import Nest, is_container
-from pyir.frontend.traced import check_call
 from pyir.ir import ScalarType, UsageError
 from pyir.ir.constant import NUMBER_CLASSES
 from pyir.runtime.tensors import is_torch_tensor

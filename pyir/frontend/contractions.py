@@ -9,15 +9,17 @@ from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from pyir.frontend.axes import listed, some_axes
+from pyir.frontend.catalog import public
 from pyir.frontend.elementwise import astype
 from pyir.frontend.level import level
+from pyir.frontend.operands import as_tensor, type_or_number
 from pyir.frontend.products import matmul, vecdot
 from pyir.frontend.promotion import result_type
 from pyir.frontend.reductions import sum as total
 from pyir.frontend.scalars import fixed
 from pyir.frontend.selection import extents
 from pyir.frontend.shaping import diagonal, reshape, squeeze, transpose
-from pyir.frontend.traced import Tensor, as_tensor, public, type_or_number
+from pyir.frontend.traced import Tensor
 from pyir.index.expr import Expr
 from pyir.ir import F64, UsageError
 from pyir.ir.types import whole_number

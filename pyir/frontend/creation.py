@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from pyir.frontend.axes import count, counts
+from pyir.frontend.catalog import public
 from pyir.frontend.elementwise import astype, where
 from pyir.frontend.joining import pad
 from pyir.frontend.level import level
+from pyir.frontend.operands import as_tensor, common_type, type_or_number
 from pyir.frontend.promotion import named_type
 from pyir.frontend.scalars import Scalar, fixed
 from pyir.frontend.selection import broadcasting, copy_of, extents, iota
 from pyir.frontend.shaping import diagonal
-from pyir.frontend.traced import Tensor, as_tensor, common_type, public, type_or_number, value_of
+from pyir.frontend.traced import Tensor, value_of
 from pyir.index.expr import Expr
 from pyir.index.expr_text import point_in
 from pyir.ir import F32, I1, UsageError

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from pyir.frontend.catalog import public
 from pyir.frontend.elementwise import floor, where
 from pyir.frontend.functions import copysign
+from pyir.frontend.operands import common_type
 from pyir.frontend.precision import (
     computed_from,
     in_type,
@@ -13,7 +15,7 @@ from pyir.frontend.precision import (
     working_type,
 )
 from pyir.frontend.promotion import widened
-from pyir.frontend.traced import Tensor, common_type, public
+from pyir.frontend.traced import Tensor
 from pyir.ir import I1, I8, ScalarType, UsageError
 
 

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from pyir import registry
+from pyir.frontend.catalog import named, public
 from pyir.frontend.level import level
+from pyir.frontend.operands import as_tensor, common_type, converted, mapped
 from pyir.frontend.precision import (
     computed_from,
     function_type,
@@ -20,16 +22,7 @@ from pyir.frontend.precision import (
 )
 from pyir.frontend.promotion import named_type, narrowed, widened
 from pyir.frontend.scalars import Scalar
-from pyir.frontend.traced import (
-    Tensor,
-    as_tensor,
-    common_type,
-    converted,
-    mapped,
-    named,
-    precise_value,
-    public,
-)
+from pyir.frontend.traced import Tensor, precise_value
 from pyir.ir import F16, F32, F64, I1, I8, I64, ScalarType, UsageError
 
 

@@ -10,12 +10,13 @@ import attrs
 
 from pyir.frontend import arrays, memory
 from pyir.frontend.binding import is_number
+from pyir.frontend.operands import as_tensor, copied
 from pyir.frontend.parameters import Parameters
 from pyir.frontend.scalars import Replay, fixed
 from pyir.frontend.sizes import Fact, Measure, names_in
 from pyir.frontend.tensor_level import TensorLevel
 from pyir.frontend.trace import Trace, names_of
-from pyir.frontend.traced import as_tensor, copied, value_of
+from pyir.frontend.traced import value_of
 from pyir.frontend.variants import History, Variant, Variants
 from pyir.ir import UsageError
 from pyir.ops import tensor

@@ -7,7 +7,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from pyir.frontend.catalog import named, public
 from pyir.frontend.elementwise import abs, astype, exp, isnan, maximum, of_floats, rint, where
+from pyir.frontend.operands import as_tensor, common_type, mapped
 from pyir.frontend.precision import (
     computed_from,
     function_type,
@@ -17,7 +19,7 @@ from pyir.frontend.precision import (
 )
 from pyir.frontend.promotion import widened
 from pyir.frontend.scalars import fixed
-from pyir.frontend.traced import Tensor, as_tensor, common_type, mapped, named, public, value_of
+from pyir.frontend.traced import Tensor, value_of
 from pyir.ir import F64, I1, I8, I64, UsageError
 from pyir.ir.types import FP8_TYPES, whole_number
 

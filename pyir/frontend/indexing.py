@@ -10,22 +10,15 @@ import numpy as np
 
 from pyir.frontend import arrays, elementwise
 from pyir.frontend.axes import one_axis
+from pyir.frontend.catalog import FUNCTIONS, public
 from pyir.frontend.level import level
+from pyir.frontend.operands import as_tensor, common_type
 from pyir.frontend.precision import tensor_in
 from pyir.frontend.scalars import Scalar
 from pyir.frontend.selection import Lookup, Selection, common_shape, copy_of, extents, iota, overwrite, view_of, write
 from pyir.frontend.shaping import array_of, asarray, ravel
-from pyir.frontend.traced import (
-    FUNCTIONS,
-    SUBSCRIPTS,
-    Tensor,
-    as_tensor,
-    common_type,
-    is_numpy_scalar,
-    public,
-    refuse_write,
-    value_of,
-)
+from pyir.frontend.traced import HOOKS, Tensor, is_numpy_scalar, value_of
+from pyir.frontend.updates import refuse_write
 from pyir.index.expr import Expr
 from pyir.index.expr_text import point_in
 from pyir.index.views import View
@@ -216,7 +209,7 @@ def _set(x: Tensor, index: Any, value: Any) -> None:
     overwrite(x, elementwise.where(mask, elementwise.astype(value, x.dtype) if x.unrounded is None else value, x))
 
 
-SUBSCRIPTS.update(get=_get, set=_set)
+HOOKS.update(get=_get, set=_set)
 
 
 def _indices(given: Any) -> Any:

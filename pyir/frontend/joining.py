@@ -7,12 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 from pyir.frontend.axes import count, counts, listed, one_axis
+from pyir.frontend.catalog import public
 from pyir.frontend.elementwise import where
 from pyir.frontend.level import level
+from pyir.frontend.operands import as_tensor, converted, tensor_of
 from pyir.frontend.precision import selecting_type
 from pyir.frontend.selection import copy_of, extents, iota, view_of
 from pyir.frontend.shaping import copy, expand_dims, ravel
-from pyir.frontend.traced import Tensor, as_tensor, converted, precise_value, public, tensor_of
+from pyir.frontend.traced import Tensor, precise_value
 from pyir.index import views
 from pyir.index.expr import Expr, maximum, minimum
 from pyir.index.expr_text import point_in

@@ -14,7 +14,8 @@ import types
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-from pyir.frontend.proof import FIXED, Proof
+from pyir.frontend.proof import Proof
+from pyir.frontend.prover import FIXED
 from pyir.ir import Kernel, UsageError, Value
 from pyir.ops.tensor import shape_of
 

@@ -17,11 +17,12 @@ from typing import Any
 import attrs
 
 from pyir.frontend import arrays, memory
+from pyir.frontend.operands import tensor_of
 from pyir.frontend.programs import Source
 from pyir.frontend.scalars import Scalar
 from pyir.frontend.selection import Alias, Selection, copy_of, extents, view_of
 from pyir.frontend.trace import Trace
-from pyir.frontend.traced import Tensor, tensor_of
+from pyir.frontend.traced import Tensor
 from pyir.index import views
 from pyir.index.expr import Expr, dense_strides
 from pyir.ir import ScalarType, UsageError, Value

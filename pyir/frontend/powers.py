@@ -5,8 +5,10 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
+from pyir.frontend.catalog import public
 from pyir.frontend.elementwise import abs, astype, divide, rsqrt, sqrt, where
 from pyir.frontend.functions import isinf
+from pyir.frontend.operands import as_tensor, common_type
 from pyir.frontend.precision import (
     computed_from,
     in_type,
@@ -15,7 +17,7 @@ from pyir.frontend.precision import (
     working_type,
 )
 from pyir.frontend.promotion import widened
-from pyir.frontend.traced import Tensor, as_tensor, common_type, public
+from pyir.frontend.traced import Tensor
 from pyir.ir import F32, F64, I1, I8, UsageError
 
 _LARGEST_MULTIPLIED = 64

@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from pyir.frontend.level import level
+from pyir.frontend.operands import common_type, converted, mapped, tensor_of, type_or_number
 from pyir.frontend.promotion import result_type
 from pyir.frontend.scalars import Scalar
-from pyir.frontend.traced import Tensor, common_type, converted, mapped, tensor_of, type_or_number
+from pyir.frontend.traced import Tensor
 from pyir.ir import F16, F32, F64, Constant, ScalarType
 
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from pyir.frontend.axes import one_axis
+from pyir.frontend.catalog import public
 from pyir.frontend.elementwise import astype
 from pyir.frontend.level import level
+from pyir.frontend.operands import as_tensor, common_type, tensor_of, type_or_number
 from pyir.frontend.promotion import named_type, result_type
 from pyir.frontend.reductions import sum as total
 from pyir.frontend.selection import extents
 from pyir.frontend.shaping import moveaxis, ravel
-from pyir.frontend.traced import Tensor, as_tensor, common_type, public, tensor_of, type_or_number, value_of
+from pyir.frontend.traced import Tensor, value_of
 from pyir.ir import F32, F64, I8, I32, ScalarType, UsageError
 from pyir.ops.tensor.products import sum_type
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from pyir.frontend.catalog import public
 from pyir.frontend.elementwise import astype, where
+from pyir.frontend.operands import common_type
 from pyir.frontend.precision import in_type, tensor_in
 from pyir.frontend.promotion import named_type, widened
 from pyir.frontend.scalars import Scalar
-from pyir.frontend.traced import Tensor, common_type, public
+from pyir.frontend.traced import Tensor
 from pyir.ir import F32, F64, I1, I32, I64, U32, ScalarType, UsageError
 
 

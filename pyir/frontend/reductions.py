@@ -8,20 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 from pyir.frontend.axes import reduced_axes
+from pyir.frontend.catalog import named, public
 from pyir.frontend.elementwise import astype, sqrt
 from pyir.frontend.level import level
+from pyir.frontend.operands import as_tensor, common_type, converted, tensor_of
 from pyir.frontend.promotion import named_type
 from pyir.frontend.scalars import Scalar
-from pyir.frontend.traced import (
-    Tensor,
-    as_tensor,
-    common_type,
-    converted,
-    named,
-    precise_value,
-    public,
-    tensor_of,
-)
+from pyir.frontend.traced import Tensor, precise_value
 from pyir.ir import F32, F64, I1, UsageError
 from pyir.ir.constant import NUMBER_CLASSES
 

@@ -7,11 +7,13 @@ from typing import Any
 
 from pyir.frontend import elementwise, reductions
 from pyir.frontend.axes import count, one_axis, reduced_axes
+from pyir.frontend.catalog import FUNCTIONS, public
 from pyir.frontend.elementwise import astype
 from pyir.frontend.level import level
+from pyir.frontend.operands import as_tensor, converted, tensor_of
 from pyir.frontend.selection import extents
 from pyir.frontend.shaping import copy, diagonal, expand_dims, moveaxis, ravel
-from pyir.frontend.traced import FUNCTIONS, Tensor, as_tensor, converted, precise_value, public, tensor_of
+from pyir.frontend.traced import Tensor, precise_value
 from pyir.ir import F32, I1, I64, UsageError, Value
 from pyir.ir.errors import unknown_name
 

@@ -19,8 +19,9 @@ import numpy as np
 
 from pyir.frontend.elementwise import astype, where
 from pyir.frontend.level import level
+from pyir.frontend.operands import converted, mapped, tensor_of
 from pyir.frontend.sizes import names_in
-from pyir.frontend.traced import Tensor, converted, mapped, precise_value, tensor_of, value_of
+from pyir.frontend.traced import Tensor, precise_value, value_of
 from pyir.index import views
 from pyir.index.expr import Expr, Like, dense_strides, flat, index
 from pyir.index.expr_text import point_in

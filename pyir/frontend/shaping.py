@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from pyir.frontend.axes import count, counts, listed, one_axis, some_axes
+from pyir.frontend.catalog import FUNCTIONS, public
 from pyir.frontend.level import level
+from pyir.frontend.operands import as_tensor, tensor_of
 from pyir.frontend.selection import broadcasting, common_shape, copy_of, extents, reshape_is_view, view_of
-from pyir.frontend.traced import FUNCTIONS, Tensor, as_tensor, precise_value, public, tensor_of, value_of
+from pyir.frontend.traced import Tensor, precise_value, value_of
 from pyir.index import views
 from pyir.index.expr import Expr
 from pyir.ir import Array, UsageError

@@ -1,44 +1,35 @@
-"""`Tensor`: what a jit function gets in place of an array, and the few calls that all functions on it build on.
+"""`Tensor`: what a jit function gets in place of an array.
 
 A tile is a `Tensor` too. The `Level` that is active decides which ops they become.
 """
 
 from __future__ import annotations
 
-import functools
-import inspect
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from pyir.frontend import arrays, bytecode
+from pyir.frontend import bytecode
+from pyir.frontend.catalog import FUNCTIONS, function_named
 from pyir.frontend.level import level
-from pyir.frontend.promotion import narrowed, result_type
-from pyir.frontend.scalars import Scalar
 from pyir.frontend.trace import shown_class
-from pyir.ir import F32, F64, I1, I64, ScalarType, UsageError, Value
-from pyir.ir.constant import NUMBER_CLASSES
-from pyir.ir.errors import SymbolicValueError, unknown_name, unknown_operation
-from pyir.ir.literals import untyped
+from pyir.ir import F64, ScalarType, UsageError, Value
+from pyir.ir.errors import SymbolicValueError, unknown_operation
 from pyir.ops.tensor import shape_of
 
 if TYPE_CHECKING:
     from pyir.frontend.selection import Alias
 
-F = TypeVar("F", bound=Callable[..., Any])
-FUNCTIONS: dict[str, Callable[..., Any]] = {}
-"""`pyir.tensor`'s functions by NumPy's names. Operators, methods and NumPy's own functions look here."""
-SUBSCRIPTS: dict[str, Callable[..., Any]] = {}
-_KINDS = ("bool", "unsigned", "signed", "float")  # NumPy writes a result into its own kind, or a later one
-_SETTINGS = ("axes", "axis", "indices_or_sections", "pad_width", "repeats", "reps", "shape", "shift", "window_shape")
+HOOKS: dict[str, Callable[..., Any]] = {}
+"""Subscripts and updates, which the modules that build on this one define."""
 
 
 def _method(name: str, *, reflected: bool = False) -> Callable[..., Tensor]:
     def method(self: Tensor, *args: Any, **options: Any) -> Tensor:
-        result: Tensor = _function(name)(*((*args, self) if reflected else (self, *args)), **options)
+        result: Tensor = function_named(name)(*((*args, self) if reflected else (self, *args)), **options)
         return result
 
     method.__doc__ = f"See `pyir.tensor.{name}`."
@@ -54,27 +45,10 @@ def _all_ways(name: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor], 
     forward, reflected = _both_ways(name)
 
     def in_place(self: Tensor, other: Any) -> Tensor:
-        result = forward(self, other)
-        if self.is_updated_in_place:
-            return _into(self, result, [other])
-        if not _fits(result, self, [other]):
-            result.misfits = None if is_numpy_scalar(self) and self.alias is None else self.dtype
-        elif not is_numpy_scalar(self) and self.unrounded is None:
-            result = tensor_of(converted(result, self.dtype))
-            level().note_update(self, result)
+        result: Tensor = HOOKS["update"](self, other, forward(self, other))
         return result
 
     return forward, reflected, in_place
-
-
-def _into(x: Tensor, result: Tensor, operands: Sequence[Any]) -> Tensor:
-    """NumPy's `out=x`."""
-    if not isinstance(x, Tensor):
-        raise UsageError("a NumPy array cannot hold a tensor's elements; make it with pyir.tensor, such as zeros")
-    if not _fits(result, x, operands):
-        refuse_write(result.dtype, x.dtype)
-    FUNCTIONS["copyto"](x, result)
-    return x
 
 
 def _spread(name: str) -> Callable[..., Tensor]:
@@ -88,26 +62,9 @@ def _spread(name: str) -> Callable[..., Tensor]:
     return method
 
 
-def _fits(result: Tensor, x: Tensor, operands: Sequence[Any]) -> bool:
-    """Whether NumPy would write `result` into x. An i64 may stand for its u64, as the sum of unsigned numbers does."""
-    if x.dtype.kind == "unsigned" and result.dtype is I64 and I64 in map(common_type, operands):
-        return True
-    return _KINDS.index(result.dtype.kind) <= _KINDS.index(x.dtype.kind)
-
-
-def refuse_write(result: ScalarType, into: ScalarType) -> NoReturn:
-    raise UsageError(f"a result of {result} cannot be written into {into}; convert it with astype")
-
-
 def is_numpy_scalar(x: Tensor) -> bool:
     """Whether NumPy would have a number here, which cannot change, and not an array with no axes."""
     return not x.ndim and x.value.op is not None
-
-
-def _function(name: str) -> Callable[..., Any]:
-    if name not in FUNCTIONS:
-        raise unknown_operation("tensor function", name, FUNCTIONS)
-    return FUNCTIONS[name]
 
 
 class Tensor:
@@ -138,7 +95,8 @@ class Tensor:
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Tensor:
         name = getattr(function, "__name__", "function")
         if name == "__getitem__":
-            return as_tensor(args[0])[args[1]]
+            result: Tensor = FUNCTIONS["asarray"](args[0])[args[1]]
+            return result
         raise UsageError(f"torch's {name} cannot run inside a jit function; use pyir.tensor, and pass tensors in")
 
     @property
@@ -207,28 +165,30 @@ class Tensor:
         self[...] = FUNCTIONS["sort"](self, *args, **options)
 
     def __getitem__(self, index: Any) -> Tensor:
-        result: Tensor = SUBSCRIPTS["get"](self, index)
+        result: Tensor = HOOKS["get"](self, index)
         return result
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        SUBSCRIPTS["set"](self, index, value)
+        HOOKS["set"](self, index, value)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if type(inputs[0]) is np.ndarray and not inputs[0].ndim:
             inputs = (inputs[0][()], *inputs[1:])  # NumPy wraps the scalar of `np.float32(1) < x` in an array
         out = options.pop("out", None)
-        result = _function(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}")(*inputs, **options)
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        result = function_named(name)(*inputs, **options)
         if out is None:
             return result
         if len(out) == 1:
-            return _into(out[0], result, inputs)
-        return tuple(part if x is None else _into(x, part, inputs) for x, part in zip(out, result, strict=True))
+            return HOOKS["into"](out[0], result, inputs)
+        return tuple(part if x is None else HOOKS["into"](x, part, inputs) for x, part in zip(out, result, strict=True))
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         is_namesake = function.__module__ not in ("numpy", "numpy.linalg")  # np.emath.sqrt is not np.sqrt
         name = f"{function.__module__}.{function.__name__}" if is_namesake else function.__name__
         usual = {"order": "C", "device": None}  # with `like=`, NumPy passes its defaults on
-        return _function(name)(*args, **{key: x for key, x in options.items() if key not in usual or x != usual[key]})
+        given = {key: x for key, x in options.items() if key not in usual or x != usual[key]}
+        return function_named(name)(*args, **given)
 
     def _unknown(self, *args: Any, **options: Any) -> NoReturn:
         raise SymbolicValueError(
@@ -278,121 +238,3 @@ def value_of(x: Tensor) -> Value:
 def precise_value(x: Tensor) -> Value:
     value = value_of(x)
     return value if x.unrounded is None else x.unrounded
-
-
-def _is_double(value: Value) -> bool:
-    """Whether it is f64 and comes from an f64 array or tensor, not only from narrower types and numbers."""
-    if getattr(value.type, "element", None) is not F64:
-        return False
-    known = level().doubles
-    if value not in known:
-        known[value] = any(map(_is_double, value.op.operands)) if value.op else not isinstance(value.type, ScalarType)
-    return known[value]
-
-
-def tensor_of(value: Value) -> Tensor:
-    stand_in = level().stand_in
-    if value.type.element is F64 and not _is_double(value):
-        return stand_in(_map("arith.cast", value, to=F32), value)
-    return stand_in(value)
-
-
-def type_or_number(operand: Any) -> Any:
-    if isinstance(operand, Tensor):
-        return operand.dtype if operand.unrounded is None else F64
-    if isinstance(operand, Value) and isinstance(operand.type, ScalarType):  # a kernel's run-time scalar
-        return operand.type
-    number = operand.value if isinstance(operand, Scalar) else operand
-    if isinstance(number, NUMBER_CLASSES):
-        return number
-    level()
-    if arrays.is_array(operand):
-        raise UsageError(f"an array from outside cannot be used with a {level().noun} here; pass it as an argument")
-    raise UsageError(f"expected a tensor or a real number, got {operand!r:.80}")
-
-
-def common_type(*operands: Any) -> ScalarType:
-    """The dtype of a result."""
-    type = result_type(map(type_or_number, operands))
-    return type if any(isinstance(x, Tensor) and x.dtype is F64 for x in operands) else narrowed(type)
-
-
-def converted(operand: Any, type: ScalarType) -> Value:
-    """A tensor or a number, with elements of `type`."""
-    number = level().number
-    if not isinstance(operand, Tensor):
-        type_or_number(operand)
-        return number(operand, type)
-    if operand.dtype is type:
-        return value_of(operand)
-    value = precise_value(operand)
-    source = value.type.element
-    if type is I1:
-        if source.is_storage_only:
-            value, source = _map("arith.cast", value, to=F32), F32
-        op, predicate = ("arith.fcmp", "une") if source.is_float else ("arith.cmp", "ne")
-        return _map(op, value, number(0, source), pred=predicate)
-    return value if source is type else _map("arith.cast", value, to=type)
-
-
-def as_tensor(operand: Any) -> Tensor:
-    """A number becomes a tensor with no axes."""
-    operand = level().adopted(operand)
-    value = converted(operand, common_type(operand))
-    return operand if isinstance(operand, Tensor) else copied(value)
-
-
-def copied(value: Value) -> Tensor:
-    return mapped("arith.cast", value, to=value.type.element)
-
-
-def _map(op: str, /, *operands: Value, **options: Any) -> Value:
-    return level().map(op, operands, untyped(tuple(options.items())))
-
-
-def mapped(op: str, /, *operands: Value, **options: Any) -> Tensor:
-    return tensor_of(_map(op, *operands, **options))
-
-
-def public(*aliases: str) -> Callable[[F], F]:
-    """Enter a function in `FUNCTIONS`. A call that does not fit it then raises pyir's own error."""
-
-    def enter(function: F) -> F:
-        signature = inspect.signature(function)
-        settings = [name for name in signature.parameters if name in _SETTINGS]  # an array there is numbers, not data
-
-        @functools.wraps(function)
-        def checked(*args: Any, **options: Any) -> Any:
-            bound = check_call(function.__name__, signature, args, options)
-            if known := [name for name in settings if arrays.is_array(bound.arguments.get(name))]:
-                bound.arguments.update({name: bound.arguments[name].tolist() for name in known})
-                args, options = bound.args, bound.kwargs
-            return level().call(function, args, options)
-
-        FUNCTIONS.update(dict.fromkeys((function.__name__, *aliases), checked))
-        return cast(F, checked)
-
-    return enter
-
-
-def named(name: str, doc: str, function: Callable[..., Tensor], *aliases: str) -> Callable[..., Tensor]:
-    """`public`, for a function that another one made."""
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
-    return public(*aliases)(function)
-
-
-def check_call(
-    name: str, signature: inspect.Signature, args: Any, options: Any, also: Sequence[str] = ()
-) -> inspect.BoundArguments:
-    open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values())
-    for option in (option for option in options if option not in signature.parameters and not open_ended):
-        raise unknown_name(f"argument of {name}", option, [*signature.parameters, *also])
-    try:
-        return signature.bind(*args, **options)
-    except TypeError as error:
-        shown = list(signature.parameters)
-        kinds = [parameter.kind for parameter in signature.parameters.values()]
-        if inspect.Parameter.KEYWORD_ONLY in kinds:
-            shown.insert(kinds.index(inspect.Parameter.KEYWORD_ONLY), "*")
-        raise UsageError(f"{name}({', '.join(shown)}): {error}") from None

@@ -16,7 +16,8 @@ from pyir.frontend.caches import keep
 from pyir.frontend.formula import Formula, Recording, record
 from pyir.frontend.graphs import Graphs, ops_of
 from pyir.frontend.outside import Snapshot, Substitution, is_better_left_to_python
-from pyir.frontend.proof import Known, Proof, prove
+from pyir.frontend.proof import Proof, prove
+from pyir.frontend.prover import Known
 from pyir.frontend.variants import History, Options, Variants
 from pyir.index.expr import Expr
 from pyir.ir import UsageError

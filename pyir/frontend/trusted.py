@@ -7,7 +7,7 @@ import types
 
 import numpy as np
 
-from pyir.frontend.traced import FUNCTIONS, F
+from pyir.frontend.catalog import FUNCTIONS, F
 from pyir.ir import ScalarType, Type
 from pyir.registry import OpDef
 

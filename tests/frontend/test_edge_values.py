@@ -15,7 +15,7 @@ from ml_dtypes import bfloat16, finfo
 
 import pyir
 from pyir import tensor
-from pyir.frontend.traced import FUNCTIONS
+from pyir.frontend.catalog import FUNCTIONS
 from tests.support import ulps
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -8,10 +8,10 @@ import types
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
+from pyir.frontend.catalog import check_call
 from pyir.frontend.kernel.arguments import ArrayKind, passed_array, passed_number
 from pyir.frontend.kernel.elements import elements_of
 from pyir.frontend.kernel.keys import constant_key
-from pyir.frontend.traced import check_call
 from pyir.ir import I32, I64, ScalarType
 from pyir.ir.constant import NUMBER_CLASSES
 from pyir.runtime.tensors import require_eager

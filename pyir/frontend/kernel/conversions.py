@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from pyir.frontend.catalog import FUNCTIONS
 from pyir.frontend.kernel.array import Array
 from pyir.frontend.kernel.builder import Wrapper, traced
 from pyir.frontend.promotion import named_type
-from pyir.frontend.traced import FUNCTIONS
 from pyir.ir import F32, I1, I32, I64, U32, U64, UsageError, Value
 
 # For functions of `math`, their names on tiles. `remainder` and `prod` mean something else there.

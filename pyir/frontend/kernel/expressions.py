@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pyir.frontend.caches import keep
+from pyir.frontend.catalog import FUNCTIONS
 from pyir.frontend.kernel import regions, rewrite
 from pyir.frontend.kernel.array import Array
 from pyir.frontend.kernel.builder import Wrapper, is_scalar, traced
@@ -19,7 +20,6 @@ from pyir.frontend.kernel.regions import Truth
 from pyir.frontend.kernel.source import NoSource, compile_like, definition_of
 from pyir.frontend.kernel.state import State, Unbound, Variable, is_library
 from pyir.frontend.kernel.statements import Frame, Range, negated
-from pyir.frontend.traced import FUNCTIONS
 from pyir.ir import I1, ScalarType, UsageError, Value
 from pyir.ir.constant import NUMBER_CLASSES
 from pyir.ir.errors import SymbolicValueError

@@ -7,7 +7,7 @@ import inspect
 import re
 from typing import Any, cast
 
-from pyir.frontend.traced import F, check_call
+from pyir.frontend.catalog import F, check_call
 from pyir.ir import Error, UsageError
 from pyir.ir.errors import SymbolicValueError
 from pyir.ir.location import raised_at

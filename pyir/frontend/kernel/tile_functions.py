@@ -18,9 +18,10 @@ from pyir.frontend.kernel.expressions import callee
 from pyir.frontend.kernel.mistakes import checked
 from pyir.frontend.kernel.tile_level import Tile, as_tile_value, broadcasts_to, tile_of, tile_value
 from pyir.frontend.level import level
+from pyir.frontend.operands import converted
 from pyir.frontend.precision import function_type, in_type
 from pyir.frontend.promotion import named_type
-from pyir.frontend.traced import Tensor, converted
+from pyir.frontend.traced import Tensor
 from pyir.index.layout import Layout
 from pyir.ir import F32, I1, I32, I64, U64, ScalarType, UsageError, Value
 from pyir.ir.constant import NUMBER_CLASSES

@@ -13,8 +13,9 @@ from pyir.frontend.kernel.array import is_index
 from pyir.frontend.kernel.builder import Wrapper, traced
 from pyir.frontend.kernel.mistakes import checked
 from pyir.frontend.level import Combiner, Level
+from pyir.frontend.operands import tensor_of
 from pyir.frontend.promotion import bits_in
-from pyir.frontend.traced import Tensor, precise_value, tensor_of, value_of
+from pyir.frontend.traced import Tensor, precise_value, value_of
 from pyir.index import views
 from pyir.index.expr import Expr
 from pyir.index.expr_text import point_in

@@ -18,7 +18,8 @@ from pyir.frontend.kernel.facts import Needs, require, write_in
 from pyir.frontend.kernel.regions import remove_unread
 from pyir.frontend.kernel.source import NoSource
 from pyir.frontend.kernel.tile_level import TileLevel
-from pyir.frontend.proof import Known, prove
+from pyir.frontend.proof import prove
+from pyir.frontend.prover import Known
 from pyir.ir import Kernel, UsageError
 from pyir.ir.errors import Diagnostic
 from pyir.passes.analysis import written_params

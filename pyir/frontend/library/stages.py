@@ -9,11 +9,11 @@ from typing import Any
 import attrs
 
 from pyir.frontend.bytecode import defined_at
+from pyir.frontend.catalog import check_call
 from pyir.frontend.kernel.array import Array
 from pyir.frontend.kernel.function import KernelFunction
 from pyir.frontend.kernel.trace import with_run_time_control
 from pyir.frontend.library.builder import StageBuilder
-from pyir.frontend.traced import check_call
 from pyir.index.expr import Expr, Like, dense_strides
 from pyir.ir import I32, I64, PtrType, UsageError, Value
 from pyir.ops.tensor.shapes import TensorType, extents

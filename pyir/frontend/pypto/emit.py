@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
 
 from pyir import registry
+from pyir.frontend.catalog import check_call
 from pyir.frontend.pypto.enums import MergeMode
 from pyir.frontend.pypto.registers import Register, as_register
 from pyir.frontend.pypto.scope import current, named
-from pyir.frontend.traced import check_call
 from pyir.ir import ScalarType, UsageError
 
 Parameters = ParamSpec("Parameters")
