@@ -4,6 +4,7 @@
 
 Each compiler and shape has a process of its own, with every cache empty, the driver's too. They compile side by side,
 and are then timed in turn, by the wall clock. A compile is the first call, and `aot_eager`'s is torch's own tracing.
+Dynamo's share of that varies by more than pyir takes, so each process leaves out its own.
 Inductor uses CUDA graphs for the small shape.
 """
 
@@ -56,8 +57,10 @@ def answer(pipe, compiler, shape, layers, cache):
         return (time.perf_counter() - start) / calls
 
     cold = seconds(1)
+    spent = {name: sum(times) for name, times in torch._dynamo.utils.compilation_time_metrics.items()}
+    dynamo = spent["_compile.compile_inner"] - spent["OutputGraph.call_user_compiler"]
     seconds(5)
-    pipe.send((cold, ((compiled(ids).logits[:1] - expected).norm() / expected.norm()).item()))
+    pipe.send((cold, cold - dynamo, ((compiled(ids).logits[:1] - expected).norm() / expected.norm()).item()))
     while request := pipe.recv():
         if request == "time":
             pipe.send(seconds(50 if is_small else 10))
@@ -92,7 +95,7 @@ def main():
     compiles = {case: reply for case, pipe in pipes.items() if (reply := ask(pipe))}
     rounds = [{case: ask(pipes[case], "time") for case in compiles} for _ in range(ROUNDS)]
     calls = {case: statistics.median(each[case] for each in rounds) for case in compiles}
-    beyond = {case: cold - compiles["aot_eager", case[1]][0] for case, (cold, _) in compiles.items()}
+    beyond = {case: own - compiles["aot_eager", case[1]][1] for case, (_, own, _) in compiles.items()}
 
     def ratio(figures, compiler, shape):
         return figures.get(("inductor", shape), float("nan")) / figures[compiler, shape] if compiler == "pyir" else ""
@@ -101,7 +104,7 @@ def main():
     rows = [
         ("×".join(map(str, case[1])), case[0], calls[case] * 1e3, ratio(calls, *case), cold, beyond[case],
          ratio(beyond, *case), f"{error:.4f}")
-        for case, (cold, error) in compiles.items()
+        for case, (cold, _, error) in compiles.items()
     ]  # fmt: skip
     print(table(header, rows))
     for case in compiles:
