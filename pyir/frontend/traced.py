@@ -14,6 +14,7 @@ import numpy as np
 
 from pyir.frontend import bytecode
 from pyir.frontend.catalog import FUNCTIONS, function_named
+from pyir.frontend.dtypes import shown_dtype
 from pyir.frontend.level import level
 from pyir.frontend.trace import shown_class
 from pyir.ir import F64, ScalarType, UsageError, Value
@@ -101,7 +102,8 @@ class Tensor:
 
     @property
     def dtype(self) -> ScalarType:
-        return self.value.type.element
+        dtype: ScalarType = shown_dtype(self.value.type.element, sys._getframe(1))
+        return dtype
 
     @property
     def ndim(self) -> int:

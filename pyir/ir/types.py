@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Iterable
 from typing import Any, ClassVar, Literal
 
@@ -14,8 +15,11 @@ import numpy as np
 from pyir.ir.errors import UsageError, unknown_name
 from pyir.ir.formats import FloatFormat
 from pyir.ir.limits import MAX_LDS_ALIGN, MAX_VECTOR_LENGTH
+from pyir.ir.location import is_users
 from pyir.ir.records import REGISTER_TYPE, Type
 from pyir.ir.records import SCALAR_TYPES as SCALAR_TYPES
+
+Kind = Literal["bool", "signed", "unsigned", "float", "opaque"]
 
 
 class DataType(Type):
@@ -41,7 +45,7 @@ class ScalarType(DataType):
     """One number. There is one object for each, such as `F32`."""
 
     name: str
-    kind: Literal["bool", "signed", "unsigned", "float", "opaque"]
+    kind: Kind
     bits: int
     dtype: np.dtype[Any] = attrs.field(converter=np.dtype)
     format: FloatFormat | None = None
@@ -67,8 +71,17 @@ class ScalarType(DataType):
         """It equals NumPy's and torch's names for it, so that `x.dtype == np.float32` holds in a traced function."""
         if other is self or isinstance(other, Type):
             return other is self
+        if isinstance(other, str) or any(other is kind for kind in (bool, int, float)):
+            return is_users(sys._getframe(1).f_code.co_filename) and self._is_spelt(other)
         is_numpy = isinstance(other, np.dtype) or (isinstance(other, type) and issubclass(other, np.generic))
         return bool(other in (self.dtype, self.dtype.type) if is_numpy else str(other) == f"torch.{self.dtype.name}")
+
+    def _is_spelt(self, spelling: Any) -> bool:
+        """Whether NumPy takes this for it. pyir's own names are no such spellings, since "i8" is int64 to NumPy."""
+        try:
+            return spelling not in SCALAR_TYPES and self.dtype == np.dtype(spelling)
+        except (TypeError, ValueError, SyntaxError):
+            return False
 
     __hash__ = object.__hash__
 

@@ -253,6 +253,32 @@ def test_a_stand_in_is_of_its_arrays_class(torch):
     assert "uses torch.Tensor" in pyir.jit(lambda x: x + torch.Tensor(1).normal_().item()).lower(ones).explain()
 
 
+@pytest.mark.parametrize("dtype", [np.bool_, np.uint8, np.int64, np.float32, np.float64])
+def test_a_dtype_answers_as_numpys(dtype):
+    def answers(x):
+        own = x.dtype
+        spelt = [own == bool, own == int, own != float, own == "float32", own in ("u1", "<f8"), own == "no type"]  # noqa: E721
+        asked = [x.dtype.kind == "f", x.dtype.kind in "iu", x.dtype.name in ("bool", "int64"), x.dtype.itemsize == 8]
+        return [x == answer for answer in (*spelt, *asked, x.dtype.type is np.uint8)]
+
+    x = np.ones(1, dtype)
+    assert np.ravel(pyir.jit(answers)(x)).tolist() == np.ravel(answers(x)).tolist()
+
+
+def test_a_dtype_still_answers_as_pyirs():
+    assert pyir.jit(lambda x: x + (x.dtype.kind == "float") + (x.dtype.name == "f32") + (x.dtype == "f32"))(X)[0] == 4
+    with pytest.raises(pyir.UsageError, match="int8 to pyir but int64 to NumPy"):
+        pyir.jit(lambda x: x + (x.dtype == "i8"))(X)
+
+
+def test_a_dtype_answers_as_torchs(torch):
+    def answers(x):
+        return x * (1 + (x.dtype is torch.float16) + 2 * (x.dtype is not torch.int32) + 4 * x.dtype.is_floating_point)
+
+    for x in (torch.ones(1, dtype=dtype) for dtype in (torch.float16, torch.float32, torch.int32)):
+        assert pyir.jit(answers)(x).tolist() == answers(x).tolist()
+
+
 def test_torchs_own_functions_refuse_a_stand_in(torch):
     ones = torch.ones(2)
     for function in (torch.exp, torch.nn.functional.relu, torch.nn.Linear(2, 2), lambda x: torch.cat([x, x]), ones.mul):
