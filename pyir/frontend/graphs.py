@@ -8,21 +8,12 @@ import attrs
 
 from pyir.frontend.caches import keep
 from pyir.frontend.formula import Formula, Recording
-from pyir.frontend.trace import Trace
 from pyir.frontend.variants import Options, Variants
 from pyir.ir import Region, Value
-from pyir.ops import tensor
-from pyir.registry import OpDef
-from pyir.registry.table import OPS
+from pyir.registry.table import FORGOTTEN
 
 _GRAPHS_KEPT = 256
 _MOST_PASSED = 64  # a kernel's arguments have little room
-
-
-def ops_of(trace: Trace) -> dict[str, OpDef]:
-    """A user's op can be defined anew, and of one that is mapped a graph holds only the name."""
-    names = [op.attrs["op"] if op.definition is tensor.map_ else op.name for op in trace.b.kernel.walk()]
-    return {name: OPS[name] for name in names}
 
 
 def _outline(recording: Recording) -> Hashable:
@@ -42,7 +33,7 @@ def _outline(recording: Recording) -> Hashable:
             for result in op.results:
                 numbers[result] = len(numbers)
 
-    return (*parts(trace.b.kernel.body), *recording.parameters.sources, *ops_of(trace).values())
+    return (*parts(trace.b.kernel.body), *recording.parameters.sources, len(FORGOTTEN))
 
 
 @attrs.frozen

@@ -19,6 +19,7 @@ from pyir.frontend import bytecode
 from pyir.frontend.guards import Guard, Site, all_of
 from pyir.frontend.prover import Known, Prover
 from pyir.ir.errors import Diagnostic
+from pyir.registry.table import FORGOTTEN
 
 
 @attrs.frozen
@@ -53,6 +54,7 @@ def prove(
     """`arguments` holds the name and value of each one that is passed, with None for a stand-in. Nothing is called."""
     prover = Prover(known, is_array)
     site = Site(getattr(function, "__name__", type(function).__name__), bytecode.defined_at(function))
+    prover.guards.append(Guard(Site("the ops", site.location), "len({0}) == {1}", (FORGOTTEN, len(FORGOTTEN))))
     try:
         if type(function) is types.FunctionType and known(function) is None:
             prover.visit_function(function, site, passed=dict(arguments))

@@ -14,7 +14,7 @@ from pyir.frontend.arrays import is_array
 from pyir.frontend.binding import Spelling, kind_of
 from pyir.frontend.caches import keep
 from pyir.frontend.formula import Formula, Recording, record
-from pyir.frontend.graphs import Graphs, ops_of
+from pyir.frontend.graphs import Graphs
 from pyir.frontend.outside import Snapshot, Substitution, is_better_left_to_python
 from pyir.frontend.proof import Proof, prove
 from pyir.frontend.prover import Known
@@ -23,10 +23,8 @@ from pyir.index.expr import Expr
 from pyir.ir import UsageError
 from pyir.ir.errors import Diagnostic, SymbolicValueError
 from pyir.ops.tensor import TensorType
-from pyir.registry.table import OPS
 
 _TRACES_KEPT = 256
-_BUILT_IN_OPS = frozenset(OPS)
 
 
 @attrs.frozen
@@ -180,13 +178,7 @@ class Tracer:
         return None if is_better_left_to_python(graph, outside) else recording
 
     def _keep(self, kinds: Hashable, proof: Proof, recording: Recording, history: History) -> Found:
-        users_ops = {name: op for name, op in ops_of(recording.trace).items() if name not in _BUILT_IN_OPS}
-        outside, sizes = _outside(proof), recording.trace.sizes.values
-
-        def all_holds() -> bool:
-            return proof.holds() and users_ops.items() <= OPS.items()
-
-        holds = all_holds if users_ops else proof.holds
+        outside, sizes, holds = _outside(proof), recording.trace.sizes.values, proof.holds
         formula, outside_kinds = self._graphs.formula(recording), _kinds_of(outside)
         if not holds():  # it has changed what it reads, and must do so again even if someone changes that back
             return Found(formula, sizes, history, outside, None)

@@ -19,6 +19,8 @@ from pyir.targets import target_tags
 
 OPS: dict[str, OpDef] = {}
 METHODS: dict[str, OpDef] = {}
+FORGOTTEN: list[str] = []
+"""The names that have been unregistered. Any op may expand to one, so what was built before the last is out of date."""
 _OP_NAME = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+", re.ASCII)
 
 
@@ -180,10 +182,11 @@ def unregister(name: str) -> None:
     """Forget the op and the type of this name, so that a test or a notebook cell can define them again."""
     if isinstance(name, str) and TYPE_CONSTRUCTORS.pop(name, None) is not None:
         part_types.cache_clear()
-        if name not in OPS:
-            return
-    definition = OPS.pop(get(name).name)
-    METHODS.pop(definition.method or "", None)
+    else:
+        get(name)
+    if (definition := OPS.pop(name, None)) is not None:
+        METHODS.pop(definition.method or "", None)
+    FORGOTTEN.append(name)
 
 
 hooks.definition = get

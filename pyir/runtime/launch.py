@@ -17,6 +17,7 @@ from pyir.ir.limits import MAX_SIMULATED_STEPS
 from pyir.passes.analysis import written_params
 from pyir.passes.pipeline import Steps
 from pyir.passes.prepare import prepare
+from pyir.registry.table import FORGOTTEN
 from pyir.runtime.arguments import HostView, Signature, check_grid, gpu_of, in_order
 from pyir.runtime.driver import Device, open_device
 from pyir.runtime.launcher import Launcher
@@ -70,7 +71,8 @@ def compiled(kernel: Kernel, target: Target, pipeline: Steps | None, fast_math: 
     """`compile`, with a cache."""
     # A kernel can change in place, and an op can be defined anew, so the key holds all of both.
     steps = None if pipeline is None else passes.Pipeline(pipeline)
-    key = (str(kernel), frozenset(op.definition for op in kernel.walk()), target, steps, fast_math)
+    ops = frozenset(op.definition for op in kernel.walk()), len(FORGOTTEN)
+    key = (str(kernel), ops, target, steps, fast_math)
     binary = _binaries.pop(key, None) or compile(kernel, target, pipeline=pipeline, fast_math=fast_math)
     _binaries[key] = binary
     if len(_binaries) > _BINARIES_KEPT:

@@ -6,6 +6,7 @@ import pytest
 import pyir
 from pyir import F16, F32, I32, REGISTER_OP, Arg, Attr, DeduceError, IRBuilder, PtrType
 from pyir.registry import FLOAT, no_result, same_type
+from pyir.runtime.launch import compiled
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")
 
@@ -167,3 +168,26 @@ def test_a_wrong_declaration_is_found_before_a_pass_believes_it():
     b.my.poke(b.param("p", PtrType(I32)))
     with pytest.raises(pyir.PassError, match=r"declared 'pure', but its expansion holds memref\.store"):
         pyir.compile(b.kernel)
+
+
+def test_an_op_that_is_defined_anew_reaches_all_that_was_built_on_it(scratch_registry):
+    def define_inner(gain):
+        REGISTER_OP("my.inner", args=[Arg("x")], pure=True)(lambda x: x).expand(lambda b, x: x * gain)
+
+    REGISTER_OP("my.outer", args=[Arg("x")], pure=True)(lambda x: x).expand(lambda b, x: b.my.inner(x))
+
+    @pyir.kernel(waves=1)
+    def in_place(x):
+        pyir.tile.store(x, (0,), pyir.tile.map("my.outer", pyir.tile.load(x, (0,), (1,))))
+
+    proven = pyir.jit(lambda x: pyir.tensor.map("my.outer", x))
+    doubted = pyir.jit(lambda x: pyir.tensor.map("my.outer", x) if id(x) else x)
+    b, binaries = IRBuilder("k"), set()
+    b.global_store(p := b.param("p", PtrType(F32)), 0, b.my.outer(b.global_load_f32(p, 0)))
+    for gain in (2.0, 3.0):
+        define_inner(gain)
+        in_place(x := np.float32([1]), grid=1)
+        assert [x[0], *[function(np.float32([1]))[0] for function in (proven, doubted)]] == [gain] * 3
+        binaries.add(compiled(b.kernel, pyir.TARGETS["sm_90"], None, False).asm)
+        pyir.registry.unregister("my.inner")
+    assert len(binaries) == 2

@@ -10,7 +10,6 @@ import attrs
 from pyir.codegen import Binary
 from pyir.frontend.bytecode import defined_at
 from pyir.frontend.caches import keep
-from pyir.frontend.guards import Guard, Site, all_of
 from pyir.frontend.kernel.builder import KernelBuilder
 from pyir.frontend.kernel.call import Call
 from pyir.frontend.kernel.expressions import rewritten
@@ -24,7 +23,6 @@ from pyir.ir import Kernel, UsageError
 from pyir.ir.errors import Diagnostic
 from pyir.passes.analysis import written_params
 from pyir.passes.pipeline import Pipeline
-from pyir.registry.table import OPS
 from pyir.runtime.launch import compiled
 from pyir.targets import Target
 
@@ -80,10 +78,7 @@ def trace(function: types.FunctionType, blank: Kernel, call: Call, target: Targe
     remove_unread(b.kernel.body)
     writes = written_params(b.kernel)
     written = [name for name in call.arrays if writes[call.parameters[name]]]
-    site, ops = Site(blank.name, b.kernel.location), {op.name: op.definition for op in b.kernel.walk()}
-    registered = [Guard(site, "{0}[{1}] is {2}", (OPS, *op)) for op in ops.items()]  # one may be defined anew
-    holds = all_of([*proof.guards, *registered])
-    return Trace(b.kernel, Needs(b.kernel), written, target, holds, proof.doubt or proof.change())
+    return Trace(b.kernel, Needs(b.kernel), written, target, proof.holds, proof.doubt or proof.change())
 
 
 def with_run_time_control(function: types.FunctionType) -> types.FunctionType:
