@@ -286,3 +286,13 @@ def test_random_numbers_follow_torchs_seed():
 def test_uniform_numbers_stay_below_their_upper_bound(dtype, low):
     drawn = compiled(lambda x: x.uniform_(low, low + 1))(torch.empty(4096, dtype=dtype))
     assert drawn.min() == low and drawn.max() == torch.tensor(low + 1, dtype=dtype).nextafter(drawn.min())
+
+
+def test_random_integers_in_a_narrow_float_stay_below_their_upper_bound():
+    drawn = compiled(lambda x: torch.randint_like(x, 900, 1000))(torch.empty(4096, dtype=torch.bfloat16))
+    assert drawn.unique().tolist() == list(range(900, 1000, 4))
+
+
+def test_a_write_through_unfold_leaves_the_other_elements():
+    with pytest.warns(pyir.torch.FallbackWarning, match="writes through unfold"):
+        assert_agrees(lambda x: x.unfold(0, 2, 3).mul_(2).sum(), randn(6), strict=False)

@@ -17,7 +17,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from pyir.frontend.torch.attention import keeping_attention
 from pyir.frontend.torch.lines import users_call
-from pyir.frontend.torch.offsets import Check, offset_check
+from pyir.frontend.torch.offsets import Check, offset_check, unfold_check
 from pyir.frontend.torch.options import Options
 from pyir.frontend.torch.overlap import Overlaps
 from pyir.frontend.torch.split import CompiledGraph, Fallback, Splitter
@@ -119,8 +119,14 @@ def backend(
     except Error as error:
         error.location = users_call()
         return _failing(error)
+    checks: list[Check | None] = []
+
+    def compile_forward(forward: fx.GraphModule, inputs: Sequence[Any]) -> Any:
+        checks.append(unfold_check(module, forward))
+        return _compile("forward", chosen, forward, inputs)
+
     compiler = aot_autograd(
-        fw_compiler=functools.partial(_compile, "forward", chosen),
+        fw_compiler=compile_forward,
         bw_compiler=functools.partial(_compile, "backward", chosen),
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
@@ -128,7 +134,7 @@ def backend(
     with keeping_attention(strict=chosen.strict):
         compiled: Callable[..., Any] = compiler(module, inputs)
     writes = [info.mutates_data for info in torch._guards.TracingContext.get().fw_metadata.input_info]
-    overlap_check = Overlaps(module, inputs, writes).change_in if any(writes) else None
-    for check in filter(None, (overlap_check, offset_check(module, any(writes)))):
+    checks += [Overlaps(module, inputs, writes).change_in if any(writes) else None, offset_check(module, any(writes))]
+    for check in filter(None, checks):
         compiled = _guarded(compiled, module, check, chosen)
     return compiled

@@ -1,4 +1,4 @@
-"""Finds where `as_strided` would see another storage in a graph than in eager.
+"""Finds where `as_strided` or `unfold` would see another storage in a graph than in eager.
 
 In eager a written argument stays where it lies, and the result of a `*_scatter` op has a copy of its operand's whole
 storage. In a graph both are new tensors that start their storages and have nothing in their gaps.
@@ -60,3 +60,11 @@ def offset_check(module: fx.GraphModule, writes: bool) -> Check | None:
                 return lambda arguments: reason
             watched[positions[maker]] = reason
     return lambda arguments: next((why for at, why in watched.items() if not _is_as_new(arguments[at])), None)
+
+
+def unfold_check(module: fx.GraphModule, forward: fx.GraphModule) -> Check | None:
+    """AOTAutograd turns a write through `unfold` into its gradient, which zeroes all that lies in no window."""
+    is_written = forward.graph.find_nodes(op="call_function", target=torch.ops.aten.unfold_backward.default)
+    if is_written and "unfold" in map(_name, module.graph.nodes):
+        return lambda arguments: "it writes through unfold"
+    return None

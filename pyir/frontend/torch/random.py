@@ -28,6 +28,12 @@ def _fraction(bits: Array, type: ScalarType) -> Array:
     return top.to(I32 if digits <= _F32_DIGITS else I64).to(widened(type)) * 2.0**-digits
 
 
+def _below(call: Call, drawn: Array, low: Any, high: Any) -> Array:
+    """In the result's type. A number that rounds up to `high` becomes `low`, as in torch's `uniform_` on a GPU."""
+    rounded, wide = drawn.to(call.type), widened(call.type)
+    return (rounded.to(wide) < rounded.like(high).to(wide)).where(rounded, low)
+
+
 def _normal(call: Call, options: dict[str, Any]) -> Array:
     bits, type = _bits(call, options), widened(call.type)
     above_zero = (bits.to(U32).to(type) + 0.5) * 2.0**-32
@@ -40,10 +46,7 @@ lowers("randn randn_like")(lambda call, like, **options: _normal(call, options))
 
 @lowers("uniform")
 def _(call: Call, like: Array, low: float = 0.0, high: float = 1.0, **options: Any) -> Array:
-    """A number that rounds up to `high` becomes `low`, as in torch's kernel for GPUs."""
-    drawn = (_fraction(_bits(call, options), call.type) * (high - low) + low).to(call.type)
-    wide = widened(call.type)
-    return (drawn.to(wide) < drawn.like(high).to(wide)).where(drawn, low)
+    return _below(call, _fraction(_bits(call, options), call.type) * (high - low) + low, low, high)
 
 
 @lowers("normal_functional")
@@ -63,7 +66,8 @@ def _(call: Call, x: Array, chance: Any = None, **options: Any) -> Array:
 
 def _integers(call: Call, bounds: tuple[Any, ...], options: dict[str, Any]) -> Array:
     low, high = (call.operand(bound, I64) for bound in (0, *bounds)[-2:])
-    return _bits(call, options).map("math.umul_hi", high - low) + low
+    drawn = _bits(call, options).map("math.umul_hi", high - low) + low
+    return _below(call, drawn, low, high) if call.type.is_float else drawn
 
 
 lowers("randint")(lambda call, *args, **options: _integers(call, args[:-1], options))
