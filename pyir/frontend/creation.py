@@ -14,6 +14,7 @@ from pyir.frontend.elementwise import astype, where
 from pyir.frontend.joining import pad
 from pyir.frontend.level import level
 from pyir.frontend.operands import as_tensor, common_type, type_or_number
+from pyir.frontend.precision import tensor_in
 from pyir.frontend.promotion import named_type
 from pyir.frontend.scalars import Scalar, fixed
 from pyir.frontend.selection import broadcasting, copy_of, extents, iota
@@ -29,7 +30,9 @@ def _in(x: Any, dtype: Any) -> Tensor:
 
 
 def _full(shape: Sequence[Expr], value: Any, dtype: Any) -> Tensor:
-    x = _in(value, dtype)
+    is_python_int = type(value.value if isinstance(value, Scalar) else value) is int
+    must_fit = is_python_int and dtype is not None and not named_type(dtype).is_float  # astype would wrap it
+    x = tensor_in(named_type(dtype), value) if must_fit else _in(value, dtype)
     return copy_of(x, broadcasting(value_of(x), shape, "a value of shape {} cannot fill a tensor of shape {}"))
 
 

@@ -18,7 +18,7 @@ from pyir.frontend.scalars import Scalar
 from pyir.frontend.selection import Lookup, Selection, common_shape, copy_of, extents, iota, overwrite, view_of, write
 from pyir.frontend.shaping import array_of, asarray, ravel
 from pyir.frontend.traced import HOOKS, Tensor, is_numpy_scalar, value_of
-from pyir.frontend.updates import refuse_write
+from pyir.frontend.updates import into, refuse_write
 from pyir.index.expr import Expr
 from pyir.index.expr_text import point_in
 from pyir.index.views import View
@@ -259,8 +259,18 @@ def put_along_axis(x: Any, indices: Any, values: Any, axis: Any) -> None:
 
 @public()
 def copyto(destination: Any, source: Any) -> None:
-    """`destination[...] = source`."""
-    overwrite(as_tensor(destination), source)
+    """`destination[...] = source`, unless that is of a higher kind: bool, unsigned, signed, float."""
+    source = level().adopted(source)
+    if isinstance(source, Tensor):
+        into(as_tensor(destination), source, [source])
+    else:
+        overwrite(as_tensor(destination), source)
+
+
+def _without_losers(name: str, value: Any, target: Tensor) -> Any:
+    """A number that loses to all that `target` can hold must not wrap round and win."""
+    limits = (0, 1) if target.dtype is I1 else (np.iinfo(target.dtype.dtype).min, np.iinfo(target.dtype.dtype).max)
+    return FUNCTIONS[name](tensor_in(common_type(target, value), value), limits[name == "minimum"])
 
 
 def _at(name: str, combine: str, of_bools: str | None, prepare: Callable[[Any], Any] = lambda value: value) -> None:
@@ -268,6 +278,8 @@ def _at(name: str, combine: str, of_bools: str | None, prepare: Callable[[Any], 
         target = as_tensor(x)
         if common_type(target, value).is_float != target.dtype.is_float or (target.dtype is I1 and not of_bools):
             raise UsageError(f"{name}.at cannot combine {common_type(value)} into {target.dtype}; convert with astype")
+        if combine in ("max", "min") and not target.dtype.is_float and common_type(target, value) is not target.dtype:
+            value = _without_losers(name, value, target)
         if target.unrounded is None:
             value = tensor_in(target.dtype, value)
         kind = of_bools if target.dtype is I1 and of_bools else combine

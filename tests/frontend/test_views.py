@@ -373,3 +373,18 @@ def test_an_update_is_refused_where_numpy_cannot_cast_its_result(index):
 def test_torchs_spellings_say_what_to_write(formula, advice):
     with pytest.raises(pyir.UsageError, match=rf"test_views.py:\d+: .*torch's .* write {advice}"):
         pyir.jit(formula)(np.ones((2, 3)))
+
+
+def test_copyto_and_full_refuse_what_numpy_does():
+    with pytest.raises(pyir.UsageError, match="f32 cannot be written into i32"):
+        pyir.jit(lambda x, y: np.copyto(x, y))(np.int32([1]), np.float32([0.5]))
+    with pytest.raises(pyir.UsageError, match="300 does not fit u8"):
+        pyir.jit(lambda x: np.full_like(x, 300))(np.uint8([1]))
+
+
+@pytest.mark.parametrize(("ufunc", "values"), [(np.maximum, [-1, 9, -300]), (np.minimum, [257, 2, 300])])
+def test_a_wider_integer_that_loses_does_not_wrap(ufunc, values):
+    found, expected = np.uint8([5, 6, 7]), np.uint8([5, 6, 7])
+    pyir.jit(lambda x, y: ufunc.at(x, [0, 1, 2], y))(found, np.int32(values))
+    ufunc.at(expected, [0, 1, 2], np.int32(values))
+    assert found.tolist() == expected.tolist()
