@@ -49,6 +49,7 @@ _NEVER_RUN = frozenset(
     "replace setattr setstate weakref".split()
 )
 NEVER_PROVEN = ("__getattr__", "__getattribute__", "__exit__")
+NAMING_MEMORY = ("__array_interface__", "__array_struct__")  # NumPy reads what they point to
 READ_UNNAMED = ("keys", "dtype")  # by `**mapping`, and by whatever takes a dtype
 
 

@@ -18,6 +18,7 @@ from pyir.frontend.plain import (
     ATOMS,
     CONTAINERS,
     ENUM_BASES,
+    NAMING_MEMORY,
     NEVER_PROVEN,
     PLAIN_BASES,
     PLAIN_DESCRIPTORS,
@@ -115,6 +116,8 @@ class Prover:
             self._visit_instance(value, site)
         elif is_bare_named_tuple(value):
             self._visit_class(value, site)
+            self._guard(site, "{0}.__new__.__defaults__ is {1}", value, defaults := value.__new__.__defaults__)
+            self.reach(self._link(value, FIXED, defaults), site)
             self._holders.append((value, site, set()))
         else:
             self._unrecognised(site)
@@ -268,6 +271,8 @@ class Prover:
         kind = type(value)
         self._guard(site, "type({0}) is {1}", value, kind)
         self._holders.append((value, site, set()))
+        if any(inspect.getattr_static(value, name, None) is not None for name in NAMING_MEMORY):
+            self._unrecognised(site)
         if self._visit_class(self._link(value, FIXED, kind), site) or issubclass(
             kind, types.SimpleNamespace | enum.Enum
         ):
@@ -282,11 +287,12 @@ class Prover:
     def _visit_class(self, kind: type, site: Site) -> bool:
         """Reach the special methods, which operators call unnamed. True if generated ones read all the fields."""
         reads_fields = False
+        self._guard(site, "{0}.__mro__ is {1}", kind, kind.__mro__)
         for base in kind.__mro__:
             if base in PLAIN_BASES or (issubclass(kind, enum.Enum) and base in ENUM_BASES):
                 continue
             members = vars(base)
-            self._guard(site, "len({0}) == {1}", members, len(members))
+            self._guard(site, "tuple({0}) == {1}", members, tuple(members))
             for name, member in special_methods(base):
                 self._guard(site, "{0}[{1}] is {2}", members, name, member)
                 if is_generated(base, member):
