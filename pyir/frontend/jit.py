@@ -14,6 +14,7 @@ from pyir.frontend.binding import CALL_OPTIONS, KEY_OF, Spelling, array_key, key
 from pyir.frontend.bytecode import defined_at
 from pyir.frontend.caches import keep
 from pyir.frontend.calls import Call, Run, call_of
+from pyir.frontend.constants import Constants
 from pyir.frontend.level import LEVEL
 from pyir.frontend.lowered import Lowered
 from pyir.frontend.routine import Place
@@ -104,16 +105,15 @@ class JitFunction:
         self, found: Found, variant: Variant, arguments: Sequence[Any], device: str | None, target: str | Target | None
     ) -> Run:
         """Traces of one graph share it, and each brings its own scalars and constants and packs its own results."""
-        model = arrays.model_of(arguments)
-        constants = [arrays.beside(constant, model) for constant in found.formula.constants]
-        whole = (*arguments, *constants)
+        constants = Constants(found.formula, arguments) if found.formula.constants else None
+        whole = arguments if constants is None else (*arguments, *constants.arrays)
         inputs = [whole[source.position] for source in found.formula.variants.sources]
         place = Place.of(inputs, device, target)
         key = (variant, place.device, place.target, *found.sizes.items(), *map(array_key, inputs))
         if (run := self._runs.get(key)) is None:
             run = variant.runner.prepare(variant.sizes(found.sizes), whole, place).run
             keep(self._runs, key, run, _CALLS_KEPT)
-        return functools.partial(_with_constants, run, constants) if constants else run
+        return run if constants is None else constants.passed_to(run)
 
     @outside_torch_compile
     def lower(
@@ -155,10 +155,6 @@ def trace_of(function: JitFunction, args: Sequence[Any], named: dict[str, Any]) 
 
 def _known(value: object) -> Sequence[str] | None:
     return ("__wrapped__",) if type(value) is JitFunction else () if is_trusted(value) else None
-
-
-def _with_constants(run: Run, constants: Sequence[Any], arguments: Sequence[Any], scalars: Sequence[int]) -> list[Any]:
-    return run((*arguments, *constants), scalars)
 
 
 def _with_kept(holds: Callable[[], bool], others: Sequence[Any]) -> Callable[[], bool]:

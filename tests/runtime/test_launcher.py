@@ -3,12 +3,14 @@
 import gc
 import importlib
 import struct
+import weakref
 
 import numpy as np
 import pytest
 
 import pyir
 from pyir import F32, I8, I32, IRBuilder, PtrType
+from pyir.frontend import arrays
 from pyir.helpers import fuse
 from pyir.ir.types import SCALAR_TYPES
 
@@ -138,6 +140,26 @@ def test_a_capture_and_its_code_outlive_collection_and_eviction(mock, mock_torch
     pyir.launch(copying("earlier"), 1, [x, y])
     gc.collect()
     assert (mock["capture_is_ruined"], mock["live_modules"]) == (0, 3)
+
+
+def test_a_capture_keeps_the_arrays_that_a_jit_function_made(mock, mock_torch, monkeypatch):
+    def upload(*args, beside=arrays.beside):
+        uploads.append(weakref.ref(copy := beside(*args)))
+        return copy
+
+    monkeypatch.setattr(arrays, "beside", upload)
+    x, uploads = mock_torch.ones(4), []
+    shifted = pyir.jit(lambda x, n: x + np.add([1.0] * 4, int(n), dtype=np.float32))
+    for n in (1, 2):
+        shifted(x, n)
+    mock["capturing"] = TORCH
+    shifted(x, 1)
+    with pytest.raises(pyir.LaunchError, match="call it once before"):
+        shifted(x, 3)
+    mock["capturing"] = 0
+    del shifted
+    gc.collect()
+    assert [upload() is not None for upload in uploads] == [True, False]
 
 
 def test_host_arrays_are_refused_before_they_ruin_a_capture(mock, mock_torch):
