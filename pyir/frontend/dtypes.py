@@ -13,6 +13,7 @@ from pyir.frontend.scalars import is_pyirs
 from pyir.ir import ScalarType
 from pyir.ir.types import SCALAR_TYPES, Kind
 
+_TESTS = ("COMPARE_OP", "CONTAINS_OP")
 _OWN_WORDS = {"name": frozenset(SCALAR_TYPES), "kind": frozenset(typing.get_args(Kind))}
 
 
@@ -22,7 +23,7 @@ def shown_dtype(element: ScalarType, asker: types.FrameType) -> Any:
         return element
     torch = sys.modules.get("torch")
     match bytecode.after_reading(asker, "dtype"):
-        case [("LOAD_ATTR", str(name)), ("LOAD_CONST", words), *_] if name in _OWN_WORDS:
+        case [("LOAD_ATTR", str(name)), ("LOAD_CONST", words), (test, _)] if name in _OWN_WORDS and test in _TESTS:
             is_numpys = _OWN_WORDS[name].isdisjoint(words if isinstance(words, tuple | frozenset) else [words])
             return element.dtype if is_numpys else element
         case [("LOAD_ATTR", str(name)), *_] if not hasattr(element, name):

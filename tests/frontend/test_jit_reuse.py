@@ -267,6 +267,7 @@ def test_a_dtype_answers_as_numpys(dtype):
 
 def test_a_dtype_still_answers_as_pyirs():
     assert pyir.jit(lambda x: x + (x.dtype.kind == "float") + (x.dtype.name == "f32") + (x.dtype == "f32"))(X)[0] == 4
+    assert pyir.jit(lambda x: x + len(max(x.dtype.kind, "")))(X)[0] == 1 + len("float")
     with pytest.raises(pyir.UsageError, match="int8 to pyir but int64 to NumPy"):
         pyir.jit(lambda x: x + (x.dtype == "i8"))(X)
 
