@@ -195,6 +195,16 @@ def test_scans_and_folds(one_device, extents, axes, changes):
     assert_array_equal(folded, np.bitwise_xor.reduce(expected, axis=1))
 
 
+@pytest.mark.parametrize(("length", "lanes"), [(40, 16), (64, 16), (40, 64), (260, 64), (260, 128)])
+def test_a_fold_reaches_every_lane_and_takes_nothing_from_an_idle_one(each_wave_size, length, lanes):
+    s, x = Sketch(4, length), whole_numbers((4, length), np.int32, top=1000) + 2000
+    s.store(s.apply("arith.sub", own := s.load(x), s.fold(lambda b, p, q: b.smin(p, q), own)))
+    s.store(s.apply("arith.sub", own, s.fold(lambda b, first, second: first, own)))  # lanes could disagree on this one
+    above_least, above_first = s.run(each_wave_size, lanes=lanes, stack=max(64 // lanes, 1), chunks=2)
+    assert_array_equal(above_least, x - x.min(axis=1, keepdims=True))
+    assert_array_equal(above_first, x - x[:, :1])
+
+
 @pytest.mark.parametrize(
     ("extents", "dtype", "descending", "count"),
     [
