@@ -161,16 +161,16 @@ class Load(Access):
     """Where a guard fails it may give any number."""
 
 
-@attrs.frozen(eq=False, slots=False, kw_only=True)
+@attrs.frozen(eq=False, slots=False)
 class Store(Access):
     """It happens at each point, or with `once_a_row` for each row. `combine` is set, add, max or min.
 
     Only with `looked_up` can two points reach one element.
     """
 
-    node: Node
-    combine: str = "set"
-    once_a_row: bool = False
+    node: Node = attrs.field(kw_only=True)
+    combine: str = attrs.field(default="set", kw_only=True)
+    once_a_row: bool = attrs.field(default=False, kw_only=True)
 
     @property
     def inputs(self) -> tuple[Node, ...]:
@@ -243,11 +243,11 @@ class Sort(Result):
     """`tensor.sort` of the whole column. With a `count`, guards keep the stores from the columns after it."""
 
 
-@attrs.frozen(eq=False, slots=False, kw_only=True)
+@attrs.frozen(eq=False, slots=False)
 class Given(Result):
     """What a library's kernel computes, such as the sums of a product. The nest's axes are that result's axes."""
 
-    rows: tuple[Axis, ...]
+    rows: tuple[Axis, ...] = attrs.field(kw_only=True)
 
     @property
     def expressions(self) -> tuple[Expr, ...]:
