@@ -4,6 +4,7 @@ A call names an op, in full or by its builder method. A lower-case name matches 
 a constant, `_` anything, `*xs` the remaining operands, and a number that constant, bit for bit. A name that
 repeats must match the same thing. `attr=literal` tests an attribute, and `attr=name` captures it. A call
 matches an op's first result, and `call(...)[1]` its second. Words that name a type, a choice or a number are literals.
+A nested op that reads memory matches only if the outermost one could read the same.
 """
 
 from __future__ import annotations
@@ -14,22 +15,22 @@ import functools
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
 from pyir import registry
+from pyir.helpers.builder import IRBuilder
 from pyir.ir import Constant, Error, Op, RegistrationError, Trait, Type, Value
 from pyir.ir.errors import suggestion
 from pyir.ir.interfaces import ConstantLike
 from pyir.ir.literals import exact_key
 from pyir.ir.types import SCALAR_TYPES
+from pyir.passes.analysis.alias import accesses, conflict
 from pyir.registry import Attr, OpDef
 from pyir.registry.definition import as_tuple
+from pyir.registry.schema import REQUIRED
 from pyir.registry.table import METHODS
-
-if TYPE_CHECKING:
-    from pyir.helpers.builder import IRBuilder
 
 Bindings = dict[str, Any]
 # An op may be called `scf.if`, so its name carries an extra underscore while Python parses it.
@@ -95,7 +96,9 @@ class Call:
     def match(self, value: Value | None, bound: Bindings) -> Iterator[Bindings]:
         op = value.op if value is not None else None
         if op is not None and op.definition is self.definition and op.results.index(value) == (self.result or 0):
-            yield from self.match_op(op, bound)
+            for extended in self.match_op(op, bound):
+                if not self.definition.effects.reads or _reads_the_same_at(op, bound["op"]):
+                    yield extended
 
     def match_op(self, op: Op, bound: Bindings) -> Iterator[Bindings]:
         for name, wanted in self.attributes.items():
@@ -131,6 +134,31 @@ class Call:
         """The ops that must define this call's operands: a cheap test before a full match."""
         fixed = [p for p in self.operands if not isinstance(p, Name) or p.name.isupper()]
         return {source_kind(p.definition) if isinstance(p, Call) else ConstantLike for p in fixed}
+
+
+def _reads_the_same_at(reader: Op, user: Op) -> bool:
+    """A replacement is built at `user`, and knows `reader` only by its operands."""
+    passed: list[Op] = []
+    outer = user
+    while outer.region is not reader.region:
+        assert outer.region is not None and outer.region.owner is not None
+        outer = outer.region.owner
+        passed = [outer]  # all of it, as it may be a loop
+    before = outer.prev
+    while before is not None and before is not reader:
+        passed.append(before)
+        before = before.prev
+    if any(inner.definition.effects.barrier for op in passed for inner in op.walk()):
+        return False
+    return not any(conflict(own, other) for own in accesses(reader) for op in passed for other in accesses(op))
+
+
+def with_defaults(call: Call) -> Call:
+    """The pattern in which an attribute that is left out has its default. A promise may be dropped, so it is free."""
+    schemas = [attr for attr in call.definition.attrs if attr.default is not REQUIRED and not attr.promise]
+    attributes = {attr.name: Literal(attr.default) for attr in schemas} | call.attributes
+    operands = [with_defaults(operand) if isinstance(operand, Call) else operand for operand in call.operands]
+    return attrs.evolve(call, operands=tuple(operands), attributes=attributes)
 
 
 def source_kind(definition: OpDef) -> Any:
@@ -203,6 +231,8 @@ def _pattern(node: ast.expr) -> Pattern:
     if not isinstance(node, ast.Call):
         return _leaf(node)
     name = ast.unparse(node.func).removesuffix("_" if isinstance(node.func, ast.Attribute) else "")
+    if name not in METHODS and hasattr(IRBuilder, name):
+        raise RegistrationError(f"b.{name} is no op itself, but writes others; name those, as a printed kernel does")
     definition = METHODS.get(name) or registry.get(name)
     schemas = {attr.name: attr for attr in definition.attrs}
     attributes: dict[str, Name | Literal] = {}

@@ -14,7 +14,7 @@ from pyir.ir import Error, Kernel, Op, PassError, RegistrationError, UsageError,
 from pyir.ir.constant import NUMBER_CLASSES
 from pyir.ir.edits import check_replace_with
 from pyir.passes.analysis import RangeAnalysis, is_removable
-from pyir.passes.patterns import Bindings, Call, build, names_in, parse_pattern, source_kind
+from pyir.passes.patterns import Bindings, Call, build, names_in, parse_pattern, source_kind, with_defaults
 from pyir.registry.definition import as_tuple
 from pyir.targets import Target
 
@@ -67,6 +67,8 @@ def rule(text: str, *, where: Callable[..., Any] | None = None) -> Any:
     pattern = parse_pattern(left)
     if not isinstance(pattern, Call) or pattern.result is not None:
         raise RegistrationError(f"rule {text!r}: the pattern must start with an op, and replaces all its results")
+    if arrow and not (where and "op" in inspect.signature(where).parameters):
+        pattern = with_defaults(pattern)  # nothing in this rule could see an attribute that it does not name
     known = names_in(pattern) | {"op"}
     guard = where and _with_bindings(where, known, 0, text)
 

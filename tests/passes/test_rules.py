@@ -161,3 +161,45 @@ def test_a_pattern_matches_no_more_than_it_says(scratch_registry, text, value, m
     b = pyir.IRBuilder("k")
     value(b, b.param("x", pyir.I32))
     assert pyir.apply_rules(b.kernel, [pyir.rule(text)]) == matches
+
+
+@pytest.mark.parametrize(
+    ("text", "where", "matches"),
+    [
+        ("my.times(x) -> x", None, 1),
+        ("my.times(x, by=_) -> x", None, 2),
+        ("my.times(x) -> x", lambda op: op.attrs["by"] == 3, 1),
+        ("lnot(my.times(x)) -> my.times(lnot(x))", None, 0),
+    ],
+)
+def test_an_attribute_that_a_rule_cannot_see_must_have_its_default(scratch_registry, text, where, matches):
+    times = pyir.REGISTER_OP("my.times", args=[pyir.Arg("x")], attrs=[pyir.Attr("by", int, 1)], pure=True)
+    times(lambda x, *, by: x).expand(lambda b, x, *, by: x * by)
+    kernel = storing(lambda b, x, y: b.my.times(x) + ~b.my.times(y, by=3))
+    assert apply_rules(kernel, [rule(text, where=where)]) == matches
+
+
+def test_a_mask_that_is_true_goes_and_streaming_stays():
+    b = IRBuilder("k")
+    b.global_store(b.param("out", PtrType(I32)), 0, 1, mask=b.const(True, pyir.I1), streaming=True)
+    Pipeline("fold").run(b.kernel)
+    assert b.kernel.body.last.operand("mask") is None and b.kernel.body.last.attrs["streaming"]
+
+
+@pytest.mark.parametrize(("between", "matches"), [("other", 1), ("store", 0), ("barrier", 0), ("next trip", 0)])
+def test_a_pattern_takes_no_load_across_a_write(between, matches):
+    b = IRBuilder("k")
+    data, other = (b.param(name, PtrType(I32), noalias=True) for name in ("data", "other"))
+    x = b.global_load(data, 0)
+    if between == "barrier":
+        b.sync()
+    b.global_store(data if between == "store" else other, 0, 5)
+    with b.scf_for(0, 2):
+        b.global_store(data if between == "next trip" else other, 0, x * 2)
+    doubling = rule("mul(memref.load(p, i, align=_), 2) -> shl(memref.load(p, i, type=I32), 1)")
+    assert apply_rules(b.kernel, [doubling]) == matches
+
+
+def test_a_builder_call_that_is_no_op_is_named_as_such():
+    with pytest.raises(pyir.RegistrationError, match="neg is no op itself"):
+        rule("sub(x, y) -> add(x, neg(y))")

@@ -13,8 +13,9 @@ from pyir.ir import Value
 from pyir.passes.rewrite import ERASE
 from pyir.passes.simplify import REGISTER_RULE
 
-REGISTER_RULE("memref.load(p, i, True, _, type=t, align=a) -> memref.load(p, i, type=t, align=a)")
-REGISTER_RULE("memref.store(p, i, v, True, align=a, any_wins=w) -> memref.store(p, i, v, align=a, any_wins=w)")
+_LOAD, _STORE = "type=t, align=a, streaming=s", "align=a, any_wins=w, streaming=s"
+REGISTER_RULE(f"memref.load(p, i, True, _, {_LOAD}) -> memref.load(p, i, {_LOAD})")
+REGISTER_RULE(f"memref.store(p, i, v, True, {_STORE}) -> memref.store(p, i, v, {_STORE})")
 REGISTER_RULE("memref.view(p, 0) -> p", where=lambda p, op: p.type == op.result.type)
 
 
