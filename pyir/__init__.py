@@ -10,6 +10,7 @@ from pyir.frontend.jit import jit
 from pyir.frontend.kernel.autotune import TuningWarning, autotune
 from pyir.frontend.kernel.builder import builder
 from pyir.frontend.kernel.function import kernel
+from pyir.frontend.lookalikes import StandInWarning
 from pyir.frontend.parameters import LostUpdateWarning
 from pyir.frontend.rocke.adoption import adopt_rocke
 from pyir.helpers import IRBuilder
@@ -121,6 +122,7 @@ __all__ = [
     "SimulationError",
     "SmemType",
     "SpillWarning",
+    "StandInWarning",
     "Target",
     "Trait",
     "TuningWarning",

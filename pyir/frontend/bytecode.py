@@ -197,10 +197,22 @@ def _type_tests(code: types.CodeType) -> frozenset[int]:
     """The offsets of class patterns, of `.__class__`, and of calls of `isinstance`."""
     steps = list(dis.get_instructions(code))
     tests = [step for step in steps if step.opname == "MATCH_CLASS" or step.argval == "__class__"]
-    for place, step in enumerate(steps):
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval == "isinstance":
-            tests += _call_of(steps[place:])
-    return frozenset(step.offset for step in tests)
+    return frozenset(step.offset for step in tests) | _calls_of(code, "isinstance")
+
+
+def is_probing(frame: types.FrameType) -> bool:
+    """Whether the frame calls `hasattr` or `getattr` just now."""
+    return frame.f_lasti in _calls_of(frame.f_code, "hasattr", "getattr")
+
+
+@functools.lru_cache(maxsize=1024)
+def _calls_of(code: types.CodeType, *names: str) -> frozenset[int]:
+    """The offsets at which globals of these names are called."""
+    steps = list(dis.get_instructions(code))
+    loads = [
+        at for at, step in enumerate(steps) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in names
+    ]
+    return frozenset(step.offset for at in loads for step in _call_of(steps[at:]))
 
 
 def is_calling(frame: types.FrameType, attribute: str) -> bool:

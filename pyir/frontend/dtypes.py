@@ -8,6 +8,7 @@ import typing
 from typing import Any
 
 from pyir.frontend import arrays, bytecode
+from pyir.frontend.dtype_keys import keyed_for
 from pyir.frontend.promotion import named_type
 from pyir.frontend.scalars import is_pyirs
 from pyir.ir import ScalarType
@@ -28,8 +29,6 @@ def shown_dtype(element: ScalarType, asker: types.FrameType) -> Any:
             return element.dtype if is_numpys else element
         case [("LOAD_ATTR", str(name)), *_] if not hasattr(element, name):
             return arrays.torch_dtype(element) if torch and not hasattr(element.dtype, name) else element.dtype
-        case [("LOAD_GLOBAL" | "LOAD_DEREF", "torch"), ("LOAD_ATTR", _), ("IS_OP", _)] if torch:
-            return arrays.torch_dtype(element)
         case [("LOAD_CONST", str(name)), ("COMPARE_OP", _), *_] if name in SCALAR_TYPES:
             return name if named_type(name) is element else element  # which refuses a name that NumPy reads otherwise
-    return element
+    return keyed_for(asker, element)

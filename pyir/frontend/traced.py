@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from pyir.frontend import bytecode
+from pyir.frontend import bytecode, lookalikes
 from pyir.frontend.catalog import FUNCTIONS, function_named
 from pyir.frontend.dtypes import shown_dtype
 from pyir.frontend.level import level
@@ -31,6 +31,7 @@ HOOKS: dict[str, Callable[..., Any]] = {}
 def _method(name: str, *, reflected: bool = False) -> Callable[..., Tensor]:
     def method(self: Tensor, *args: Any, **options: Any) -> Tensor:
         result: Tensor = function_named(name)(*((*args, self) if reflected else (self, *args)), **options)
+        lookalikes.check_method(name, args, options)
         return result
 
     method.__doc__ = f"See `pyir.tensor.{name}`."
@@ -57,6 +58,7 @@ def _spread(name: str) -> Callable[..., Tensor]:
 
     def method(self: Tensor, *numbers: Any, **options: Any) -> Tensor:
         result: Tensor = FUNCTIONS[name](self, *([numbers] if len(numbers) > 1 else numbers), **options)
+        lookalikes.check_method(name, numbers, options)
         return result
 
     method.__doc__ = f"See `pyir.tensor.{name}`."
@@ -164,6 +166,7 @@ class Tensor:
 
     def sort(self, *args: Any, **options: Any) -> None:
         """In place, as NumPy's method."""
+        lookalikes.check_method("sort", args, options)
         self[...] = FUNCTIONS["sort"](self, *args, **options)
 
     def __getitem__(self, index: Any) -> Tensor:
@@ -215,6 +218,7 @@ class Tensor:
         return int(self.shape[0])
 
     def __getattr__(self, name: str) -> NoReturn:
+        lookalikes.check_missing(name, sys._getframe(1))
         raise unknown_operation(
             "tensor attribute", name, [known for known in dir(Tensor) if known[0] != "_" and known not in _OWN]
         )

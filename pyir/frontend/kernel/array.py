@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import attrs
 import numpy as np
 
+from pyir.frontend.dtypes import shown_dtype
 from pyir.frontend.kernel.builder import Wrapper, holds, is_scalar, traced
 from pyir.ir import I1, I64, ScalarType, UsageError, Value
 from pyir.ir.errors import SymbolicValueError, UnknownNameError
@@ -20,9 +22,14 @@ class Array:
     """Elements in global memory. Sizes and strides count elements, and are run-time values, but for a stride of 1."""
 
     pointer: Value
-    dtype: ScalarType
+    _dtype: ScalarType
     shape: tuple[Value, ...]
     strides: tuple[Value | int, ...]
+
+    @property
+    def dtype(self) -> ScalarType:
+        dtype: ScalarType = shown_dtype(self._dtype, sys._getframe(1))
+        return dtype
 
     @property
     def ndim(self) -> int:

@@ -12,6 +12,7 @@ import numpy as np
 
 from pyir.frontend.caches import keep
 from pyir.frontend.catalog import FUNCTIONS
+from pyir.frontend.dtype_keys import as_key
 from pyir.frontend.kernel import regions, rewrite
 from pyir.frontend.kernel.array import Array
 from pyir.frontend.kernel.builder import Wrapper, is_scalar, traced
@@ -81,6 +82,8 @@ def relation(symbol: str, pythons: Relation) -> Relation:
     is_positive = symbol in ("==", "in")
 
     def related(x: Any, y: Any) -> Any:
+        if symbol.endswith("in") and isinstance(y, set | frozenset | dict):
+            x = as_key(x, y)
         if not (_holds_values(x) or _holds_values(y)):
             return pythons(x, y)
         if symbol.endswith("in"):
@@ -104,7 +107,8 @@ def identity(pythons: Relation) -> Relation:
     def related(x: Any, y: Any) -> Any:
         if _is_operand(x) and _is_operand(y) and isinstance(x, Value) != isinstance(y, Value):
             raise SymbolicValueError("`is` cannot compare a run-time value with a number or a bool; write ==")
-        return pythons(x, y)
+        x = as_key(x, [y])
+        return pythons(x, as_key(y, [x]))
 
     return related
 
@@ -185,7 +189,7 @@ def _isinstance(tested: object, classes: Any) -> bool:
     if isinstance(tested, Array):
         stands_for = [np.ndarray, getattr(sys.modules.get("torch"), "Tensor", np.ndarray)]
     elif isinstance(tested, Value) and isinstance(tested.type, ScalarType):
-        stands_for = [bool if tested.type is I1 else float if tested.type.is_float else int]
+        stands_for = [bool if tested.type is I1 else float if tested.type.is_float else int, tested.type.dtype.type]
     if any(issubclass(kind, classes) for kind in stands_for):
         raise SymbolicValueError(f"{tested!r} only stands for such an object; test for None, pyir.Value or tile.Array")
     return False
@@ -215,7 +219,7 @@ def _looking_up(method: types.BuiltinMethodType) -> Callable[..., Any]:
         keys: Any = method.__self__
         if _holds_values(args[:1]) and not all(map(_holds_values, keys)):
             raise SymbolicValueError("a run-time value cannot be a dict's key; compare it with each, or index an array")
-        return method(*args, **named)
+        return method(*[as_key(key, keys) for key in args[:1]], *args[1:], **named)
 
     return look_up
 

@@ -96,9 +96,15 @@ def _is_plain(comparison: ast.Compare) -> bool:
     match comparison.ops, comparison.comparators:
         case [ast.Is() | ast.IsNot()], [ast.Constant(value=None)]:
             return True
-        case [op], _:
-            return isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE)
+        case [op], [right]:
+            return isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE) or _is_text(right)
     return False
+
+
+def _is_text(node: ast.expr) -> bool:
+    if isinstance(node, ast.Tuple | ast.List | ast.Set):
+        return bool(node.elts) and all(map(_is_text, node.elts))
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
 
 
 def _misses_values(pattern: ast.AST) -> bool:

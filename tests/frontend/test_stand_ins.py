@@ -1,0 +1,93 @@
+"""Where a stand-in cannot answer as its array would, it finds a way or the user is told."""
+
+import warnings
+
+import numpy as np
+import pytest
+import torch
+
+import pyir
+
+HALVES, GAINS = {torch.float16, np.dtype("f2")}, {torch.float16: 2, np.float16: 2}
+X = np.float16([[1, 2], [3, 5]])
+
+
+def through_a_variable(x):
+    dtype = x.dtype
+    return dtype is torch.float16
+
+
+TRUE_OF_HALVES = [
+    lambda x: x.dtype is torch.float16,
+    lambda x: torch.float16 is x.dtype,
+    lambda x: x.dtype is pyir.F16,
+    lambda x: x.dtype in {torch.bfloat16, torch.float16},
+    lambda x: x.dtype in {pyir.F16, torch.float16},
+    lambda x: x.dtype in HALVES,
+    lambda x: GAINS.get(x.dtype, 0) == 2,
+    lambda x: x.dtype in GAINS and GAINS[x.dtype] == 2,
+    lambda x: x.dtype.kind in "fc",
+    lambda x: x.dtype.name in ("float16", "bfloat16"),
+    lambda x: x.dtype == "float16",
+]
+
+
+def as_kernel(question):
+    @pyir.kernel(block_size=1)
+    def answer(x):
+        x[0] = question(x)
+
+    return answer
+
+
+def answer_in_a_kernel(question, dtype):
+    out = np.full(1, 7, dtype)
+    as_kernel(question)(out, grid=1)
+    return out[0]
+
+
+@pytest.mark.parametrize("question", TRUE_OF_HALVES)
+def test_a_dtype_is_found_by_hash_and_by_identity(question):
+    formula = pyir.jit(lambda x: x * question(x))
+    assert formula(X).all() and not formula(X.astype(np.int32)).any()
+    assert [answer_in_a_kernel(question, dtype) for dtype in (np.float16, np.int32)] == [1, 0]
+
+
+def test_a_dtype_in_a_variable_is_found_or_refused():
+    assert answer_in_a_kernel(through_a_variable, np.float16) == 1
+    with pytest.raises(pyir.UsageError, match="is a pyir type") as caught:
+        pyir.jit(lambda x: x * through_a_variable(x))(X)
+    assert caught.value.location.file == __file__
+
+
+def test_a_kernel_cannot_ask_for_the_class_of_an_element():
+    with pytest.raises(pyir.UsageError, match="only stands for"):
+        as_kernel(lambda x: isinstance(x[0], np.floating))(X[0].copy(), grid=1)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x: x.transpose(-2, -1),
+        lambda x: x.max(1)[0],
+        lambda x: x.min(1)[0],
+        lambda x: x.var(),
+        lambda x: x.std(1),
+        lambda x: x.repeat(2, 1),
+        lambda x: (x + 1).sort() or x,
+        lambda x: x * hasattr(x, "is_cuda"),
+        lambda x: x * getattr(x + 1, "requires_grad", 2),
+    ],
+)
+def test_what_torch_would_answer_otherwise_is_warned_of(formula):
+    with pytest.warns(pyir.StandInWarning) as caught:
+        pyir.jit(formula).lower(torch.from_numpy(X))
+    assert [warning.lineno for warning in caught] == [formula.__code__.co_firstlineno]
+    with warnings.catch_warnings(action="error"):
+        pyir.jit(formula).lower(X)
+
+
+def test_what_can_mean_only_one_thing_is_not():
+    formula = pyir.jit(lambda x: [x.T, x.transpose(1, 0), x.max(), x.max(axis=1), x.var(ddof=1), np.std(x, 1)])
+    with warnings.catch_warnings(action="error"):
+        formula.lower(torch.from_numpy(X))
