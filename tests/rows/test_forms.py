@@ -55,7 +55,7 @@ def normalise(s, axes=None, *, in_place=False):
         ((2, ("m", 3), 1027), None, {}, "in registers"),
         ((("m", 131), 63), None, {}, "one dense run"),
         ((2, 4099), None, {"lanes": 64, "stack": 1, "chunks": 2, "lds_bytes": 4096}, "2 of 4 trips kept"),
-        ((("m", 3), ("n", 1043)), None, {"lanes": 64, "stack": 1, "chunks": 1, "lds_bytes": 1024}, "1 of"),
+        ((("m", 3), ("n", 1043)), None, {"lanes": 64, "stack": 1, "chunks": 1, "lds_bytes": 1024}, "1 of its trips"),
         ((("m", 3), ("n", 5)), None, {}, "streaming"),
         ((2, ("n", 2501)), None, SPREAD, "spread"),
         ((3, 4099), None, {"lanes": 64, "stack": 1, "chunks": 3, "shifts_weights": True}, "streaming"),

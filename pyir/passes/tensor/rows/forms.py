@@ -101,7 +101,6 @@ def one_stage(name: str, nest: Nest, target: Target, tiling: Tiling, shifted: Ma
     elif sweeper.is_resident:
         form = "the row in registers"
     else:
-        form = (
-            f"streaming in {len(sweeper.sweeps)} sweeps, {sweeper.kept.trips} of {trips_of(tiling)} trips kept in LDS"
-        )
+        trips = trips_of(tiling).constant or "its"
+        form = f"streaming in {len(sweeper.sweeps)} sweeps, {sweeper.kept.trips} of {trips} trips kept in LDS"
     return draft.stage(rows.grid, f"{form}, {sharing(tiling)}")
