@@ -315,6 +315,12 @@ def test_a_misspelling_names_the_nearest_right_name(mistake, meant):
         mistake(IRBuilder("typo"))
 
 
+def test_a_field_that_is_refused_points_at_the_users_line():
+    with pytest.raises(pyir.UsageError, match="align must be") as caught:
+        IRBuilder("k").param("p", PtrType(F32), align=0)
+    assert caught.value.location.file == __file__
+
+
 def test_a_negative_zero_product_survives_narrowing(run):
     narrowed = run.map(lambda b, x, y: b.cast(x * y, F16), np.float32([-1]), np.float32([0]))
     assert bits(narrowed).tolist() == [0x8000]

@@ -14,6 +14,7 @@ import attrs
 _LIBRARY = (
     os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep,
     "<attrs generated",
+    os.path.dirname(attrs.evolve.__code__.co_filename) + os.sep,  # its converters and validators call pyir's
     os.path.join(os.path.dirname(os.__file__), "contextlib.py"),
     functools.__file__,
     "<frozen ",
