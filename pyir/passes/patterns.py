@@ -153,12 +153,23 @@ def _reads_the_same_at(reader: Op, user: Op) -> bool:
     return not any(conflict(own, other) for own in accesses(reader) for op in passed for other in accesses(op))
 
 
-def with_defaults(call: Call) -> Call:
-    """The pattern in which an attribute that is left out has its default. A promise may be dropped, so it is free."""
-    schemas = [attr for attr in call.definition.attrs if attr.default is not REQUIRED and not attr.promise]
-    attributes = {attr.name: Literal(attr.default) for attr in schemas} | call.attributes
-    operands = [with_defaults(operand) if isinstance(operand, Call) else operand for operand in call.operands]
-    return attrs.evolve(call, operands=tuple(operands), attributes=attributes)
+def _reset_by(replacement: Pattern) -> set[tuple[OpDef, str]]:
+    """The attributes that it builds with their defaults. A promise may be dropped, so it does not count."""
+    if not isinstance(replacement, Call):
+        return set()
+    schemas = [attr for attr in replacement.definition.attrs if attr.default is not REQUIRED and not attr.promise]
+    own = {(replacement.definition, attr.name) for attr in schemas if attr.name not in replacement.attributes}
+    return own.union(*map(_reset_by, replacement.operands))
+
+
+def with_defaults(call: Call, replacement: Pattern) -> Call:
+    """The pattern that matches no attribute value which `replacement` would lose in building the same op again."""
+    reset = _reset_by(replacement)
+    defaults = {
+        attr.name: Literal(attr.default) for attr in call.definition.attrs if (call.definition, attr.name) in reset
+    }
+    operands = [with_defaults(own, replacement) if isinstance(own, Call) else own for own in call.operands]
+    return attrs.evolve(call, operands=tuple(operands), attributes=defaults | call.attributes)
 
 
 def source_kind(definition: OpDef) -> Any:

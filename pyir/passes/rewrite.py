@@ -67,8 +67,9 @@ def rule(text: str, *, where: Callable[..., Any] | None = None) -> Any:
     pattern = parse_pattern(left)
     if not isinstance(pattern, Call) or pattern.result is not None:
         raise RegistrationError(f"rule {text!r}: the pattern must start with an op, and replaces all its results")
-    if arrow and not (where and "op" in inspect.signature(where).parameters):
-        pattern = with_defaults(pattern)  # nothing in this rule could see an attribute that it does not name
+    result = parse_pattern(right) if arrow else None
+    if result is not None and not (where and "op" in inspect.signature(where).parameters):
+        pattern = with_defaults(pattern, result)
     known = names_in(pattern) | {"op"}
     guard = where and _with_bindings(where, known, 0, text)
 
@@ -84,9 +85,8 @@ def rule(text: str, *, where: Callable[..., Any] | None = None) -> Any:
             name, apply, lambda definition: definition is pattern.definition, needs, pattern, pattern.precheck()
         )
 
-    if not arrow:
+    if result is None:
         return lambda function: finish(function.__name__, _with_bindings(function, known, 1, text))
-    result = parse_pattern(right)
     _require_names(text, names_in(result), known)
     return finish(text, lambda bound, b: as_tuple(build(b, result, bound)))
 

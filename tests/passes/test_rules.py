@@ -166,13 +166,14 @@ def test_a_pattern_matches_no_more_than_it_says(scratch_registry, text, value, m
 @pytest.mark.parametrize(
     ("text", "where", "matches"),
     [
-        ("my.times(x) -> x", None, 1),
-        ("my.times(x, by=_) -> x", None, 2),
-        ("my.times(x) -> x", lambda op: op.attrs["by"] == 3, 1),
+        ("my.times(x) -> x", None, 2),
         ("lnot(my.times(x)) -> my.times(lnot(x))", None, 0),
+        ("lnot(my.times(x, by=k)) -> my.times(lnot(x), by=k)", None, 1),
+        ("lnot(my.times(x, by=_)) -> my.times(lnot(x))", None, 1),
+        ("lnot(my.times(x)) -> my.times(lnot(x))", lambda op: True, 1),
     ],
 )
-def test_an_attribute_that_a_rule_cannot_see_must_have_its_default(scratch_registry, text, where, matches):
+def test_a_rule_resets_no_attribute_that_it_cannot_see(scratch_registry, text, where, matches):
     times = pyir.REGISTER_OP("my.times", args=[pyir.Arg("x")], attrs=[pyir.Attr("by", int, 1)], pure=True)
     times(lambda x, *, by: x).expand(lambda b, x, *, by: x * by)
     kernel = storing(lambda b, x, y: b.my.times(x) + ~b.my.times(y, by=3))
