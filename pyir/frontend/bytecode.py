@@ -227,18 +227,6 @@ def _method_loads(code: types.CodeType) -> dict[int, str]:
     return {step.offset: step.argval for step in loads if dis.stack_effect(step.opcode, step.arg)}
 
 
-def after_reading(frame: types.FrameType, attribute: str) -> Sequence[tuple[str, Hashable]]:
-    """The names and arguments of the next few instructions, if the frame reads this attribute just now."""
-    return _followers(frame.f_code, attribute).get(frame.f_lasti, ())
-
-
-@functools.lru_cache(maxsize=1024)
-def _followers(code: types.CodeType, attribute: str) -> dict[int, list[tuple[str, Hashable]]]:
-    steps = list(_instructions(code))
-    named = [("LOAD_ATTR" if step.name in _ATTRIBUTE else step.name, step.argument) for step in steps]
-    return {step.offset: named[i + 1 : i + 4] for i, step in enumerate(steps) if named[i] == ("LOAD_ATTR", attribute)}
-
-
 def _call_of(steps: Sequence[dis.Instruction]) -> list[dis.Instruction]:
     """The instructions that call what the first one loads: those after which only the result is on the stack."""
     depth, resumes_at = 0, 0

@@ -69,7 +69,7 @@ class Scalar:
     __truediv__, __rtruediv__ = _both_ways(operator.truediv)
     __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
     __mod__, __rmod__ = _both_ways(operator.mod)
-    __pow__, __rpow__ = _both_ways(operator.pow)
+    __pow__, __rpow__ = _both_ways(pow)
     __and__, __rand__ = _both_ways(operator.and_)
     __or__, __ror__ = _both_ways(operator.or_)
     __xor__, __rxor__ = _both_ways(operator.xor)
@@ -172,7 +172,7 @@ class Recorder:
             return NotImplemented
         result = self.derive(function, *[x if self.owns(x) else self.constant(fixed(x)) for x in operands])
         self._applied.append(result)
-        if function is operator.pow:  # the one whose type depends on its operands' values
+        if function is pow:  # the one whose type depends on its operands' values
             self.rely_on(type, result)
         return result
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import attrs
+import numpy as np
 
 from pyir.ir import edits, unchecked
 from pyir.ir.constant import NUMBER_CLASSES, Constant
@@ -132,7 +133,7 @@ class Value:
         if isinstance(other, Value):
             in_draft = self.region is not None and self.region.kernel.is_draft
             misleads = in_draft and isinstance(self.type, DataType) and isinstance(other.type, DataType)
-        elif not (misleads := isinstance(other, NUMBER_CLASSES)):
+        elif not (misleads := isinstance(other, (*NUMBER_CLASSES, np.ndarray))):
             return NotImplemented  # a tile compares itself with a value
         if misleads and is_users(sys._getframe(1).f_code.co_filename):
             raise SymbolicValueError(

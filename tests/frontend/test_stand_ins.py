@@ -91,3 +91,8 @@ def test_what_can_mean_only_one_thing_is_not():
     formula = pyir.jit(lambda x: [x.T, x.transpose(1, 0), x.max(), x.max(axis=1), x.var(ddof=1), np.std(x, 1)])
     with warnings.catch_warnings(action="error"):
         formula.lower(torch.from_numpy(X))
+
+
+def test_a_number_argument_takes_a_power_with_a_modulus():
+    function = pyir.jit(lambda x, k: x * pow(k, 2, 5))
+    assert [function(np.ones(1, np.int32), k).item() for k in (3, 4)] == [4, 1]

@@ -3,6 +3,7 @@
 import contextlib
 import random
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -177,7 +178,14 @@ def test_the_order_of_ops_is_known_however_they_were_inserted():
 
 
 @pytest.mark.parametrize(
-    "test", [lambda t, n: t == 0, lambda t, n: t != 0.5, lambda t, n: t in (1, 2), lambda t, n: t == n]
+    "test",
+    [
+        lambda t, n: t == 0,
+        lambda t, n: t != 0.5,
+        lambda t, n: t in (1, 2),
+        lambda t, n: t == n,
+        lambda t, n: t == np.array(0),
+    ],
 )
 def test_python_cannot_decide_a_run_time_equality(test):
     b = IRBuilder("k")

@@ -12,7 +12,7 @@ import numpy as np
 
 from pyir.frontend.caches import keep
 from pyir.frontend.catalog import FUNCTIONS
-from pyir.frontend.dtype_keys import as_key
+from pyir.frontend.dtypes import as_key
 from pyir.frontend.kernel import regions, rewrite
 from pyir.frontend.kernel.array import Array
 from pyir.frontend.kernel.builder import Wrapper, is_scalar, traced
