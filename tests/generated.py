@@ -3,6 +3,7 @@
 Each is printed and parsed. The parsed one is compiled, and what was compiled must give the expected results.
 """
 
+import contextlib
 import functools
 import random
 
@@ -67,6 +68,17 @@ class Case:
         """The default, or every exact pass in any order after those that must come `first`."""
         return self.rng.choice([DEFAULT_PIPELINE, [*first, *self.rng.sample(EXACT_PASSES, len(EXACT_PASSES))]])
 
+    @contextlib.contextmanager
+    def on_device(self):
+        """Gives the device to launch on. "llvm" is the simulator with the kernel's LLVM text in place of its ops."""
+        if self.device != "llvm":
+            yield self.device
+            return
+        from tests.lowering.device import interpreting  # it imports pytest
+
+        with interpreting():
+            yield "sim"
+
     def compiled(self, kernel, pipeline):
         binary = pyir.compile(kernel, self.target, pipeline=pipeline)
         assert binary.symbol.encode() in binary.image
@@ -100,7 +112,8 @@ class ThreadCase(Case):
                 raise
             raise Unsuitable(f"faults as it was built: {error.message}") from None
         binary = self.compiled(self.parsed(), self.some_pipeline())
-        found = difference(results_of(binary, args, grid, device=self.device), expected)
+        with self.on_device() as device:
+            found = difference(results_of(binary, args, grid, device=device), expected)
         assert found is None, found
 
 
@@ -127,7 +140,8 @@ class TileCase(Case):
 
     def check(self):
         binary = self.compiled(self.parsed(), self.some_pipeline("expand"))
-        self.program.check(lambda _, grid, args: pyir.launch(binary, grid, args, self.device))
+        with self.on_device() as device:
+            self.program.check(lambda _, grid, args: pyir.launch(binary, grid, args, device))
 
 
 class ProductsCase(Case):
@@ -144,7 +158,8 @@ class ProductsCase(Case):
 
     def check(self):
         binary, grid = self.compiled(self.parsed(), None), self.function.grid
-        self.function.check_call(lambda *args: pyir.launch(binary, grid, self.call_with(args).flattened(), self.device))
+        with self.on_device() as device:
+            self.function.check_call(lambda *args: pyir.launch(binary, grid, self.call_with(args).flattened(), device))
 
 
 class TensorCase(Case):
@@ -163,7 +178,8 @@ class TensorCase(Case):
         for kernel in program.launched:
             pyir.Pipeline(self.some_pipeline("expand")).run(kernel, self.target)
             self.compiled(kernel, "")
-        given += Runner(program)(*given, sizes=sizes, device=self.device, target=self.target)
+        with self.on_device() as device:
+            given += Runner(program)(*given, sizes=sizes, device=device, target=self.target)
         for found, exact in zip(given, expected, strict=True):
             np.testing.assert_array_equal(found, exact, strict=True)
 

@@ -4,7 +4,7 @@
     python tools/sweep.py --device cuda --jobs 14 --seconds 60
     python tools/sweep.py tile:4711                             # one program again, with its text and traceback
 
-A seed decides the program, its passes and, in the simulator, its target.
+A seed decides the program, its passes and, without a GPU, its target.
 """
 
 import argparse
@@ -32,12 +32,15 @@ from tests.generated import LEVELS, Unsuitable
 
 # The cheap levels come up most. The length shares no factor with the number of targets, so each level meets them all.
 MIX = (*("thread", "vf", "thread", "tile", "thread", "thread", "tensor", "thread") * 50, "products")
+GPUS = ("hip", "cuda")
 
 
 def drawn(name, options):
     level, seed = name.split(":")
-    in_turn = list(pyir.TARGETS)[int(seed) % len(pyir.TARGETS)] if options.device == "sim" else None
-    target = choose_target(choose_device(options.device, [])[0], options.target or in_turn)
+    if options.device in GPUS:
+        target = choose_target(choose_device(options.device, [])[0], options.target)
+    else:
+        target = pyir.TARGETS[options.target or list(pyir.TARGETS)[int(seed) % len(pyir.TARGETS)]]
     return LEVELS[level](int(seed), target, options.device, options.exact or options.device != "sim")
 
 
@@ -99,7 +102,7 @@ class Worker:
             record = self.connection.recv()
         except (EOFError, ConnectionError):
             return self.replaced({"failed": "it ended the process"})
-        return self.replaced(record) if "failed" in record and self.options.device != "sim" else record
+        return self.replaced(record) if "failed" in record and self.options.device in GPUS else record
 
     def replaced(self, record):
         self.stop()
@@ -166,7 +169,7 @@ def sweep(options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("program", nargs="?", help="LEVEL:SEED, to check that one in this process")
-    parser.add_argument("--device", default="sim", choices=("sim", "hip", "cuda"))
+    parser.add_argument("--device", default="sim", choices=("sim", "llvm", *GPUS))
     parser.add_argument("--target", choices=pyir.TARGETS, help="by default the GPU's, or each in turn")
     parser.add_argument("--exact", action="store_true", help="draw as for a GPU: no op with an error bound")
     parser.add_argument("--levels", nargs="+", choices=LEVELS, default=MIX, help="the seeds go to these in turn")
