@@ -82,12 +82,11 @@ def instrument(modules):
             atheris.instrument_func(thing)
 
 
-def fuzz(subject, watched, seconds):
+def fuzz(subject, seeds, watched, seconds):
     from parsers import text_of
 
-    seeds = [seed for seed in subject.seeds() if len(seed) <= subject.most_bytes]
     instrument(watched)
-    findings, runs, start = set(), 0, time.process_time()
+    findings, runs, accepted, start = set(), 0, 0, time.process_time()
 
     def encoded(text):
         return text.encode(errors="surrogateescape")
@@ -97,13 +96,13 @@ def fuzz(subject, watched, seconds):
         rng = random.Random(seed)
         if rng.random() < 0.2:
             return atheris.Mutate(data, most)
-        return encoded(subject.mutate(rng, rng.choice(seeds) if rng.random() < 0.1 else text_of(data), seeds))[:most]
+        return encoded(subject.mutate(rng, rng.choice(seeds) if rng.random() < 0.4 else text_of(data), seeds))[:most]
 
     def run(data):
-        nonlocal runs
+        nonlocal runs, accepted
         runs += 1
         try:
-            check(subject, data)
+            accepted += check(subject, data)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -114,7 +113,7 @@ def fuzz(subject, watched, seconds):
                 Path("findings", name).write_bytes(data)
                 print(f"finding {name}: {error!s:.200}", flush=True)
         if (spent := time.process_time() - start) > seconds:
-            print(f"{runs} inputs in {spent:.0f} s, {len(findings)} findings", flush=True)
+            print(f"{runs} inputs in {spent:.0f} s, {accepted} accepted, {len(findings)} findings", flush=True)
             os._exit(bool(findings))  # libFuzzer never returns
 
     for folder in ("corpus", "findings"):
@@ -144,8 +143,9 @@ def main():
     for category in (SyntaxWarning, DeprecationWarning):  # Python's parser and NumPy add these to some refusals
         warnings.simplefilter("ignore", category)
     warnings.showwarning = lambda message, *_: stop(repr(message))
+    seeds = [seed for seed in subject.seeds() if len(seed) <= subject.most_bytes]  # some checks need the files made
     if not inputs:
-        fuzz(subject, watched, options.seconds)
+        fuzz(subject, seeds, watched, options.seconds)
     for path, data in zip(options.files, inputs, strict=True):
         try:
             print(path, "passes" if check(subject, data) else "is refused")

@@ -57,7 +57,9 @@ def parse(text: str, point: tuple[Expr, ...] = ()) -> Expr:
         if len(text) > _LONGEST:
             raise ValueError(f"it is over {_LONGEST} characters long")
         return read(ast.parse(text, mode="eval").body)
-    except (SyntaxError, ValueError, ZeroDivisionError, RecursionError) as error:
+    except (RecursionError, MemoryError):  # Python's parser runs out of stack
+        raise ValueError(f"{text!r:.80} is no index expression: it nests too deeply") from None
+    except (SyntaxError, ValueError, ZeroDivisionError) as error:
         raise ValueError(f"{text!r:.80} is no index expression: {error.args[0]}") from None
 
 

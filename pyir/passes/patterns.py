@@ -207,13 +207,13 @@ def names_in(pattern: Pattern) -> set[str]:
     if isinstance(pattern, Call):
         parts = [*pattern.operands, *pattern.attributes.values(), *filter(None, [pattern.rest])]
         return set().union(*map(names_in, parts))
-    return {pattern.name} - {"_"} if isinstance(pattern, Name) else set()
+    return {pattern.name} if isinstance(pattern, Name) else set()
 
 
 def parse_pattern(text: str) -> Pattern:
     try:
         return _pattern(ast.parse(_MEMBER.sub(r"\g<0>_", text.strip()), mode="eval").body)
-    except (SyntaxError, RecursionError, ValueError) as error:
+    except (SyntaxError, RecursionError, MemoryError, TypeError, ValueError) as error:  # all of them ast's
         reason = error.message if isinstance(error, Error) else "it is not written as calls, names and numbers"
         raise RegistrationError(f"bad pattern {text.strip()!r}: {reason}") from None
 
@@ -223,7 +223,10 @@ def _leaf(node: ast.expr, schema: Attr | None = None) -> Name | Literal:
     if isinstance(node, ast.UnaryOp) and ast.unparse(node) == "-inf":
         return Literal(-math.inf)
     if not isinstance(node, ast.Name):
-        return Literal(ast.literal_eval(node))
+        value = ast.literal_eval(node)
+        if schema is None and not isinstance(value, int | float | None):
+            raise RegistrationError(f"an operand is a call, a name or a number, not {ast.unparse(node):.80}")
+        return Literal(value)
     words = _NUMBERS if schema is None else _WORDS
     if node.id in words:
         return Literal(words[node.id])
@@ -256,6 +259,8 @@ def _pattern(node: ast.expr) -> Pattern:
         )
     args, rest = node.args, None
     if args and isinstance(last := args[-1], ast.Starred):
-        args, rest = args[:-1], Name(ast.unparse(last.value))
+        if not isinstance(last.value, ast.Name):
+            raise RegistrationError("* goes before a name, which stands for the remaining operands")
+        args, rest = args[:-1], Name(last.value.id)
     definition.padded(args)  # refuses too many operands
     return Call(definition, tuple(map(_pattern, args)), rest, attributes)

@@ -70,7 +70,7 @@ def rule(text: str, *, where: Callable[..., Any] | None = None) -> Any:
     result = parse_pattern(right) if arrow else None
     if result is not None and not (where and "op" in inspect.signature(where).parameters):
         pattern = with_defaults(pattern, result)
-    known = names_in(pattern) | {"op"}
+    known = (names_in(pattern) - {"_"}) | {"op"}
     guard = where and _with_bindings(where, known, 0, text)
 
     def finish(name: str, replace: Callable[[Bindings, IRBuilder], Any]) -> Rewrite:

@@ -17,6 +17,7 @@ from pyir.registry import Builder
 from pyir.runtime.launch import choose_device, choose_target
 from pyir.runtime.results import Arguments, difference, results_of
 from pyir.targets import Target
+from pyir.testing.matching import BAD_REGEX
 from pyir.text import parse, to_text
 
 KernelLike: TypeAlias = Kernel | Builder | str
@@ -49,7 +50,7 @@ def assert_rejects(
     __tracebackhide__ = True
     try:
         re.compile(match)
-    except re.error as error:
+    except BAD_REGEX as error:
         raise UsageError(f"match is not a regular expression ({error}); use re.escape for plain text") from None
     if not callable(kernel) and not isinstance(kernel, str):
         kernel = as_kernel(kernel)  # a wrong argument is not a rejection

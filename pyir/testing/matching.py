@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 
 CHECKS = ("CHECK", "CHECK-NEXT", "CHECK-NOT", "CHECK-COUNT-n")
+BAD_REGEX = (re.error, OverflowError, RecursionError)
 _PIECE = re.compile(r"\{\{(?P<regex>.*?)\}\}(?!\})|\[\[(?P<name>[A-Za-z_]\w*)(?::(?P<capture>.*?))?\]\](?!\])")
 
 
@@ -35,7 +36,7 @@ def _compiled(pattern: str, captured: dict[str, str]) -> re.Pattern[str]:
             raise _Mismatch(f"no earlier line captures {name}")
     try:
         return re.compile("".join([*parts, _literal(pattern[end:])]))
-    except re.error as error:
+    except BAD_REGEX as error:
         raise _Mismatch(f"bad regular expression: {error}") from None
 
 
@@ -60,7 +61,7 @@ def match_lines(checks: Sequence[tuple[str, str]], text: str) -> tuple[int, str]
         count = kind.removeprefix("CHECK-COUNT-")
         if count.isdigit() and not count.strip("0"):
             return index, "the count must be 1 or more; CHECK-NOT forbids a line"
-        for _ in range(int(count) if count.isdigit() else 1):
+        for _ in range(int(min(float(count), len(lines) + 1)) if count.isdigit() else 1):
             candidates = lines[position : position + 1] if kind == "CHECK-NEXT" else lines[position:]
             found = next(((at, m) for at, line in enumerate(candidates, position) if (m := regex.search(line))), None)
             if found is None:

@@ -189,6 +189,7 @@ def test_a_mistake_has_its_line_and_caret(lines, message, line, under):
         ("i:64", "i:2048", "max_workgroup_size must be a whole number from 1 to 1024", 3),
         ("ptr<i32,global>", "ptr<i32,local>", "unknown address space 'local'", 5),
         ("%out : ptr<i32,global>", '%out : ptr<i32,global> { readonly = s:"no" }', "readonly cannot be 'no'", 6),
+        ("%out : ptr<i32,global>", "%out : ptr<i32,global> { readonyl = b:true }", "did you mean 'readonly'", 6),
         ("LINES\n  }\n", "", "this '{' is never closed", 2),
         ("LINES\n  }\n}\n", "}\n}\nkernel @other {", "holds one kernel", 14),
     ],

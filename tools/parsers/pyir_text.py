@@ -1,6 +1,5 @@
 """`.pyir` text of each level. What parses must print to text that parses the same."""
 
-import contextlib
 import enum
 import functools
 import re
@@ -97,23 +96,22 @@ def thread_seeds():
 
 
 def generated(level, count):
-    return [LEVELS[level](seed, TARGET, "sim") for seed in range(count)]
+    return (LEVELS[level](seed, TARGET, "sim", exact=True) for seed in range(count))
 
 
 def tile_seeds():
-    kernels = [case.kernel for case in generated("tile", 60)]
-    laid_out = [kernel.clone() for kernel in kernels[:30]]
-    for kernel in laid_out:
-        pyir.Pipeline("tile-layouts").run(kernel, TARGET)
-    return [*map(str, kernels + laid_out)]
+    for case in generated("tile", 50):
+        yield case.text
+        pyir.Pipeline("tile-layouts").run(case.kernel, TARGET)
+        yield str(case.kernel)
 
 
 def formula_seeds():
-    return [case.text for case in generated("tensor", 80)]
+    return (case.text for case in generated("tensor", 80))
 
 
 def program_seeds():
-    return [str(Runner(case.kernel).program(TARGET, case.graph.sizes)) for case in generated("tensor", 40)]
+    return (str(Runner(case.kernel).program(TARGET, case.graph.sizes)) for case in generated("tensor", 40))
 
 
 @functools.cache
@@ -154,26 +152,23 @@ def edits(rng, text):
 
 
 def verified(data):
-    """The module, if it parses and passes the verifier."""
     try:
         module = pyir.parse_module(decode(data, "fuzz"))
     except pyir.ParseError as error:
         assert "deduce function failed" not in str(error), error
-        return None
+        raise
     text = pyir.to_text(module, locations=True)
     try:
         assert pyir.to_text(pyir.parse_module(text), locations=True) == text, "it prints another text"
     except pyir.ParseError as error:
         raise AssertionError(f"its text is refused: {error}") from None
-    with contextlib.suppress(pyir.VerifyError):
-        pyir.verify(module, TARGET)
-        return module
-    return None
+    pyir.verify(module, TARGET)
+    return module
 
 
 def lowered(data):
     """What the verifier accepts must also expand, or be refused in pyir's own words."""
-    for kernel in module.entries if (module := verified(data)) else ():
+    for kernel in verified(data).entries:
         if any(op.name.startswith("tensor.") for op in kernel.walk()):
             Runner(kernel).program(TARGET, None)
         else:

@@ -88,7 +88,8 @@ def pipeline(data):
 def pattern(data):
     """A rule that is accepted can be tried on a kernel."""
     if isinstance(made := rule(text_of(data)), Rewrite):
-        apply_rules(pyir.parse(TO_REWRITE), [made])
+        with contextlib.suppress(pyir.PassError):
+            apply_rules(pyir.parse(TO_REWRITE), [made])
 
 
 def einsum(data):
