@@ -144,7 +144,7 @@ SUBJECTS = {
     "pipeline": Subject(pipeline_seeds, pipeline),
     "pattern": Subject(lambda: PATTERNS, pattern),
     "einsum": Subject(lambda: SUBSCRIPTS, einsum, most_bytes=24),
-    "target": Subject(lambda: [*TARGETS, "sm_90a", "gfx942:xnack-", "my-gpu"], target),
+    "target": Subject(lambda: ["my-gpu", "sm_90a", "gfx942:xnack-", *TARGETS], target),
     "printf": Subject(lambda: FORMATS, printf),
     "dtype": Subject(lambda: ["f32", "torch.bfloat16", "<f4", "float8_e5m2", "(2,)i4,f8", "M8[s]", "U3"], dtype),
 }
