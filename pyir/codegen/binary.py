@@ -13,6 +13,7 @@ from pyir.codegen.intrinsics import blamed
 from pyir.codegen.link import link
 from pyir.codegen.module import LLVMModule, emit_module
 from pyir.codegen.negated_integers import negates_integers, with_hidden_bits
+from pyir.codegen.ptx_negations import without_negations
 from pyir.codegen.report import Report, code_object_report
 from pyir.ir import CompileError, Kernel, SpillWarning, UsageError
 from pyir.ir.errors import unknown_name
@@ -113,6 +114,8 @@ def build_binary(kernel: Kernel, target: Target, pipeline: Steps | None, fast_ma
         image = job.assembly().encode() if target.backend.code_format == "ptx" else link(job.object_code())
     except CompileError as error:
         raise blamed(error, module.callees) from None
+    if target.workarounds.hide_integer_negations:
+        image = without_negations(image.decode()).encode()
     if target.workarounds.check_packed_integers and negates_integers(image, job):
         job = with_hidden_bits(job)
         image = link(job.object_code())

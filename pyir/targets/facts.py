@@ -82,6 +82,7 @@ class Workarounds:
     fence_f16_narrowing: bool = False
     fence_ordered_atomics: bool = False
     hide_far_lane_offsets: bool = False
+    hide_integer_negations: bool = False
     keep_exits_in_loops: bool = False
     pin_early_loads: bool = False
     wait_between_unlike_mfmas: bool = False

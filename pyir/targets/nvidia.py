@@ -43,7 +43,11 @@ DEFAULTS = Defaults(
         float_atomics_flush=True,
     ),
     Workarounds(
-        drop_noalias_at_barriers=True, fence_ordered_atomics=True, pin_early_loads=True, widen_bf16_in_pairs=True
+        drop_noalias_at_barriers=True,
+        fence_ordered_atomics=True,
+        hide_integer_negations=True,
+        pin_early_loads=True,
+        widen_bf16_in_pairs=True,
     ),
     Tuning(gemm_stages=4, attention_rows_a_wave=16, most_sums_a_thread=128, streamed_arrays=4, late_weights=True),
 )
