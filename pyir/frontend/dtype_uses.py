@@ -7,18 +7,20 @@ such a test, so the bytecode is searched for one.
 from __future__ import annotations
 
 import collections
+import contextlib
 import dis
 import functools
 import inspect
 import itertools
 import types
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import attrs
 
 _VARIABLES = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST", "LOAD_FAST_CHECK")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
-_PADDING = ("EXTENDED_ARG", "PUSH_NULL")
+_PADDING = ("EXTENDED_ARG", "PUSH_NULL", "PRECALL", "KW_NAMES")
+_FORMATS = ("FORMAT_VALUE", "FORMAT_SIMPLE", "CONVERT_VALUE")
 Path = tuple[str, ...]
 
 
@@ -30,21 +32,31 @@ class _Term:
     argument: object = None
     path: Path = ()
 
+    @property
+    def is_plain(self) -> bool:
+        return bool(self.path and self.path[0]) or self.name == "LOAD_CONST"
+
 
 @attrs.frozen
 class Use:
     """The `attribute` that is asked for, and the `constant` that the dtype or else that attribute is tested against.
 
     `paths` lead to what it meets by hash or by identity; with `is_kept`, after it has been put in a variable.
+    `call` leads to a function that it is passed to, and to the other arguments. Formatting counts as `str`.
     """
 
     attribute: str | None = None
     constant: object = None
     paths: Sequence[Path] = ()
     is_kept: bool = False
+    call: Sequence[Path] = ()
 
     def keys(self, frame: types.FrameType) -> list[object]:
-        return [key for path in self.paths for key in _keys_of(_found_at(path, frame))]
+        return _keys_at(self.paths, _scope_of(frame))
+
+    def called(self, frame: types.FrameType) -> list[object]:
+        """The function and its other arguments, each None if it is not known."""
+        return [_found_at(path, _scope_of(frame)) for path in self.call] or [None]
 
 
 def use_in(frame: types.FrameType) -> Use:
@@ -52,13 +64,28 @@ def use_in(frame: types.FrameType) -> Use:
     return _uses_by_offset(frame.f_code).get(frame.f_lasti, Use())
 
 
-def _keys_of(found: object) -> Iterable[object]:
-    return found if isinstance(found, set | frozenset | dict) else [found]
+def keys_in(helper: types.FunctionType) -> list[object]:
+    """What its parameters meet by hash or by identity."""
+    code, closure = helper.__code__, {}
+    for name, cell in zip(code.co_freevars, helper.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # it is empty
+            closure[name] = cell.cell_contents
+    paths = _keys_beside_variables(_terms_of(code)[0], code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+    return _keys_at(paths, collections.ChainMap(closure, helper.__globals__))
 
 
-def _found_at(path: Path, frame: types.FrameType) -> object:
+def _scope_of(frame: types.FrameType) -> Mapping[str, object]:
+    return collections.ChainMap(frame.f_locals, frame.f_globals, frame.f_builtins)
+
+
+def _keys_at(paths: Iterable[Path], scope: Mapping[str, object]) -> list[object]:
+    found = [_found_at(path, scope) for path in paths]
+    return [key for each in found for key in (each if isinstance(each, set | frozenset | dict) else [each])]
+
+
+def _found_at(path: Path, scope: Mapping[str, object]) -> object:
     """It runs none of the user's code, so a property leads nowhere."""
-    found = collections.ChainMap(frame.f_locals, frame.f_globals, frame.f_builtins).get(path[0])
+    found = scope.get(path[0]) if path else None
     for attribute in path[1:]:
         found = inspect.getattr_static(found, attribute, None)
     return found
@@ -76,11 +103,26 @@ def _use_at(terms: list[_Term], place: int, attribute: str | None) -> Use:
     constant = following.argument if is_tested and terms[place].path[-1] == (attribute or "dtype") else None
     if attribute is not None:
         return Use(attribute, constant)
-    is_kept = following.name == "STORE_FAST"
-    places = [at for at, term in enumerate(terms) if term.path == (following.argument,)] if is_kept else [place]
-    return Use(None, constant, [path for at in places for path in _keys_beside(terms, at)], is_kept)
+    if following.name == "STORE_FAST":
+        return Use(paths=_keys_beside_variables(terms, [following.argument]), is_kept=True)
+    return Use(None, constant, list(_keys_beside(terms, place)), call=_call_around(terms, place))
 
 
+def _call_around(terms: list[_Term], place: int) -> list[Path]:
+    """Only one whose arguments are all names or constants."""
+    end = place + 1
+    if terms[end].name in _FORMATS:
+        return [("str",)]
+    while terms[end].is_plain:
+        end += 1
+    count = terms[end].argument
+    if terms[end].name != "CALL" or not isinstance(count, int) or not 0 < end - count <= place:
+        return []
+    others = [terms[at] for at in range(end - count - 1, end) if at != place]
+    return [term.path for term in others] if all(term.is_plain for term in others) else []
+
+
+@functools.lru_cache(maxsize=1024)
 def _terms_of(code: types.CodeType) -> tuple[list[_Term], list[tuple[range, int, str | None]]]:
     """Also, for each load of `.dtype`, the offsets that it takes up, the place of its term and the next attribute."""
     terms, reads = [_Term()], []
@@ -91,13 +133,19 @@ def _terms_of(code: types.CodeType) -> tuple[list[_Term], list[tuple[range, int,
         elif step.opname == "LOAD_FAST_LOAD_FAST":
             terms += [_Term(path=(name,)) for name in step.argval]
         elif step.opname in _ATTRIBUTES:
-            terms[-1] = _Term(path=(*(terms[-1].path or ("",)), step.argval))
+            owner = terms.pop().path if terms[-1].path else ("",)
+            terms.append(_Term(path=(*owner, step.argval)))
             if step.argval == "dtype":
                 attribute = following.argval if following.opname in _ATTRIBUTES else None
                 reads.append((range(step.offset, following.offset), len(terms) - 1, attribute))
         else:
             terms.append(_Term(step.opname, step.argval))
     return [*terms, _Term()], reads
+
+
+def _keys_beside_variables(terms: list[_Term], names: Sequence[object]) -> list[Path]:
+    places = [at for at, term in enumerate(terms) if len(term.path) == 1 and term.path[0] in names]
+    return [path for at in places for path in _keys_beside(terms, at)]
 
 
 def _keys_beside(terms: list[_Term], place: int) -> Iterator[Path]:

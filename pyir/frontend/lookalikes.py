@@ -8,6 +8,8 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from pyir.frontend import arrays, bytecode
 from pyir.frontend.scalars import is_pyirs
 from pyir.frontend.trace import ACTIVE
@@ -46,6 +48,11 @@ def check_method(name: str, args: Sequence[Any], options: Mapping[str, Any]) -> 
     differs, advice = _NAMESAKES[name]
     if arrays.model_of(trace.shown.values()) is not None and differs(args):
         warn(StandInWarning, f"in a jit function .{name}() is NumPy's, also on torch's tensors: it {advice}")
+
+
+def check_class(array: object, name: str) -> None:
+    if isinstance(array, np.matrix):
+        warn(StandInWarning, f"{name} is an np.matrix, but a jit function treats it as an array: * is element-wise")
 
 
 def check_missing(name: str, asker: types.FrameType) -> None:

@@ -16,7 +16,7 @@ from typing import Any
 
 import attrs
 
-from pyir.frontend import arrays, memory
+from pyir.frontend import arrays, lookalikes, memory
 from pyir.frontend.operands import tensor_of
 from pyir.frontend.programs import Source
 from pyir.frontend.scalars import Scalar
@@ -100,6 +100,7 @@ class Parameters:
 
     def _add(self, hint: str, position: int, array: Scalar) -> Tensor:
         element, given = arrays.describe(array.value, hint)
+        lookalikes.check_class(array.value, hint)
         name = self._trace.b.kernel.unused_name(re.sub(r"\W+", "_", hint).rstrip("_"))
         pattern = memory.pattern_of(array.value)
         shape = [self._size(name, str(axis), functools.partial(_axis_size, axis), array) for axis in range(len(given))]

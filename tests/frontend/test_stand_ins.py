@@ -29,6 +29,8 @@ TRUE_OF_HALVES = [
     lambda x: x.dtype.kind in "fc",
     lambda x: x.dtype.name in ("float16", "bfloat16"),
     lambda x: x.dtype == "float16",
+    lambda x: str(x.dtype) == "f16",
+    lambda x: "float" in f"{x.dtype}",
 ]
 
 
@@ -58,6 +60,50 @@ def test_a_dtype_in_a_variable_is_found_or_refused():
     with pytest.raises(pyir.UsageError, match="is a pyir type") as caught:
         pyir.jit(lambda x: x * through_a_variable(x))(X)
     assert caught.value.location.file == __file__
+
+
+@pytest.mark.parametrize("array", [X, torch.from_numpy(X)], ids=["numpy", "torch"])
+@pytest.mark.parametrize(
+    "question",
+    [
+        lambda x: isinstance(x.dtype, np.dtype),
+        lambda x: isinstance(x.dtype, torch.dtype),
+        lambda x: str(x.dtype) == "torch.float16",
+        lambda x: str(x.dtype).startswith(("float", "bfloat")),
+        lambda x: str(x.dtype).split(".")[-1] == "float16",
+    ],
+)
+def test_a_dtypes_class_and_text_are_the_arrays(question, array):
+    assert pyir.jit(lambda x: x * question(x))(array).tolist() == (array * question(array)).tolist()
+
+
+def gain_of(dtype, default=1):
+    return GAINS.get(dtype, default)
+
+
+def is_half(scale, *, dtype):
+    return dtype in HALVES
+
+
+def equals_half(dtype):
+    return dtype in (torch.float16, torch.bfloat16)
+
+
+@pytest.mark.parametrize("formula", [lambda x: x * gain_of(x.dtype), lambda x: x * is_half(2, dtype=x.dtype)])
+def test_a_helper_that_would_miss_a_dtype_is_warned_of(formula):
+    with pytest.warns(pyir.StandInWarning, match="is a pyir type") as caught:
+        pyir.jit(formula).lower(X)
+    assert [warning.lineno for warning in caught] == [formula.__code__.co_firstlineno]
+    with warnings.catch_warnings(action="error"):
+        pyir.jit(formula).lower(X.astype(np.int32))
+        assert pyir.jit(lambda x: x * equals_half(x.dtype))(X).tolist() == X.tolist()
+
+
+def test_a_matrix_is_warned_of():
+    square = pyir.jit(lambda x: x * x)
+    square(X)
+    with pytest.warns(pyir.StandInWarning, match="np.matrix"):
+        square(X.view(np.matrix))
 
 
 def test_a_kernel_cannot_ask_for_the_class_of_an_element():
