@@ -105,6 +105,16 @@ def test_an_op_that_declares_nothing_is_neither_merged_nor_dropped(run, scratch_
     assert counter.tolist() == [2]
 
 
+def test_an_expansion_that_compares_two_values_is_warned_of(scratch_registry):
+    same = REGISTER_OP("my.same", args=[Arg("x"), Arg("y")], pure=True)(lambda x, y: x)
+    same.expand(lambda b, x, y: x if x == y else y)
+    b = IRBuilder("k")
+    b.my.same(b.thread_id_x(), b.block_id_x())
+    with pytest.warns(UserWarning, match=r"cannot compare it; write b\.cmp_eq") as caught:
+        pyir.Pipeline("expand").run(b.kernel, "gfx942")
+    assert {warning.filename for warning in caught} == {__file__}
+
+
 def test_folding_follows_the_machine_and_not_python(run):
     def make(b):
         return [b.add(2147483647, 1), b.div(-7, 2), b.mod(-7, 2), b.const_f32(2**24) + 1.0 + 1.0]

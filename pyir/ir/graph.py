@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
@@ -130,16 +131,22 @@ class Value:
         """Identity, as passes need. In a kernel's own code it would silently decide a run-time question."""
         if other is self:
             return True
+        in_expansion = False
         if isinstance(other, Value):
-            in_draft = self.region is not None and self.region.kernel.is_draft
-            misleads = in_draft and isinstance(self.type, DataType) and isinstance(other.type, DataType)
+            kernel = None if self.region is None else self.region.kernel
+            in_expansion = kernel is not None and getattr(kernel.builder, "_is_expanding", False)
+            is_written = in_expansion or (kernel is not None and kernel.is_draft)
+            misleads = is_written and isinstance(self.type, DataType) and isinstance(other.type, DataType)
         elif not (misleads := isinstance(other, (*NUMBER_CLASSES, np.ndarray))):
             return NotImplemented  # a tile compares itself with a value
         if misleads and is_users(sys._getframe(1).f_code.co_filename):
-            raise SymbolicValueError(
+            message = (
                 f"{self!r} is known only when the kernel runs, so == and != cannot compare it; "
                 "write b.cmp_eq(x, y) or b.cmp_ne(x, y), or `is` to ask whether two are one value"
             )
+            if not in_expansion:
+                raise SymbolicValueError(message)
+            warnings.warn(message, stacklevel=2)  # a hook may mean identity, as a pass does
         return False
 
     __hash__ = object.__hash__

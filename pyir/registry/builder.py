@@ -34,6 +34,8 @@ _NO_KEYWORDS: Mapping[str, Any] = {}
 class Builder:
     """Appends ops to `region`, or inserts them in front of the op `before`."""
 
+    _is_expanding = False
+
     def __init__(self, kernel: Kernel, target: Target | None = None, *, fast_math: bool = False) -> None:
         self.kernel = kernel
         self.known_target = target

@@ -49,6 +49,7 @@ for _name in OPERATORS:  # where the type has an operator, it comes before a tup
 class ExpansionBuilder(IRBuilder):
     """Stands in front of `expanded`, the op that a hook is writing with other ops."""
 
+    _is_expanding = True
     expanded: Op
     content: dict[Value, tuple[Value, ...]]
     """What each variable holds in front of `expanded`."""
