@@ -30,7 +30,6 @@ TRUE_OF_HALVES = [
     lambda x: x.dtype.name in ("float16", "bfloat16"),
     lambda x: x.dtype == "float16",
     lambda x: str(x.dtype) == "f16",
-    lambda x: "float" in f"{x.dtype}",
 ]
 
 
@@ -69,6 +68,7 @@ def test_a_dtype_in_a_variable_is_found_or_refused():
         lambda x: isinstance(x.dtype, np.dtype),
         lambda x: isinstance(x.dtype, torch.dtype),
         lambda x: str(x.dtype) == "torch.float16",
+        lambda x: "float" in f"{x.dtype}",
         lambda x: str(x.dtype).startswith(("float", "bfloat")),
         lambda x: str(x.dtype).split(".")[-1] == "float16",
     ],
