@@ -14,12 +14,17 @@ import inspect
 import itertools
 import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import attrs
+
+from pyir.frontend.arrays import is_array
 
 _VARIABLES = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST", "LOAD_FAST_CHECK")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _PADDING = ("EXTENDED_ARG", "PUSH_NULL", "PRECALL", "KW_NAMES")
+_STORES = ("STORE_FAST", "STORE_DEREF")
+_ITEMS_OF_AN_ENTRY = {"BUILD_SET": 1, "BUILD_MAP": 2}
 _FORMATS = ("FORMAT_VALUE", "FORMAT_SIMPLE", "CONVERT_VALUE")
 Path = tuple[str, ...]
 
@@ -41,14 +46,14 @@ class _Term:
 class Use:
     """The `attribute` that is asked for, and the `constant` that the dtype or else that attribute is tested against.
 
-    `paths` lead to what it meets by hash or by identity; with `is_kept`, after it has been put in a variable.
+    `paths` lead to what it meets by hash or by identity. If it is put in a variable, that has `later` attributes read.
     `call` leads to a function that it is passed to, and to the other arguments. Formatting counts as `str`.
     """
 
     attribute: str | None = None
     constant: object = None
     paths: Sequence[Path] = ()
-    is_kept: bool = False
+    later: Sequence[str] = ()
     call: Sequence[Path] = ()
 
     def keys(self, frame: types.FrameType) -> list[object]:
@@ -74,6 +79,19 @@ def keys_in(helper: types.FunctionType) -> list[object]:
     return _keys_at(paths, collections.ChainMap(closure, helper.__globals__))
 
 
+def at_hand(frame: types.FrameType) -> list[object]:
+    """The constants of the frame's code and all that it names, with the items of those that are containers."""
+    terms, scope = _terms_of(frame.f_code)[0], _scope_of(frame)
+    found = [term.argument for term in terms if term.name == "LOAD_CONST"]
+    found += [_found_at(term.path[:end], scope) for term in terms for end in range(1, len(term.path) + 1)]
+    return [item for each in found for item in _items_of(each)]
+
+
+def _items_of(found: Any) -> Iterable[object]:
+    items: Iterable[object] = found if type(found) in (tuple, list, set, frozenset, dict) else [found]
+    return items
+
+
 def _scope_of(frame: types.FrameType) -> Mapping[str, object]:
     return collections.ChainMap(frame.f_locals, frame.f_globals, frame.f_builtins)
 
@@ -87,7 +105,8 @@ def _found_at(path: Path, scope: Mapping[str, object]) -> object:
     """It runs none of the user's code, so a property leads nowhere."""
     found = scope.get(path[0]) if path else None
     for attribute in path[1:]:
-        found = inspect.getattr_static(found, attribute, None)
+        is_real = attribute == "dtype" and is_array(found) and not type(found).__module__.startswith("pyir.")
+        found = getattr(found, attribute) if is_real else inspect.getattr_static(found, attribute, None)
     return found
 
 
@@ -103,9 +122,23 @@ def _use_at(terms: list[_Term], place: int, attribute: str | None) -> Use:
     constant = following.argument if is_tested and terms[place].path[-1] == (attribute or "dtype") else None
     if attribute is not None:
         return Use(attribute, constant)
-    if following.name == "STORE_FAST":
-        return Use(paths=_keys_beside_variables(terms, [following.argument]), is_kept=True)
-    return Use(None, constant, list(_keys_beside(terms, place)), call=_call_around(terms, place))
+    keys, later = list(_keys_beside(terms, place)), list[str]()
+    for store in () if keys else _stores_after(terms, place):
+        name, rest = terms[store].argument, itertools.takewhile(terms[store].__ne__, terms[store + 1 : -1])
+        life = [terms[store], *rest, _Term()]
+        keys += _keys_beside_variables(life, [name])
+        keys += _keys_beside(terms, store) if terms[store - 1].name == "COPY" else ()  # a walrus
+        later += [term.path[1] for term in life if term.path[1:] and term.path[0] == name]
+    return Use(None, constant, keys, later, _call_around(terms, place))
+
+
+def _stores_after(terms: list[_Term], place: int) -> list[int]:
+    """Those of an assignment, to one name or several, that calls nothing and takes no branch."""
+    first = place + 1
+    while terms[first].is_plain or terms[first].name in ("SWAP", "COPY", "BINARY_SUBSCR", "BINARY_OP"):
+        first += 1
+    stores = list(itertools.takewhile(lambda at: terms[at].name in _STORES, itertools.count(first)))
+    return stores if stores[1:] or all(term.name == "COPY" for term in terms[place + 1 : first]) else []
 
 
 def _call_around(terms: list[_Term], place: int) -> list[Path]:
@@ -148,15 +181,21 @@ def _keys_beside_variables(terms: list[_Term], names: Sequence[object]) -> list[
     return [path for at in places for path in _keys_beside(terms, at)]
 
 
+def _operand_at(terms: list[_Term], last: int) -> list[Path]:
+    """The path of the operand that ends there, or those in it if it is a set or a dict that is written out."""
+    term = terms[last]
+    count = _ITEMS_OF_AN_ENTRY.get(term.name, 0) * term.argument if isinstance(term.argument, int) else 0
+    return [own.path for own in terms[max(last - count, 0) : last + 1] if own.path]
+
+
 def _keys_beside(terms: list[_Term], place: int) -> Iterator[Path]:
     before, end = terms[place - 1].path, place + 1
     if before[-1:] == ("get",):
-        yield before[:-1]
-    if before and terms[end].name in ("IS_OP", "BINARY_SUBSCR"):
-        yield before
-    while terms[end].path:
+        yield from [before[:-1]] if before[0] else _operand_at(terms, place - 2)
+    if terms[end].name in ("IS_OP", "BINARY_SUBSCR"):
+        yield from _operand_at(terms, place - 1)
+    while terms[end].is_plain:
         end += 1
-    paths = [term.path for term in terms[place + 1 : end]]
-    is_a_set = terms[end] == _Term("BUILD_SET", len(paths))
-    if (is_a_set or len(paths) == 1) and terms[end + is_a_set].name in ("IS_OP", "CONTAINS_OP"):
-        yield from paths
+    is_display = terms[end].name in _ITEMS_OF_AN_ENTRY
+    if (is_display or end == place + 2) and terms[end + is_display].name in ("IS_OP", "CONTAINS_OP"):
+        yield from _operand_at(terms, end + is_display - 1)

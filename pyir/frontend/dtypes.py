@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 
 from pyir.frontend import arrays
-from pyir.frontend.dtype_uses import keys_in, use_in
+from pyir.frontend.dtype_uses import at_hand, keys_in, use_in
 from pyir.frontend.lookalikes import StandInWarning
 from pyir.frontend.promotion import named_type
 from pyir.frontend.scalars import is_pyirs
 from pyir.frontend.trace import ACTIVE
-from pyir.ir import ScalarType, UsageError
+from pyir.ir import ScalarType
 from pyir.ir.location import is_users
 from pyir.ir.types import SCALAR_TYPES, Kind
 from pyir.runtime.notices import warn
 
 _OWN_WORDS = {"name": frozenset(SCALAR_TYPES), "kind": frozenset(typing.get_args(Kind))}
-_THEIR_WORD = re.compile(r"(torch\.)?(b?float|u?int|bool)\w*|torch\.?")
+_THEIR_WORDS = {"name": re.compile(r"(torch\.)?(b?float|u?int|bool)\w*|torch\.?"), "kind": re.compile("[biufc]+")}
 
 
 def as_key(given: Any, keys: Collection[object]) -> Any:
@@ -33,15 +33,12 @@ def as_key(given: Any, keys: Collection[object]) -> Any:
     return next((key for key in keys if not isinstance(key, str) and given == key), given)
 
 
-def _asked_for(element: ScalarType, attribute: str, constant: object) -> Any:
-    """Whichever of the three dtypes has the attribute, and knows the words that it is tested against."""
-    if attribute in _OWN_WORDS and constant is not None:
-        words = constant if isinstance(constant, tuple | frozenset) else [constant]
-        return element.dtype if _OWN_WORDS[attribute].isdisjoint(words) else element
-    if hasattr(element, attribute):
-        return element
-    is_torchs = "torch" in sys.modules and not hasattr(element.dtype, attribute)
-    return arrays.torch_dtype(element) if is_torchs else element.dtype
+def _speaks_their_words(asker: types.FrameType, attribute: str) -> bool:
+    """Whether the code has at hand NumPy's or torch's words for a name or a kind, or a real array, and not pyir's."""
+    found = at_hand(asker)
+    words = {item for item in found if type(item) is str}
+    is_theirs = any(map(_THEIR_WORDS[attribute].fullmatch, words)) or any(type(x) is np.ndarray for x in found)
+    return is_theirs and words.isdisjoint(_OWN_WORDS[attribute])
 
 
 def _of_the_array(element: ScalarType) -> Any:
@@ -50,30 +47,41 @@ def _of_the_array(element: ScalarType) -> Any:
     return arrays.torch_dtype(element) if is_torchs else element.dtype
 
 
-def _wants_the_arrays(code: types.CodeType, function: object, *others: object) -> bool:
-    """Whether it is asked for NumPy's or torch's class, or for its text in code that spells dtypes only as they do."""
+def _asked_for(element: ScalarType, attribute: str, constant: object, asker: types.FrameType) -> Any:
+    """Whichever of the three dtypes has the attribute, and knows the words that it is tested against."""
+    if attribute in _OWN_WORDS and constant is not None:
+        words = constant if isinstance(constant, tuple | frozenset) else [constant]
+        return element.dtype if _OWN_WORDS[attribute].isdisjoint(words) else element
+    if attribute in _OWN_WORDS and _speaks_their_words(asker, attribute):
+        return element.dtype
+    if attribute == "is_signed" and element.is_float and _of_the_array(element) is not element.dtype:
+        warn(StandInWarning, "in a jit function dtype.is_signed is false for a float, unlike torch's")
+    if hasattr(element, attribute):
+        return element
+    is_torchs = "torch" in sys.modules and not hasattr(element.dtype, attribute)
+    return arrays.torch_dtype(element) if is_torchs else element.dtype
+
+
+def _wants_the_arrays(asker: types.FrameType, function: object, *others: object) -> bool:
+    """Whether a built-in is asked for NumPy's or torch's class of it, or for their text."""
     if function is isinstance:
         return any(kind is np.dtype or getattr(kind, "__module__", None) == "torch" for kind in others)
-    if function is not str:
-        return False
-    items = [each for item in code.co_consts for each in (item if isinstance(item, tuple | frozenset) else [item])]
-    words = {item for item in items if isinstance(item, str)}
-    return words.isdisjoint(SCALAR_TYPES) and any(map(_THEIR_WORD.fullmatch, words))
+    return function is str and _speaks_their_words(asker, "name")
 
 
-def _mistaken(element: ScalarType, key: object) -> str:
-    return (
-        f"this dtype is a pyir type: {element} equals {key!r}, but `is`, a set and a dict take it for another; "
-        "test it with ==, or with `in` a tuple"
+def _warn_of(element: ScalarType, other: object, holder: str) -> None:
+    warn(
+        StandInWarning,
+        f"in {holder} the dtype is a pyir type: {element} equals {other!r}, but has another identity, hash, kind and "
+        "name; test it with ==, or with `in` a tuple",
     )
 
 
 def _check_helper(element: ScalarType, helper: object) -> None:
-    """It only warns, since the parameter that the helper tests may be another one."""
     if isinstance(helper, types.FunctionType) and is_users(helper.__code__.co_filename):
         key = as_key(element, keys_in(helper))
         if key is not element:
-            warn(StandInWarning, f"{_mistaken(element, key)}, in {helper.__name__} too")
+            _warn_of(element, key, helper.__name__)
 
 
 def shown_dtype(element: ScalarType, asker: types.FrameType) -> Any:
@@ -82,14 +90,18 @@ def shown_dtype(element: ScalarType, asker: types.FrameType) -> Any:
         return element
     use = use_in(asker)
     if use.attribute is not None:
-        return _asked_for(element, use.attribute, use.constant)
+        return _asked_for(element, use.attribute, use.constant, asker)
     if isinstance(use.constant, str) and use.constant in SCALAR_TYPES:
         return use.constant if named_type(use.constant) is element else element  # which refuses an ambiguous name
     called = use.called(asker)
-    if _wants_the_arrays(asker.f_code, *called):
+    if _wants_the_arrays(asker, *called):
         return _of_the_array(element)
     _check_helper(element, called[0])
-    key = as_key(element, use.keys(asker))
-    if use.is_kept and key is not element:  # a variable may have other uses, so it must get pyir's type
-        raise UsageError(_mistaken(element, key))
-    return key
+    keys = use.keys(asker)
+    wanted = [_asked_for(element, attribute, None, asker) for attribute in use.later]
+    if any(element == key for key in keys if not isinstance(key, str)):
+        wanted.append(as_key(element, keys))
+    if len(set(map(id, wanted))) > 1:  # one variable cannot be both
+        _warn_of(element, next(other for other in wanted if other is not element), "this variable")
+        return element
+    return wanted[0] if wanted else element

@@ -10,11 +10,28 @@ import pyir
 
 HALVES, GAINS = {torch.float16, np.dtype("f2")}, {torch.float16: 2, np.float16: 2}
 X = np.float16([[1, 2], [3, 5]])
+KINDS, OWN_NAMES = "fc", {"f16", "bf16"}
 
 
 def through_a_variable(x):
     dtype = x.dtype
     return dtype is torch.float16
+
+
+def through_one_of_two(x):
+    dtype, _ = x.dtype, x.shape[0]
+    return dtype is torch.float16
+
+
+def by_the_kind_of_a_variable(x):
+    dtype = x.dtype
+    return dtype.kind == "f" and x.astype(dtype).dtype == dtype
+
+
+def through_numpy(x):
+    dtype = x.dtype
+    dtype = np.dtype(dtype)
+    return dtype in HALVES
 
 
 TRUE_OF_HALVES = [
@@ -29,6 +46,17 @@ TRUE_OF_HALVES = [
     lambda x: x.dtype.kind in "fc",
     lambda x: x.dtype.name in ("float16", "bfloat16"),
     lambda x: x.dtype == "float16",
+    lambda x: x.dtype.name.startswith("float"),
+    lambda x: x.dtype.name.startswith("f16"),
+    lambda x: x.dtype.name in OWN_NAMES,
+    lambda x: x.dtype is X.dtype,
+    lambda x: x.dtype in {"other": 1, torch.float16: 2},
+    lambda x: {torch.float16: 1, torch.int32: 0}[x.dtype],
+    lambda x: {torch.float16: 1}.get(x.dtype, 0),
+    through_numpy,
+    through_a_variable,
+    through_one_of_two,
+    lambda x: (_dtype := x.dtype) is torch.float16,
     lambda x: str(x.dtype) == "f16",
 ]
 
@@ -54,11 +82,27 @@ def test_a_dtype_is_found_by_hash_and_by_identity(question):
     assert [answer_in_a_kernel(question, dtype) for dtype in (np.float16, np.int32)] == [1, 0]
 
 
-def test_a_dtype_in_a_variable_is_found_or_refused():
-    assert answer_in_a_kernel(through_a_variable, np.float16) == 1
-    with pytest.raises(pyir.UsageError, match="is a pyir type") as caught:
-        pyir.jit(lambda x: x * through_a_variable(x))(X)
-    assert caught.value.location.file == __file__
+@pytest.mark.parametrize(
+    "question",
+    [
+        lambda x: "float" in x.dtype.name,
+        lambda x: x.dtype.kind in KINDS,
+        lambda x: x.dtype.kind == X.dtype.kind,
+        by_the_kind_of_a_variable,
+    ],
+)
+def test_a_kind_and_a_name_are_numpys_beside_its_words(question):
+    formula = pyir.jit(lambda x: x * question(x))
+    assert formula(X).all() and not formula(X.astype(np.int32)).any()
+
+
+def test_a_variable_that_is_used_both_ways_is_warned_of():
+    def both_ways(x):
+        dtype = x.dtype
+        return x * (dtype is torch.float16) * dtype.bits
+
+    with pytest.warns(pyir.StandInWarning, match="is a pyir type"):
+        pyir.jit(both_ways).lower(X)
 
 
 @pytest.mark.parametrize("array", [X, torch.from_numpy(X)], ids=["numpy", "torch"])
@@ -121,6 +165,7 @@ def test_a_kernel_cannot_ask_for_the_class_of_an_element():
         lambda x: x.std(1),
         lambda x: x.repeat(2, 1),
         lambda x: (x + 1).sort() or x,
+        lambda x: x * x.dtype.is_signed,
         lambda x: x * hasattr(x, "is_cuda"),
         lambda x: x * getattr(x + 1, "requires_grad", 2),
     ],
