@@ -67,6 +67,44 @@ def test_an_exported_program_is_saved_and_takes_other_sizes():
     torch.testing.assert_close(torch.export.load(file).module()(*given), eager(*given))
 
 
+twice = pyir.torch.op(pyir.jit(lambda x: x * 2))
+
+
+def test_an_operator_without_numbers_is_saved():
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return twice(x)
+
+    torch.export.save(torch.export.export(Model(), (randn(3),)), file := io.BytesIO())
+    torch.testing.assert_close(torch.export.load(file).module()(randn(3)), randn(3) * 2)
+
+
+def test_an_operator_is_compiled_itself_or_joins_a_formula():
+    for function in (compiled(twice), pyir.jit(lambda x: twice(x))):
+        torch.testing.assert_close(function(randn(3)), randn(3) * 2)
+
+
+def test_a_dict_of_results_at_two_sizes():
+    first = pyir.torch.op(pyir.jit(lambda x, n: {"first": x[:n] * 2}))
+    function = torch.compile(lambda x, n: first(x, n), backend="pyir")
+    for size, n in ((6, 2), (7, 3)):
+        torch.testing.assert_close(function(randn(size), n), {"first": randn(size)[:n] * 2})
+
+
+def test_a_tensor_from_outside_is_warned_of():
+    gain = torch.ones(3)
+    scaled = pyir.torch.op(pyir.jit(lambda x: x * gain), backward=lambda grad, x: grad * gain)
+    with pytest.warns(pyir.StandInWarning, match="reads a tensor from outside"):
+        compiled(lambda x: scaled(x))(randn(3))
+    gain.requires_grad_()
+    with pytest.warns(pyir.GradientWarning, match="reads from outside"):
+        scaled(randn(3).requires_grad_())
+
+
+def test_vmap_over_nothing():
+    assert torch.vmap(weighed, (1, None))(randn(2, 0, 4), randn(4)).shape == (0, 2)
+
+
 def test_vmap():
     x, w = randn(2, 3, 4), randn(4)
     torch.testing.assert_close(torch.vmap(weighed, (1, None))(x, w), (x.sin() * w).sum(-1).T)

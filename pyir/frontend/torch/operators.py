@@ -14,15 +14,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import is_fake
 from torch.autograd import forward_ad
 from torch.utils import _pytree as pytree
 
 from pyir.frontend.jit import JitFunction
+from pyir.frontend.level import LEVEL
+from pyir.frontend.lookalikes import StandInWarning
 from pyir.frontend.torch.lines import users_call
 from pyir.frontend.torch.outcomes import Function, outcome_of
 from pyir.frontend.torch.sizes import SYMBOLIC
 from pyir.frontend.torch.split import USERS_NAMESPACE
 from pyir.ir import UsageError
+from pyir.runtime.notices import GradientWarning, warn
 
 _SCHEMA = "(Tensor[] tensors, Scalar[] numbers, str spelling, int[] written) -> Tensor[]"
 _names: set[str] = set()
@@ -49,7 +53,8 @@ def _spelt(args: Any, named: Any) -> tuple[list[Any], list[Any], str]:
                 f"those; got {type(leaf).__name__}"
             )
     try:
-        return tensors, numbers, json.dumps([pytree.treespec_dumps(structure), kinds])
+        # torch cannot save an empty list of numbers.
+        return tensors, numbers or [0], json.dumps([pytree.treespec_dumps(structure), kinds])
     except (NotImplementedError, TypeError) as error:
         raise UsageError(f"torch cannot save a container among an operator's arguments: {error}") from None
 
@@ -92,6 +97,16 @@ def _check_backward(name: str, backward: Callable[..., Any], grads: list[Any], a
         raise UsageError(f"the backward of {name} is called with ({given}): {error}", users_call()) from None
 
 
+def _warn_of_outside(outside: Sequence[Any], tensors: Sequence[Any]) -> None:
+    """torch sees only an operator's arguments."""
+    if torch.is_grad_enabled() and any(x.requires_grad for x in outside):
+        message = "an operator gives no gradient to a tensor that it reads from outside; pass it as an argument"
+        warn(GradientWarning, message, users_call())
+    elif outside and any(map(is_fake, tensors)):
+        message = "torch cannot see that this operator reads a tensor from outside, and may move a write to it past it"
+        warn(StandInWarning, f"{message}; pass it as an argument", users_call())
+
+
 class _Operator:
     def __init__(self, function: Function, backward: Callable[..., Any] | None) -> None:
         self.function: Any = function
@@ -102,12 +117,15 @@ class _Operator:
         self._op.register_autograd(self._gradients, setup_context=self._save)
 
     def __call__(self, *args: Any, **named: Any) -> Any:
+        if LEVEL.get() is not None:  # inside a jit function it is part of that one
+            return self.function(*args, **named)
         tensors, numbers, spelling = _spelt(args, named)
         if not tensors:
             raise UsageError("an operator needs a tensor among its arguments")
         if any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):  # torch would drop it in silence
             raise UsageError("an operator has no forward-mode gradient; detach its arguments, or use backward mode")
         outcome = outcome_of(self.function, tensors, numbers, functools.partial(_arguments, spelling=spelling))
+        _warn_of_outside(outcome.outside, tensors)
         results = self._op(tensors, numbers, spelling, outcome.written)
         count = len(results) - len(outcome.written)
         for place, new in zip(outcome.written, results[count:], strict=True):
@@ -129,6 +147,10 @@ class _Operator:
     def _each(self, batch: Any, axes: Any, tensors: list[Any], *rest: Any) -> tuple[list[Any], list[int]]:
         """Under `torch.vmap`, a call for each element of the batch."""
         pairs = [*zip(tensors, axes[0], strict=True)]
+        if not batch.batch_size:
+            one = [x if axis is None else x.new_empty(x.shape[:axis] + x.shape[axis + 1 :]) for x, axis in pairs]
+            empty = [x.new_empty((0, *x.shape)) for x in self._fake(one, *rest)]
+            return empty, [0] * len(empty)
         calls = [[x if axis is None else x.select(axis, n) for x, axis in pairs] for n in range(batch.batch_size)]
         results = [torch.stack(parts) for parts in zip(*[self._op(own, *rest) for own in calls], strict=True)]
         return results, [0] * len(results)
@@ -154,12 +176,7 @@ class _Operator:
                 users_call(),
             )
         # torch takes an empty list for one of tensors, and wants such a list back.
-        return (
-            found + [None] * (len(tensors) - len(found)),
-            None if ctx.numbers else [],
-            None,
-            None if ctx.written else [],
-        )
+        return found + [None] * (len(tensors) - len(found)), None, None, None if ctx.written else []
 
 
 def op(function: Function | None = None, /, backward: Callable[..., Any] | None = None) -> Any:
@@ -177,8 +194,14 @@ def op(function: Function | None = None, /, backward: Callable[..., Any] | None 
     ):
         raise UsageError(f"backward must be a jit function, or a Python function that returns; got {backward!r:.80}")
     operator = _Operator(function, backward)
+    untraced = torch.compiler.disable(operator.__call__)  # for where a graph breaks at the call
+
+    @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+    def node(*args: Any, **named: Any) -> Any:
+        return untraced(*args, **named)
 
     def call(*args: Any, **named: Any) -> Any:
-        return operator(*args, **named)
+        """A frame around the node, as Dynamo steps into a function that is compiled itself."""
+        return node(*args, **named)
 
-    return torch.compiler.allow_in_graph(functools.update_wrapper(call, operator.function, updated=()))
+    return functools.update_wrapper(call, operator.function, updated=())

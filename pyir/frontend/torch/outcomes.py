@@ -28,11 +28,15 @@ Function: TypeAlias = JitFunction | KernelFunction | TunedKernel
 
 @attrs.frozen
 class Outcome:
-    """`written` are places among the tensors. `wrap` turns the results into what the function returns."""
+    """`written` are places among the tensors. `wrap` turns the results into what the function returns.
+
+    `outside` are torch's tensors that it reads besides its arguments.
+    """
 
     written: list[int]
     results: Sequence[tuple[Sequence[Any], torch.dtype]] = ()
     wrap: Callable[[list[Any]], Any] = lambda results: None
+    outside: Sequence[Any] = ()
 
 
 def outcome_of(
@@ -65,7 +69,8 @@ def outcome_of(
             bool(number == example(number))
     types = [value.type for value in results_of(formula.variants.graph)]
     results = [(actual(shape_of(type), sizes), arrays.torch_dtype(type.element)) for type in types]
-    return Outcome([places[id(array)] for array in written], results, formula.wrap)
+    outside = [x for x in (*traced, *formula.constants) if isinstance(x, torch.Tensor)]
+    return Outcome([places[id(array)] for array in written], results, formula.wrap, outside)
 
 
 def _without(named: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
