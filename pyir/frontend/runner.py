@@ -68,12 +68,19 @@ class Runner:
     @outside_torch_compile
     def __call__(
         self,
+        /,
         *arguments: Any,
         sizes: Mapping[str, int] | None = None,
         device: str | None = None,
         target: str | Target | None = None,
+        **named: Any,
     ) -> list[Any]:
         """The results, for an array or a number for each parameter. `sizes` are those that no array's shape shows."""
+        if named:
+            first = dict(zip([param.name for param in self.formula.params], arguments, strict=False))
+            for name in sorted(first.keys() & named.keys()):
+                raise LaunchError(f"{self.formula.name} got {name} twice; its parameters begin {', '.join(first)}")
+            arguments = (*in_order(self.formula, first | named),)
         if not self._is_verified:
             verify(self.formula)
             self._is_verified = True

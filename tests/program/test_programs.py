@@ -237,3 +237,13 @@ def test_the_command(pyir_command, tmp_path):  # noqa: F811
     pyir_command("view", "p.pyir")
     page = (tmp_path / "p.html").read_text()
     assert "host.launch" in page and page.count("s_endpgm") >= len(names)
+
+
+def test_a_runner_takes_its_parameters_by_name():
+    x = np.ones(2, np.float32)
+    run = formulas.Runner(pyir.jit(lambda x, a, b: x * b - a).lower(x, 2.0, 5.0).graph)
+    assert run(x, a=2.0, b=5.0)[0].tolist() == [3, 3]
+    with pytest.raises(pyir.LaunchError, match="got b twice; its parameters begin x, b"):
+        run(x, 2.0, b=5.0)
+    with pytest.raises(pyir.LaunchError, match="needs an argument for a"):
+        run(x, b=5.0)
