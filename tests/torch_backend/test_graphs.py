@@ -293,6 +293,48 @@ def test_random_integers_in_a_narrow_float_stay_below_their_upper_bound():
     assert drawn.unique().tolist() == list(range(900, 1000, 4))
 
 
+def test_narrow_floats_are_drawn_from_all_of_their_range():
+    draw = compiled(lambda x: (torch.randint_like(x, 250, 257), x.uniform_(-1, 1)))
+    integers, uniform = draw(torch.empty(4096, dtype=torch.bfloat16))
+    assert integers.unique().tolist() == list(range(250, 257)) and len(uniform.unique()) > 512
+
+
+def _doubled_windows(x):
+    y = x.clone()
+    y.unfold(0, 2, 3).mul_(2)
+    return y
+
+
+def _checkpointed(function, x):
+    return torch.utils.checkpoint.checkpoint(function, x, use_reentrant=False)
+
+
+@pytest.mark.parametrize(
+    ("function", "part"),
+    [
+        (lambda x: _checkpointed(_doubled_windows, x), slice(6)),
+        (lambda x: _checkpointed(lambda y: y.as_strided((3,), (1,), 2) * 1, x.add_(1)), slice(1, 7)),
+        (lambda x: x.add_(1).as_strided((8,), (1,)) * 1, slice(4)),
+    ],
+)
+def test_storage_is_seen_as_in_eager_from_subgraphs_and_past_a_tensors_end(function, part):
+    with pytest.warns(pyir.torch.FallbackWarning, match="unfold|as_strided"):
+        assert_agrees(function, randn(12)[part], strict=False)
+
+
+def test_as_strided_beside_vmap_and_by_keywords():
+    assert_agrees(lambda x: torch.vmap(torch.sin)(x).as_strided((2,), (1,)) * 2, randn(3, 4))
+    every_other = lambda x: torch.as_strided(size=(x.shape[0] // 2,), stride=(2,), input=x) * 2  # noqa: E731
+    assert_agrees(every_other, randn(6), dynamic=True, strict=False)
+
+
+@pytest.mark.filterwarnings("ignore::pyir.torch.FallbackWarning")
+def test_a_complex_constant_has_a_gradient():
+    x = randn(3).requires_grad_()
+    compiled(lambda x: torch.exp(1j * x).real, strict=False)(x).sum().backward()
+    torch.testing.assert_close(x.grad, -x.sin())
+
+
 def test_a_write_through_unfold_leaves_the_other_elements():
     with pytest.warns(pyir.torch.FallbackWarning, match="writes through unfold"):
         assert_agrees(lambda x: x.unfold(0, 2, 3).mul_(2).sum(), randn(6), strict=False)

@@ -40,7 +40,8 @@ def _makes_views(op: Any) -> bool:
 def viewed_by(node: fx.Node) -> fx.Node | None:
     """The node of which this one is a view, or a list of views."""
     op = node.args[0].target if node.target is operator.getitem else node.target
-    return node.args[0] if node.op == "call_function" and _makes_views(op) else None
+    is_view = node.op == "call_function" and _makes_views(op) and isinstance(node.args[0], fx.Node)
+    return node.args[0] if is_view else None
 
 
 class Bases:

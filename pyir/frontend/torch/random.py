@@ -31,7 +31,7 @@ def _fraction(bits: Array, type: ScalarType) -> Array:
 def _below(call: Call, drawn: Array, low: Any, high: Any) -> Array:
     """In the result's type. A number that rounds up to `high` becomes `low`, as in torch's `uniform_` on a GPU."""
     rounded, wide = drawn.to(call.type), widened(call.type)
-    return (rounded.to(wide) < rounded.like(high).to(wide)).where(rounded, low)
+    return (rounded.to(wide) < call.operand(high, wide)).where(rounded, low)
 
 
 def _normal(call: Call, options: dict[str, Any]) -> Array:
@@ -46,7 +46,9 @@ lowers("randn randn_like")(lambda call, like, **options: _normal(call, options))
 
 @lowers("uniform")
 def _(call: Call, like: Array, low: float = 0.0, high: float = 1.0, **options: Any) -> Array:
-    return _below(call, _fraction(_bits(call, options), call.type) * (high - low) + low, low, high)
+    if low > high:
+        raise Unsupported("its lower bound is above its upper one")
+    return _below(call, _fraction(_bits(call, options), widened(call.type)) * (high - low) + low, low, high)
 
 
 @lowers("normal_functional")
