@@ -54,7 +54,8 @@ def elements_of(argument: Any, name: str) -> Elements | None:
         if strides is None:
             raise UsageError(f"a kernel cannot step by the strides of {name}, {steps} bytes; pass a copy of it")
         return _from_first(dtype, shape, strides, interface["data"][0], is_on_gpu=True)
-    if hasattr(argument, "__dlpack__") or isinstance(argument, list):
+    is_array = hasattr(argument, "__dlpack__") and not isinstance(argument, np.generic)  # NumPy 2.6's numbers have it
+    if is_array or isinstance(argument, list):
         kinds = "a NumPy array, a torch tensor or an array on a GPU"
         raise UsageError(f"{name} must be {kinds}, got {type(argument).__name__}; np.asarray makes one")
     return None
