@@ -12,6 +12,7 @@ import dis
 import functools
 import inspect
 import itertools
+import re
 import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -20,10 +21,9 @@ import attrs
 
 from pyir.frontend.arrays import is_array
 
-_VARIABLES = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST", "LOAD_FAST_CHECK")
+_ACCESS = re.compile("(LOAD|STORE)_(?:FAST|DEREF|GLOBAL)")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _PADDING = ("EXTENDED_ARG", "PUSH_NULL", "PRECALL", "KW_NAMES")
-_STORES = ("STORE_FAST", "STORE_DEREF")
 _ITEMS_OF_AN_ENTRY = {"BUILD_SET": 1, "BUILD_MAP": 2}
 _FORMATS = ("FORMAT_VALUE", "FORMAT_SIMPLE", "CONVERT_VALUE")
 Path = tuple[str, ...]
@@ -137,7 +137,7 @@ def _stores_after(terms: list[_Term], place: int) -> list[int]:
     first = place + 1
     while terms[first].is_plain or terms[first].name in ("SWAP", "COPY", "BINARY_SUBSCR", "BINARY_OP"):
         first += 1
-    stores = list(itertools.takewhile(lambda at: terms[at].name in _STORES, itertools.count(first)))
+    stores = list(itertools.takewhile(lambda at: terms[at].name == "STORE", itertools.count(first)))
     return stores if stores[1:] or all(term.name == "COPY" for term in terms[place + 1 : first]) else []
 
 
@@ -149,7 +149,10 @@ def _call_around(terms: list[_Term], place: int) -> list[Path]:
     while terms[end].is_plain:
         end += 1
     count = terms[end].argument
-    if terms[end].name != "CALL" or not isinstance(count, int) or not 0 < end - count <= place:
+    if terms[end].name not in ("CALL", "CALL_KW") or not isinstance(count, int):
+        return []
+    end -= terms[end].name == "CALL_KW"  # the keywords' names come last
+    if not 0 < end - count <= place:
         return []
     others = [terms[at] for at in range(end - count - 1, end) if at != place]
     return [term.path for term in others] if all(term.is_plain for term in others) else []
@@ -161,10 +164,10 @@ def _terms_of(code: types.CodeType) -> tuple[list[_Term], list[tuple[range, int,
     terms, reads = [_Term()], []
     steps = [step for step in dis.get_instructions(code) if step.opname not in _PADDING]
     for step, following in itertools.pairwise(steps):
-        if step.opname in _VARIABLES:
-            terms.append(_Term(path=(step.argval,)))
-        elif step.opname == "LOAD_FAST_LOAD_FAST":
-            terms += [_Term(path=(name,)) for name in step.argval]
+        if accesses := _ACCESS.findall(step.opname):  # from Python 3.13 one instruction may make two
+            names = step.argval if accesses[1:] else [step.argval]
+            pairs = zip(accesses, names, strict=True)
+            terms += [_Term(path=(name,)) if access == "LOAD" else _Term("STORE", name) for access, name in pairs]
         elif step.opname in _ATTRIBUTES:
             owner = terms.pop().path if terms[-1].path else ("",)
             terms.append(_Term(path=(*owner, step.argval)))
