@@ -52,9 +52,11 @@ def _is_as_new(x: torch.Tensor) -> bool:
 
 def offset_check(module: fx.GraphModule, writes: bool) -> Check | None:
     """None if the graph holds for all arguments."""
-    nested, names = _names_in(own for own in module.modules() if own is not module), _names_in(module.modules())
-    is_moved = writes or not names.isdisjoint(_KEEPERS)
-    if is_moved and not names.isdisjoint(_READERS) and not nested.isdisjoint((*_READERS, *_KEEPERS)):
+    nested = _names_in(own for own in module.modules() if own is not module)
+    names = nested | _names_in([module])
+    if names.isdisjoint(_READERS):
+        return None
+    if (writes or not names.isdisjoint(_KEEPERS)) and not nested.isdisjoint((*_READERS, *_KEEPERS)):
         return lambda arguments: "as_strided counts in a storage that cannot be followed through checkpoint or cond"
     if not (readers := [node for node in module.graph.nodes if _name(node) in _READERS]):
         return None
@@ -84,6 +86,6 @@ def offset_check(module: fx.GraphModule, writes: bool) -> Check | None:
 
 def unfold_check(module: fx.GraphModule, forward: fx.GraphModule) -> Check | None:
     """AOTAutograd turns a write through `unfold` into its gradient, which zeroes all that lies in no window."""
-    if "unfold_backward" in _names_in(forward.modules()) and "unfold" in _names_in(module.modules()):
+    if "unfold" in _names_in(module.modules()) and "unfold_backward" in _names_in(forward.modules()):
         return lambda arguments: "it writes through unfold, or takes its gradient with torch.func"
     return None
