@@ -57,7 +57,7 @@ class Use:
     call: Sequence[Path] = ()
 
     def keys(self, frame: types.FrameType) -> list[object]:
-        return _keys_at(self.paths, _scope_of(frame))
+        return _keys_at(self.paths, _scope_of(frame)) if self.paths else []
 
     def called(self, frame: types.FrameType) -> list[object]:
         """The function and its other arguments, each None if it is not known."""
@@ -105,7 +105,7 @@ def _found_at(path: Path, scope: Mapping[str, object]) -> object:
     """It runs none of the user's code, so a property leads nowhere."""
     found = scope.get(path[0]) if path else None
     for attribute in path[1:]:
-        is_real = attribute == "dtype" and is_array(found) and not type(found).__module__.startswith("pyir.")
+        is_real = attribute == "dtype" and is_array(found)  # to pyir's own code no stand-in is an array
         found = getattr(found, attribute) if is_real else inspect.getattr_static(found, attribute, None)
     return found
 

@@ -43,8 +43,7 @@ def _speaks_their_words(asker: types.FrameType, attribute: str) -> bool:
 
 def _of_the_array(element: ScalarType) -> Any:
     trace = ACTIVE.get()
-    is_torchs = trace is not None and arrays.model_of(trace.shown.values()) is not None
-    return arrays.torch_dtype(element) if is_torchs else element.dtype
+    return arrays.torch_dtype(element) if trace is not None and trace.shows_torch else element.dtype
 
 
 def _asked_for(element: ScalarType, attribute: str, constant: object, asker: types.FrameType) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pyir.frontend import arrays, bytecode
+from pyir.frontend import bytecode
 from pyir.frontend.scalars import is_pyirs
 from pyir.frontend.trace import ACTIVE
 from pyir.runtime.notices import warn
@@ -46,7 +46,7 @@ def check_method(name: str, args: Sequence[Any], options: Mapping[str, Any]) -> 
     if name not in _NAMESAKES or options or (trace := ACTIVE.get()) is None or is_pyirs(sys._getframe(2)):
         return
     differs, advice = _NAMESAKES[name]
-    if arrays.model_of(trace.shown.values()) is not None and differs(args):
+    if trace.shows_torch and differs(args):
         warn(StandInWarning, f"in a jit function .{name}() is NumPy's, also on torch's tensors: it {advice}")
 
 

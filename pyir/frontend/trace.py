@@ -40,7 +40,7 @@ def shown_class(value: Value, asker: types.FrameType) -> type | None:
     if trace is None or is_pyirs(asker):
         return None
     given = trace.shown
-    if arrays.model_of(given.values()) is None:
+    if not trace.shows_torch:
         return type(given[value]) if value in given else np.ndarray
     # torch's compiled code believes `__class__`, and would take the stand-in's memory for a tensor's.
     if not bytecode.is_testing_a_type(asker):
@@ -79,6 +79,11 @@ class Trace:
         self.constants: list[Value] = []
         self._holders: dict[str, dict[Op | Value, None]] = {}  # of each name, so that replacing one is cheap
         self._passed: dict[tuple[int, ScalarType], Value] = {}
+
+    @property
+    def shows_torch(self) -> bool:
+        """Whether its stand-ins are for torch's tensors, and not for NumPy's arrays."""
+        return arrays.model_of(self.shown.values()) is not None
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
